@@ -1,0 +1,10 @@
+//! Errors, hashing and progress reporting shared by the d3pack crates.
+
+mod error;
+pub mod files;
+pub mod hash;
+mod progress;
+pub mod text;
+
+pub use error::{Error, ErrorKind, IoContext, Result};
+pub use progress::{Progress, Silent};

@@ -1,0 +1,1 @@
+//! A d3 checkpoint's configs, tokenizer and tensors.

@@ -1,0 +1,1 @@
+//! Plans a conversion, streams the weights and builds the graphs.

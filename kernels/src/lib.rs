@@ -1,0 +1,1 @@
+//! Threaded SIMD matrix products and element-wise loops.

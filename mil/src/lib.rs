@@ -1,0 +1,1 @@
+//! Reads, writes, checks and executes Core ML packages.

@@ -1,0 +1,1 @@
+//! Assembles and verifies a bundle on disk.

@@ -1,0 +1,277 @@
+//! `coreml_config.json`: what a host needs to feed the graphs and read their output.
+
+use std::path::Path;
+
+use d3pack_base::{Error, Result, files};
+use serde::{Deserialize, Serialize};
+
+use crate::layout::{self, Graph};
+
+/// The rows of the readout, and so the most options that a question can have.
+pub const CODES: usize = 255;
+
+/// No real dimension comes near this, and products of three of them still fit in 64 bits.
+pub const MAX_DIMENSION: usize = 1 << 20;
+
+/// The keys that `D3Manager` reads, with d3pack's own under `d3pack`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BundleConfig {
+    pub model_name: String,
+    pub codes: Vec<String>,
+    pub temperature: f64,
+    pub pad_token_id: u32,
+    pub image_token_id: u32,
+    pub vision_start_token_id: u32,
+    pub vision_end_token_id: u32,
+    pub hidden_size: usize,
+    pub vocab_size: usize,
+    /// Ascending. Empty only when a checkpoint is run directly.
+    pub text_buckets: Vec<usize>,
+    /// Ascending. Empty when there is no vision graph.
+    pub vision_buckets: Vec<usize>,
+    pub rope: Rope,
+    /// Absent for a text-only model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vision: Option<Vision>,
+    pub image: Image,
+    pub d3pack: Extension,
+}
+
+/// The text model's interleaved M-RoPE.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rope {
+    pub rotary_dim: usize,
+    pub theta: f64,
+    pub mrope_section: [usize; 3],
+}
+
+/// The vision tower's shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vision {
+    pub patch_size: usize,
+    pub merge_size: usize,
+    pub temporal_patch_size: usize,
+    pub hidden_size: usize,
+    pub num_heads: usize,
+    pub num_position_embeddings: usize,
+    pub rope_theta: f64,
+    pub depth: usize,
+    pub intermediate_size: usize,
+}
+
+impl Vision {
+    /// The values in one patch.
+    pub fn patch_values(&self) -> usize {
+        3 * self.temporal_patch_size * self.patch_size * self.patch_size
+    }
+
+    /// The width of one attention head.
+    pub fn head_dim(&self) -> usize {
+        self.hidden_size / self.num_heads
+    }
+
+    /// The patches that make one token.
+    pub fn patches_per_token(&self) -> usize {
+        self.merge_size * self.merge_size
+    }
+}
+
+/// How images are sized and normalised.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub min_pixels: usize,
+    pub max_pixels: usize,
+    pub mean: [f64; 3],
+    pub std: [f64; 3],
+    pub rescale: f64,
+}
+
+impl Default for Image {
+    /// Upstream's runtime uses these, whatever `preprocessor_config.json` says about sizes.
+    fn default() -> Self {
+        Self {
+            min_pixels: 65_536,
+            max_pixels: 1_638_400,
+            mean: [0.5; 3],
+            std: [0.5; 3],
+            rescale: 1.0 / 255.0,
+        }
+    }
+}
+
+/// What `d3run` needs beyond `D3Manager`'s keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extension {
+    pub attention_mode: AttentionMode,
+    pub video_token_id: u32,
+    /// Upstream's cap on the tokens of one question, where the checkpoint sets one.
+    pub max_input_tokens: Option<usize>,
+    pub text: Text,
+}
+
+/// Which keys a query of a full-attention layer sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttentionMode {
+    Causal,
+    NoncausalFullAttention,
+}
+
+/// How a layer mixes tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LayerType {
+    LinearAttention,
+    FullAttention,
+}
+
+/// The text model's shape, under the names of Transformers' `text_config`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Text {
+    pub layer_types: Vec<LayerType>,
+    pub intermediate_size: usize,
+    pub num_attention_heads: usize,
+    pub num_key_value_heads: usize,
+    pub head_dim: usize,
+    pub linear_num_key_heads: usize,
+    pub linear_num_value_heads: usize,
+    pub linear_key_head_dim: usize,
+    pub linear_value_head_dim: usize,
+    pub linear_conv_kernel_dim: usize,
+    pub rms_norm_eps: f64,
+}
+
+impl Text {
+    /// The width of all of DeltaNet's query heads, and of its key heads.
+    pub fn linear_key_width(&self) -> usize {
+        self.linear_num_key_heads * self.linear_key_head_dim
+    }
+
+    /// The width of all of DeltaNet's value heads.
+    pub fn linear_value_width(&self) -> usize {
+        self.linear_num_value_heads * self.linear_value_head_dim
+    }
+}
+
+impl BundleConfig {
+    /// Reads and validates the config of the bundle in `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(layout::CONFIG);
+        if folder.is_dir() && !path.exists() {
+            let message = format!("`{}` is not a bundle: it has no {}", folder.display(), layout::CONFIG);
+            return Err(Error::input(message).with_hint("name a folder that `d3pack convert` wrote"));
+        }
+        let config: Self = files::read_json(&path)?;
+        config
+            .validate()
+            .map_err(|error| error.at(path.display()).with_hint("convert or download the bundle again"))?;
+        Ok(config)
+    }
+
+    /// Every graph of the bundle: text first, smallest first.
+    pub fn graphs(&self) -> impl Iterator<Item = Graph> {
+        let text = self.text_buckets.iter().copied().map(Graph::Text);
+        text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
+    }
+
+    /// Refuses values that would make later arithmetic divide by zero, overflow or misread a tensor.
+    pub fn validate(&self) -> Result<()> {
+        let text = &self.d3pack.text;
+        in_range(&[
+            ("hidden_size", self.hidden_size),
+            ("vocab_size", self.vocab_size),
+            ("the number of layers", text.layer_types.len()),
+            ("intermediate_size", text.intermediate_size),
+            ("num_attention_heads", text.num_attention_heads),
+            ("num_key_value_heads", text.num_key_value_heads),
+            ("head_dim", text.head_dim),
+            ("linear_num_key_heads", text.linear_num_key_heads),
+            ("linear_num_value_heads", text.linear_num_value_heads),
+            ("linear_key_head_dim", text.linear_key_head_dim),
+            ("linear_value_head_dim", text.linear_value_head_dim),
+            ("linear_conv_kernel_dim", text.linear_conv_kernel_dim),
+            ("the rotary width", self.rope.rotary_dim),
+        ])?;
+        let positive = |value: f64| value.is_finite() && value > 0.0;
+        let ascending = |sizes: &[usize]| {
+            sizes.is_sorted_by(|a, b| a < b) && sizes.iter().all(|size| (1..=MAX_DIMENSION).contains(size))
+        };
+        let special = [self.pad_token_id, self.image_token_id, self.d3pack.video_token_id];
+        let markers = [self.vision_start_token_id, self.vision_end_token_id];
+        require(&[
+            (self.codes.len() == CODES, "there must be 255 `codes`"),
+            (positive(self.temperature), "`temperature` must be finite and above 0"),
+            (positive(text.rms_norm_eps), "`rms_norm_eps` must be above 0"),
+            (positive(self.rope.theta), "the rope theta must be above 0"),
+            (
+                ascending(&self.text_buckets) && ascending(&self.vision_buckets),
+                "buckets must be positive and ascend",
+            ),
+            (
+                special.iter().chain(&markers).all(|&id| (id as usize) < self.vocab_size),
+                "a special token's id is beyond `vocab_size`",
+            ),
+            (
+                text.num_attention_heads.is_multiple_of(text.num_key_value_heads),
+                "`num_attention_heads` must be a multiple of `num_key_value_heads`",
+            ),
+            (
+                text.linear_num_value_heads.is_multiple_of(text.linear_num_key_heads),
+                "`linear_num_value_heads` must be a multiple of `linear_num_key_heads`",
+            ),
+            (
+                self.rope.rotary_dim.is_multiple_of(2) && self.rope.rotary_dim <= text.head_dim,
+                "the rotary width must be even and at most `head_dim`",
+            ),
+            (
+                self.rope.mrope_section.iter().all(|&size| size <= MAX_DIMENSION),
+                "`mrope_section` is too large",
+            ),
+            (
+                (1..=self.image.max_pixels).contains(&self.image.min_pixels)
+                    && self.image.max_pixels <= 1 << 26,
+                "the image's pixel bounds are out of order or too large",
+            ),
+            (self.image.std.into_iter().all(positive), "`image.std` must be above 0"),
+            (self.vision.is_some() || self.vision_buckets.is_empty(), "`vision_buckets` needs `vision`"),
+        ])?;
+        self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
+    }
+}
+
+fn validate_vision(vision: &Vision, buckets: &[usize]) -> Result<()> {
+    in_range(&[
+        ("the vision hidden_size", vision.hidden_size),
+        ("the vision intermediate_size", vision.intermediate_size),
+        ("the vision depth", vision.depth),
+        ("the vision num_heads", vision.num_heads),
+        ("num_position_embeddings", vision.num_position_embeddings),
+    ])?;
+    let positions = vision.num_position_embeddings;
+    require(&[
+        (
+            (vision.patch_size, vision.temporal_patch_size, vision.merge_size) == (16, 2, 2),
+            "patches must be 16 pixels by 2 frames, merged 2 by 2",
+        ),
+        (
+            vision.hidden_size.is_multiple_of(4 * vision.num_heads),
+            "the vision head size must be a whole multiple of 4",
+        ),
+        (positions.isqrt().pow(2) == positions, "`num_position_embeddings` must be a square"),
+        (vision.rope_theta.is_finite() && vision.rope_theta > 0.0, "the vision rope theta must be above 0"),
+        (buckets.iter().all(|patches| patches.is_multiple_of(4)), "vision buckets must be multiples of 4"),
+    ])
+}
+
+fn in_range(dimensions: &[(&str, usize)]) -> Result<()> {
+    match dimensions.iter().find(|(_, size)| !(1..=MAX_DIMENSION).contains(size)) {
+        Some((name, size)) => {
+            Err(Error::input(format!("{name} is {size}; it must be from 1 to {MAX_DIMENSION}")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn require(rules: &[(bool, &str)]) -> Result<()> {
+    rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::input(*rule)))
+}

@@ -1,0 +1,1 @@
+//! Answers d3 requests from a bundle or a checkpoint.
