@@ -1,1 +1,25 @@
-//! Seeded checkpoints for tests and benchmarks.
+//! Seeded d3 checkpoints for tests and benchmarks, and what Transformers answers with them.
+//!
+//! A [`Recipe`] gives the same bytes on every platform, so only recipes and answers are kept in
+//! `fixtures/models`, never weights.
+//!
+//! ```
+//! use d3pack_testkit::{Recipe, Requests};
+//!
+//! let folder = tempfile::tempdir().unwrap();
+//! Recipe::named("uneven").write(folder.path()).unwrap();
+//! for (request, answers) in Requests::Text.lines().iter().zip(Requests::Text.expected("uneven")) {
+//!     assert!(answers.iter().all(|answer| request.contains(&answer.question)));
+//! }
+//! ```
+
+mod fixtures;
+mod random;
+mod recipe;
+mod shapes;
+mod values;
+mod write;
+
+pub use fixtures::{Expected, Requests, demo_dir, fixtures_dir, vision_fixture};
+pub use recipe::{Dtype, Recipe};
+pub use write::Tensor;
