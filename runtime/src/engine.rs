@@ -30,6 +30,10 @@ pub(crate) trait Engine: Send {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>>;
     /// The merged rows of every segment, in order: `[patches / 4, hidden]`.
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>>;
+    /// Does now the loading that the first calls would otherwise wait for.
+    fn preload(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The tables that stay on the host, from a bundle's files or a checkpoint's tensors.

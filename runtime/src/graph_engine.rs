@@ -1,0 +1,143 @@
+//! Fits inputs of any length to a bundle's fixed-shape graphs.
+
+use std::iter;
+use std::ops::Range;
+
+use d3pack_base::{Error, Result};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::bundle_config::Vision;
+use d3pack_registry::layout::Graph;
+
+use crate::engine::{Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
+use crate::model::expect_length;
+
+/// What the vision mask adds to the score of a key that must not be seen.
+const MASKED: f32 = -10_000.0;
+
+pub(crate) struct GraphEngine {
+    config: BundleConfig,
+    pad_embedding: Vec<f32>,
+    runner: Box<dyn GraphRunner>,
+}
+
+/// One run of the tower.
+struct Call {
+    segments: Range<usize>,
+    bucket: usize,
+}
+
+impl GraphEngine {
+    pub fn new(config: &BundleConfig, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
+        let mut pad_embedding = vec![0.0; config.hidden_size];
+        tables.embedding(config.pad_token_id, &mut pad_embedding)?;
+        Ok(Self { config: config.clone(), pad_embedding, runner })
+    }
+
+    fn run(&mut self, graph: Graph, feeds: Vec<Feed>, rows: usize) -> Result<Vec<f32>> {
+        expect_length(self.runner.run(graph, feeds)?, rows * self.config.hidden_size, graph.package())
+    }
+}
+
+impl Engine for GraphEngine {
+    fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
+        let tokens = input.tokens;
+        let bucket =
+            smallest_fit(&self.config.text_buckets, tokens).ok_or_else(|| no_graph(tokens, "tokens"))?;
+        let padded = |values: &[f32], row: &[f32]| [values, &row.repeat(bucket - tokens)].concat();
+        let rotary = self.config.rope.rotary_dim;
+        let angles = |values: &[f32]| padded(values, &values[values.len() - rotary..]);
+        let ones_at =
+            |ones: Range<usize>| (0..bucket).map(|index| f32::from(ones.contains(&index))).collect();
+        let feeds = vec![
+            feed("hidden", &[1, bucket, self.config.hidden_size], padded(&input.hidden, &self.pad_embedding)),
+            feed("cos", &[bucket, rotary], angles(&input.cos)),
+            feed("sin", &[bucket, rotary], angles(&input.sin)),
+            feed("key_valid", &[bucket], ones_at(0..tokens)),
+            feed("last_onehot", &[1, bucket], ones_at(tokens - 1..tokens)),
+        ];
+        self.run(Graph::Text(bucket), feeds, 1)
+    }
+
+    fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
+        let no_graph = || no_graph(input.segments.iter().copied().max().unwrap_or(0), "patches");
+        let vision = self.config.vision.clone().ok_or_else(no_graph)?;
+        let calls = plan(&input.segments, &self.config.vision_buckets, &vision).ok_or_else(no_graph)?;
+        let (mut merged, mut first) = (Vec::new(), 0);
+        for Call { segments, bucket } in calls {
+            let segments = &input.segments[segments];
+            let patches: usize = segments.iter().sum();
+            let rows = |name, values: &[f32], width: usize| {
+                let mut values = values[first * width..][..patches * width].to_vec();
+                values.resize(bucket * width, 0.0);
+                feed(name, &[bucket, width], values)
+            };
+            let feeds = vec![
+                rows("patches", &input.patches, vision.patch_values()),
+                rows("pos_embeds", &input.pos_embeds, vision.hidden_size),
+                rows("cos", &input.cos, vision.head_dim()),
+                rows("sin", &input.sin, vision.head_dim()),
+                feed("mask", &[1, 1, bucket, bucket], mask(segments, bucket)),
+            ];
+            let output = self.run(Graph::Vision(bucket), feeds, bucket / vision.patches_per_token())?;
+            merged
+                .extend_from_slice(&output[..patches / vision.patches_per_token() * self.config.hidden_size]);
+            first += patches;
+        }
+        Ok(merged)
+    }
+
+    fn preload(&mut self) -> Result<()> {
+        self.config.graphs().try_for_each(|graph| self.runner.load(graph))
+    }
+}
+
+fn feed(name: &'static str, shape: &[usize], values: Vec<f32>) -> Feed {
+    Feed { name, shape: shape.into(), values }
+}
+
+fn smallest_fit(buckets: &[usize], size: usize) -> Option<usize> {
+    buckets.iter().copied().find(|&bucket| bucket >= size)
+}
+
+fn no_graph(size: usize, unit: &str) -> Error {
+    Error::input(format!("the bundle has no graph for {size} {unit}"))
+        .with_hint("convert it with larger buckets")
+}
+
+/// Block-diagonal. Padding rows see the last segment, so no row is wholly masked, and with one segment
+/// every row is the same.
+fn mask(segments: &[usize], bucket: usize) -> Vec<f32> {
+    let mut start = 0;
+    let mut visible = Vec::with_capacity(bucket);
+    for &length in segments {
+        visible.extend(iter::repeat_n(start..start + length, length));
+        start += length;
+    }
+    visible.resize(bucket, visible.last().cloned().unwrap_or_default());
+    let mut mask = vec![MASKED; bucket * bucket];
+    mask.chunks_exact_mut(bucket).zip(visible).for_each(|(row, keys)| row[keys].fill(0.0));
+    mask
+}
+
+/// Groups consecutive segments into the calls that need the fewest multiplications. A larger bucket
+/// wastes less on padding, but its attention grows with the square of its size.
+fn plan(segments: &[usize], buckets: &[usize], vision: &Vision) -> Option<Vec<Call>> {
+    let per_patch = 4 * vision.hidden_size + 2 * vision.intermediate_size;
+    let cost = |bucket: usize| bucket * (per_patch + 2 * bucket);
+    // For each start, the least cost of all segments from there on, and the first call towards it.
+    let mut cheapest = vec![(0, 0, 0); segments.len() + 1];
+    for start in (0..segments.len()).rev() {
+        let choices = (start + 1..=segments.len()).rev().filter_map(|end| {
+            let bucket = smallest_fit(buckets, segments[start..end].iter().sum())?;
+            Some((cost(bucket) + cheapest[end].0, end, bucket))
+        });
+        cheapest[start] = choices.min_by_key(|&(total, ..)| total)?;
+    }
+    let (mut calls, mut start) = (Vec::new(), 0);
+    while start < segments.len() {
+        let (_, end, bucket) = cheapest[start];
+        calls.push(Call { segments: start..end, bucket });
+        start = end;
+    }
+    Some(calls)
+}

@@ -1,0 +1,97 @@
+//! Python's `json.dumps` with `ensure_ascii=False`.
+
+use super::Json;
+
+#[derive(Clone, Copy)]
+struct Style {
+    comma: &'static str,
+    colon: &'static str,
+    sort_keys: bool,
+}
+
+impl Json {
+    /// The value as a prompt shows it.
+    pub fn text(&self) -> String {
+        self.show(Style { comma: ", ", colon: ": ", sort_keys: false })
+    }
+
+    /// The value as a score's legend shows it.
+    pub fn legend(&self) -> String {
+        self.show(Style { comma: ",", colon: ":", sort_keys: true })
+    }
+
+    fn show(&self, style: Style) -> String {
+        if let Self::String(text) = self {
+            return text.clone();
+        }
+        let mut out = String::new();
+        self.write(style, &mut out);
+        out
+    }
+
+    fn write(&self, style: Style, out: &mut String) {
+        let comma_before = |index: usize| if index == 0 { "" } else { style.comma };
+        match self {
+            Self::Null => out.push_str("null"),
+            Self::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
+            Self::Integer(digits) => out.push_str(digits),
+            Self::Float(value) => out.push_str(&float(*value)),
+            Self::String(text) => write_string(text, out),
+            Self::Array(items) => {
+                out.push('[');
+                for (index, item) in items.iter().enumerate() {
+                    out.push_str(comma_before(index));
+                    item.write(style, out);
+                }
+                out.push(']');
+            }
+            Self::Object(entries) => {
+                let mut entries: Vec<_> = entries.iter().collect();
+                if style.sort_keys {
+                    entries.sort_by_key(|(key, _)| *key);
+                }
+                out.push('{');
+                for (index, (key, item)) in entries.into_iter().enumerate() {
+                    out.push_str(comma_before(index));
+                    write_string(key, out);
+                    out.push_str(style.colon);
+                    item.write(style, out);
+                }
+                out.push('}');
+            }
+        }
+    }
+}
+
+/// serde_json escapes exactly the characters that Python does, and in the same way.
+fn write_string(text: &str, out: &mut String) {
+    out.push_str(&serde_json::to_string(text).expect("a string always serialises"));
+}
+
+/// Python's `repr` of a float.
+fn float(value: f64) -> String {
+    if !value.is_finite() {
+        return value.to_string().replace("inf", "Infinity");
+    }
+    let scientific = shortest_scientific(value.abs());
+    let (mantissa, exponent) = scientific.split_once('e').expect("`{:e}` writes an exponent");
+    let exponent: i32 = exponent.parse().expect("`{:e}` writes an integer exponent");
+    let sign = if value.is_sign_negative() { "-" } else { "" };
+    let digits = mantissa.replace('.', "");
+    let whole = exponent.max(0) as usize + 1;
+    match exponent {
+        -4..0 => format!("{sign}0.{}{digits}", "0".repeat((-exponent - 1) as usize)),
+        0..16 if digits.len() <= whole => format!("{sign}{digits:0<whole$}.0"),
+        0..16 => format!("{sign}{}.{}", &digits[..whole], &digits[whole..]),
+        _ => format!("{sign}{mantissa}e{exponent:+03}"),
+    }
+}
+
+/// Between two equally near shortest forms Rust takes the upper and Python the even one, as for 2^-25.
+/// Rust's fixed precision does round to even, so that form is preferred when it reads back.
+fn shortest_scientific(value: f64) -> String {
+    let shortest = format!("{value:e}");
+    let decimals = shortest.find('e').unwrap_or(0).saturating_sub(2);
+    let even = format!("{value:.decimals$e}");
+    if even.parse() == Ok(value) { even } else { shortest }
+}

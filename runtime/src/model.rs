@@ -1,0 +1,148 @@
+//! Runs a request's prompts through an engine.
+
+use d3pack_base::{Error, Result};
+use d3pack_registry::BundleConfig;
+use tokenizers::Tokenizer;
+
+use crate::engine::{Engine, Tables, TextInput, VisionInput};
+use crate::media::{self, Visual};
+use crate::positions::{self, Rotation};
+use crate::prompt::{Prepared, Prompt};
+use crate::{Confidence, Prompter, Request, Response, readout};
+
+/// A loaded model. It answers one request at a time.
+pub struct Model {
+    prompter: Prompter,
+    tables: Box<dyn Tables>,
+    engine: Box<dyn Engine>,
+    confidence: Confidence,
+    permutation_averaging: bool,
+}
+
+impl Model {
+    /// `config` has been validated. With no text buckets, no bucket limits a prompt or an image.
+    pub(crate) fn from_parts(
+        config: BundleConfig,
+        tokenizer: Tokenizer,
+        tables: Box<dyn Tables>,
+        engine: Box<dyn Engine>,
+    ) -> Self {
+        let prompter = Prompter::new(config, tokenizer);
+        Self { prompter, tables, engine, confidence: Confidence::default(), permutation_averaging: false }
+    }
+
+    /// The model's name, shapes and buckets.
+    pub fn config(&self) -> &BundleConfig {
+        self.prompter.config()
+    }
+
+    /// The part of the model that turns requests into token ids.
+    pub fn prompter(&self) -> &Prompter {
+        &self.prompter
+    }
+
+    /// Chooses the formula for `confidence`; [`Confidence::Entropy`] at first.
+    pub fn set_confidence(&mut self, formula: Confidence) {
+        self.confidence = formula;
+    }
+
+    /// Whether each choice is also run with its options reversed, and the two results averaged. This evens
+    /// out a leaning towards early or late options at twice the cost. It is off at first.
+    pub fn set_permutation_averaging(&mut self, on: bool) {
+        self.permutation_averaging = on;
+    }
+
+    /// Loads now whatever the first requests would otherwise wait for.
+    pub fn preload(&mut self) -> Result<()> {
+        self.engine.preload()
+    }
+
+    /// Answers each question. One that fails alone has its error in the response.
+    pub fn answer(&mut self, request: &Request) -> Result<Response> {
+        let Prepared { visuals, questions } = self.prompter.prepare(request, self.permutation_averaging)?;
+        let mut media_rows = Vec::new();
+        if questions.iter().any(|(_, prompt)| prompt.is_ok()) {
+            for visual in &visuals {
+                media_rows.extend(self.run_tower(visual)?);
+            }
+        }
+        let mut response =
+            Response { model: self.config().model_name.clone(), answers: Vec::new(), input_tokens: 0 };
+        for (id, prompt) in questions {
+            let answer = match prompt {
+                Ok(Prompt { question, ids, reversed }) => {
+                    let mut run = |ids: &[u32]| {
+                        response.input_tokens += ids.len();
+                        self.run_prompt(ids, question.options.len(), &visuals, &media_rows)
+                    };
+                    let mut probabilities = run(&ids)?;
+                    if let Some(ids) = reversed {
+                        let pairs = probabilities.iter_mut().zip(run(&ids)?.into_iter().rev());
+                        pairs.for_each(|(forward, backward)| *forward = (*forward + backward) / 2.0);
+                    }
+                    readout::answer(question, probabilities, self.confidence)
+                }
+                Err(error) => Err(error),
+            };
+            response.answers.push((id.into(), answer));
+        }
+        Ok(response)
+    }
+
+    /// The rows that stand in for one image's or one video's pad tokens.
+    fn run_tower(&mut self, visual: &Visual) -> Result<Vec<f32>> {
+        let config = self.prompter.config();
+        let vision = config.vision.as_ref().expect("media is refused without a tower");
+        let (grid, count) = (visual.grid, visual.segments());
+        let Rotation { cos, sin } = positions::vision_rotation(grid, vision);
+        let rows = self.engine.vision(&VisionInput {
+            segments: vec![grid.patches(); count],
+            patches: visual.patches(&config.image),
+            pos_embeds: positions::position_rows(grid, self.tables.position_rows(), vision).repeat(count),
+            cos: cos.repeat(count),
+            sin: sin.repeat(count),
+        })?;
+        expect_length(rows, count * grid.tokens() * config.hidden_size, "the vision tower")
+    }
+
+    fn run_prompt(
+        &mut self,
+        ids: &[u32],
+        options: usize,
+        visuals: &[Visual],
+        media_rows: &[f32],
+    ) -> Result<Vec<f64>> {
+        let config = self.prompter.config();
+        let pads = [config.image_token_id, config.d3pack.video_token_id];
+        let mut media_rows = media_rows.chunks_exact(config.hidden_size);
+        let mut hidden = vec![0.0; ids.len() * config.hidden_size];
+        for (&id, row) in ids.iter().zip(hidden.chunks_exact_mut(config.hidden_size)) {
+            // With no media there are no rows, so a pad token in the text keeps its own embedding.
+            match pads.contains(&id).then(|| media_rows.next()).flatten() {
+                Some(media_row) => row.copy_from_slice(media_row),
+                None => self.tables.embedding(id, row)?,
+            }
+        }
+        let positions = positions::token_positions(ids, media::grids(visuals, config));
+        let Rotation { cos, sin } = positions::text_rotation(&positions, &config.rope);
+        let state = self.engine.text(&TextInput { tokens: ids.len(), hidden, cos, sin })?;
+        let state = expect_length(state, config.hidden_size, "the text model")?;
+        Ok(readout::probabilities(&state, self.tables.readout(), options, config.temperature))
+    }
+}
+
+/// Refuses the output of a graph that does not belong with the bundle's config.
+pub(crate) fn expect_length(
+    values: Vec<f32>,
+    length: usize,
+    source: impl std::fmt::Display,
+) -> Result<Vec<f32>> {
+    if values.len() != length {
+        return Err(Error::input(format!(
+            "{source} gave {} values where {length} were expected",
+            values.len()
+        ))
+        .with_hint("check the bundle with `d3pack verify`"));
+    }
+    Ok(values)
+}

@@ -1,0 +1,198 @@
+//! Splits a file or a pipe into requests.
+
+mod lines;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use d3pack_base::{Error, IoContext, Result};
+
+use crate::json::{self, Json};
+use crate::limits::MAX_REQUEST_BYTES;
+use crate::request::too_large;
+use crate::{MediaPolicy, Request};
+use lines::{Line, Lines};
+
+/// One request of a file, or the reason that it could not be read.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RequestItem {
+    /// The line that the request starts on, from 1.
+    pub line: usize,
+    /// An error names the line and the cause.
+    pub request: Result<Request>,
+}
+
+/// Reads JSON Lines, pretty-printed requests, or an array of requests, in UTF-8 or UTF-16.
+///
+/// Each request is yielded as soon as its last line has arrived. A bad line of JSON Lines is one item with
+/// an error, and reading goes on. Other keys are kept, so a label file's `gold` is [`Request::extra`].
+///
+/// ```
+/// use d3pack_runtime::{MediaPolicy, RequestReader};
+///
+/// let text = "{\"state\": oops}\n{\"questions\": {\"q\": {\"type\": \"noul\"}}, \"gold\": {\"q\": true}}\n";
+/// let items: Vec<_> = RequestReader::new(text.as_bytes(), MediaPolicy::default()).collect();
+/// assert!(items[0].request.is_err());
+/// assert_eq!(items[1].request.as_ref().unwrap().extra("gold").unwrap()["q"], true);
+/// ```
+pub struct RequestReader<R> {
+    lines: Lines<R>,
+    policy: MediaPolicy,
+    limit: usize,
+    /// Known to be JSON Lines, so no line waits for the next.
+    one_per_line: bool,
+    /// The lines so far of a value that is still open, and how many brackets are open.
+    open: Vec<Line>,
+    open_bytes: usize,
+    depth: isize,
+    ready: VecDeque<(usize, Result<Json>)>,
+    finished: bool,
+}
+
+impl RequestReader<BufReader<File>> {
+    /// Reads a file or a named pipe. Media paths are relative to its folder.
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { File::open(path) };
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Ok(Self::new(BufReader::new(file.reading(path)?), MediaPolicy::Files(folder.into())))
+    }
+}
+
+impl<R: BufRead> RequestReader<R> {
+    /// Reads a stream, giving each request `policy`.
+    pub fn new(input: R, policy: MediaPolicy) -> Self {
+        Self::with_limit(input, policy, MAX_REQUEST_BYTES)
+    }
+
+    pub(crate) fn with_limit(input: R, policy: MediaPolicy, limit: usize) -> Self {
+        Self {
+            lines: Lines::new(input, limit),
+            policy,
+            limit,
+            one_per_line: false,
+            open: Vec::new(),
+            open_bytes: 0,
+            depth: 0,
+            ready: VecDeque::new(),
+            finished: false,
+        }
+    }
+
+    fn accept(&mut self, line: Line) {
+        let text = line.text.as_deref().unwrap_or_default();
+        if self.open.is_empty() && is_blank(&line) {
+            return;
+        }
+        // A whole request inside an open object means that the lines before it were cut-off JSON Lines.
+        if self.open.first().is_some_and(|first| !starts_with(first, '[')) && is_whole_request(text) {
+            self.one_per_line = true;
+            self.close_each_line();
+        }
+        if self.one_per_line {
+            return self.close_line(line);
+        }
+        let (change, in_string) = brackets(text);
+        let is_first = self.open.is_empty();
+        self.depth += change;
+        self.open_bytes += text.len() + 1;
+        self.one_per_line = is_first && self.depth == 0 && starts_with(&line, '{');
+        self.open.push(line);
+        if self.depth <= 0 || (is_first && in_string) {
+            self.close_value();
+        } else if self.open_bytes > self.limit {
+            // With no end in sight, there is no telling where the next request starts.
+            let number = self.take_open()[0].number;
+            self.ready.push_back((number, Err(too_large().at(format_args!("line {number}")))));
+            self.finished = true;
+        }
+    }
+
+    fn take_open(&mut self) -> Vec<Line> {
+        (self.depth, self.open_bytes) = (0, 0);
+        std::mem::take(&mut self.open)
+    }
+
+    fn close_line(&mut self, Line { number, text }: Line) {
+        self.ready.push_back((number, text.and_then(|text| json::parse(&text, number))));
+    }
+
+    fn close_each_line(&mut self) {
+        self.take_open().into_iter().filter(|line| !is_blank(line)).for_each(|line| self.close_line(line));
+    }
+
+    fn close_value(&mut self) {
+        let lines = self.take_open();
+        let Some(first) = lines.first() else { return };
+        let (number, is_array) = (first.number, starts_with(first, '['));
+        let values = lines.into_iter().map(|line| line.text).collect::<Result<Vec<_>>>().and_then(|lines| {
+            let text = lines.join("\n");
+            if is_array {
+                json::parse_items(&text, number)
+            } else {
+                Ok(vec![(number, json::parse(&text, number)?)])
+            }
+        });
+        match values {
+            Ok(values) => self.ready.extend(values.into_iter().map(|(line, value)| (line, Ok(value)))),
+            Err(error) => self.ready.push_back((number, Err(error))),
+        }
+    }
+}
+
+impl<R: BufRead> Iterator for RequestReader<R> {
+    type Item = RequestItem;
+
+    fn next(&mut self) -> Option<RequestItem> {
+        while self.ready.is_empty() && !self.finished {
+            if let Some(line) = self.lines.next() {
+                self.accept(line);
+                continue;
+            }
+            self.finished = true;
+            if self.open.iter().all(|line| starts_with(line, '{') || is_blank(line)) {
+                self.close_each_line();
+            } else {
+                self.close_value();
+            }
+        }
+        let (line, value) = self.ready.pop_front()?;
+        let on_line = |error: Error| error.at(format_args!("line {line}"));
+        let request = value.and_then(|value| Request::from_json(value).map_err(on_line));
+        Some(RequestItem {
+            line,
+            request: request.map(|request| request.with_media_policy(self.policy.clone())),
+        })
+    }
+}
+
+fn is_blank(line: &Line) -> bool {
+    line.text.as_ref().is_ok_and(|text| text.trim_ascii().is_empty())
+}
+
+fn starts_with(line: &Line, bracket: char) -> bool {
+    line.text.as_ref().is_ok_and(|text| text.trim_ascii_start().starts_with(bracket))
+}
+
+fn is_whole_request(text: &str) -> bool {
+    text.starts_with('{')
+        && matches!(json::parse(text, 1), Ok(Json::Object(fields)) if fields.contains_key("questions"))
+}
+
+/// How many more brackets a line opens than it closes, and whether it ends inside a string.
+fn brackets(text: &str) -> (isize, bool) {
+    let (mut change, mut in_string) = (0, false);
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{' | b'[', false) => change += 1,
+            (b'}' | b']', false) => change -= 1,
+            _ => {}
+        }
+    }
+    (change, in_string)
+}

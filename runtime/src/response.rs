@@ -1,0 +1,135 @@
+//! Answers, and their form as upstream's response object.
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::QuestionError;
+
+/// The answers to one request. It serialises as upstream's `{"model", "answers", "usage"}`.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Response {
+    /// The model's name.
+    pub model: String,
+    /// By question id, in request order.
+    pub answers: Vec<(String, Result<Answer, QuestionError>)>,
+    /// The total length of the prompts that ran, media included.
+    pub input_tokens: usize,
+}
+
+impl Response {
+    /// The outcome of the question with this id.
+    pub fn get(&self, id: &str) -> Option<Result<&Answer, &QuestionError>> {
+        self.answers.iter().find(|(known, _)| known == id).map(|(_, answer)| answer.as_ref())
+    }
+
+    /// Whether any question failed.
+    pub fn has_errors(&self) -> bool {
+        self.answers.iter().any(|(_, answer)| answer.is_err())
+    }
+}
+
+/// The answer to one question.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// Yes or no.
+    Noul {
+        /// The probability of yes.
+        probability: f64,
+    },
+    /// One of several named options.
+    Choice {
+        /// The likeliest key; the first on a tie.
+        choice: String,
+        /// The options' keys, in request order.
+        keys: Vec<String>,
+        /// One for each key.
+        probabilities: Vec<f64>,
+        /// From 0 to 1; see [`crate::Confidence`].
+        confidence: f64,
+    },
+    /// A place on a scale of levels.
+    Score {
+        /// The expected level, counting from 0.
+        score: f64,
+        /// The levels as text, in request order.
+        legend: Vec<String>,
+        /// One for each level.
+        probabilities: Vec<f64>,
+        /// From 0 to 1; see [`crate::Confidence`].
+        confidence: f64,
+    },
+}
+
+impl Answer {
+    /// The probability of each option in order; for a noul, of false and then of true.
+    pub fn probabilities(&self) -> Vec<f64> {
+        match self {
+            Self::Noul { probability } => vec![1.0 - probability, *probability],
+            Self::Choice { probabilities, .. } | Self::Score { probabilities, .. } => probabilities.clone(),
+        }
+    }
+}
+
+impl Serialize for Response {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let usage = [("input_tokens", self.input_tokens), ("output_tokens", 0)];
+        let mut object = serializer.serialize_map(Some(3))?;
+        object.serialize_entry("model", &self.model)?;
+        object.serialize_entry("answers", &ById(&self.answers))?;
+        object.serialize_entry("usage", &Entries(usage.into_iter()))?;
+        object.end()
+    }
+}
+
+impl Serialize for Answer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        match self {
+            Self::Noul { probability } => {
+                object.serialize_entry("type", "noul")?;
+                object.serialize_entry("noul", probability)?;
+            }
+            Self::Choice { choice, keys, probabilities, confidence } => {
+                object.serialize_entry("type", "choice")?;
+                object.serialize_entry("choice", choice)?;
+                object.serialize_entry("probabilities", &Entries(keys.iter().zip(probabilities)))?;
+                object.serialize_entry("confidence", confidence)?;
+            }
+            Self::Score { score, legend, probabilities, confidence } => {
+                let levels = (0..legend.len()).map(|level| level.to_string());
+                object.serialize_entry("type", "score")?;
+                object.serialize_entry("score", score)?;
+                object.serialize_entry("probabilities", &Entries(levels.clone().zip(probabilities)))?;
+                object.serialize_entry("confidence", confidence)?;
+                object.serialize_entry("legend", &Entries(levels.zip(legend)))?;
+            }
+        }
+        object.end()
+    }
+}
+
+/// An object with these entries, in order.
+struct Entries<I>(I);
+
+impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)> + Clone> Serialize for Entries<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.clone())
+    }
+}
+
+/// An object with each question's value or error under its id.
+pub(crate) struct ById<'a, T>(pub &'a [(String, Result<T, QuestionError>)]);
+
+impl<T: Serialize> Serialize for ById<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(Some(self.0.len()))?;
+        for (id, outcome) in self.0 {
+            match outcome {
+                Ok(value) => object.serialize_entry(id, value)?,
+                Err(error) => object.serialize_entry(id, error)?,
+            }
+        }
+        object.end()
+    }
+}
