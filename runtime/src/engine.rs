@@ -4,6 +4,7 @@ use d3pack_base::Result;
 use d3pack_registry::layout::Graph;
 
 /// One prompt, unpadded. All matrices are row-major with one row per token.
+#[derive(Clone)]
 pub(crate) struct TextInput {
     pub tokens: usize,
     /// Embeddings with the vision rows spliced in: `[tokens, hidden]`.
@@ -14,6 +15,7 @@ pub(crate) struct TextInput {
 }
 
 /// One or more images or frame pairs, unpadded. All matrices have one row per patch.
+#[derive(Clone)]
 pub(crate) struct VisionInput {
     /// The patch count of each image or pair, in order. Patches attend only within their own segment.
     pub segments: Vec<usize>,

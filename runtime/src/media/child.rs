@@ -1,0 +1,77 @@
+//! Runs `ffmpeg` or `ffprobe` with a deadline, and never leaves it behind.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Instant;
+
+use d3pack_base::{Error, Result};
+
+/// A damaged video can draw a complaint for every frame. Only the first is shown.
+const MAX_COMPLAINT_BYTES: u64 = 1024;
+
+pub(super) const VIDEO_HINT: &str = "give a whole MP4, QuickTime, WebM or Matroska video";
+pub(super) const INSTALL_HINT: &str = "install FFmpeg 5.1 or later (`brew install ffmpeg` or `apt install ffmpeg`), \
+    or give the video as an array of images";
+
+/// Gives the program's output to `consume`, which reads it to the end unless it fails.
+pub(super) fn run<T: Send>(
+    command: &mut Command,
+    deadline: Instant,
+    consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
+) -> Result<T> {
+    let program = command.get_program().display().to_string();
+    let cannot_run = |cause: io::Error| {
+        let message = match cause.kind() {
+            io::ErrorKind::NotFound => format!("reading a video needs `{program}`, which is not on the PATH"),
+            _ => format!("cannot run `{program}`: {cause}"),
+        };
+        Error::environment(message).with_hint(INSTALL_HINT)
+    };
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(cannot_run)?;
+    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+    let (outcome, status, complaint) = thread::scope(|scope| {
+        let (sender, receiver) = mpsc::channel();
+        let complaint = scope.spawn(|| first_line(stderr));
+        scope.spawn(move || sender.send(consume(&mut BufReader::new(stdout))).is_ok());
+        let outcome = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        if !matches!(outcome, Ok(Ok(_))) {
+            // This fails only if the program has already ended.
+            let _ = child.kill();
+        }
+        (outcome, child.wait(), complaint.join().unwrap_or_default())
+    });
+    let too_slow =
+        |_| Error::input("decoding it takes too long").with_hint("shorten the video, or scale it down");
+    let value = outcome.map_err(too_slow)??;
+    let status = status.map_err(cannot_run)?;
+    if status.success() {
+        Ok(value)
+    } else if status.code().is_none() || complaint.starts_with("Unrecognized option") {
+        Err(Error::environment(format!("`{program}` failed ({status}) {complaint}")).with_hint(INSTALL_HINT))
+    } else if complaint.contains("not on whitelist") {
+        Err(Error::input("it is not in a supported video format; playlists are never followed")
+            .with_hint(VIDEO_HINT))
+    } else {
+        Err(Error::input(format!("it is corrupt or not a video ({program}: {complaint})"))
+            .with_hint(VIDEO_HINT))
+    }
+}
+
+/// The first line without what FFmpeg puts before it: a component and its address, or the file's path.
+fn first_line(mut stderr: impl Read) -> String {
+    let mut bytes = Vec::new();
+    // The rest is drained so that the program never blocks. A failure to read only shortens a message.
+    let _ = stderr.by_ref().take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes);
+    let _ = io::copy(&mut stderr, &mut io::sink());
+    let text = String::from_utf8_lossy(&bytes);
+    let line = text.lines().next().unwrap_or_default();
+    let separator = if line.starts_with("file:") { ": " } else { "] " };
+    line.rsplit(separator).next().unwrap_or_default().trim().into()
+}

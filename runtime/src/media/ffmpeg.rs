@@ -1,0 +1,153 @@
+//! Reads a local video file through `ffprobe` and `ffmpeg`, following OpenCV's FFmpeg backend.
+
+use std::ffi::OsString;
+use std::io::{BufRead, Read};
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use d3pack_base::{Error, IoContext, Result, text};
+use serde_json::Value;
+
+use super::child::{self, INSTALL_HINT, VIDEO_HINT};
+use super::{MediaPolicy, RgbImage, locate};
+use crate::limits::MediaLimits;
+
+/// Containers that hold their own frames. Playlists, concat lists and image patterns are not among them.
+const SERVER_FORMATS: &str = "mov,matroska";
+const LOCAL_FORMATS: &str = "mov,matroska,avi,flv,gif,mpeg,mpegts,ogg";
+/// The first video stream that is not cover art.
+const STREAM: &str = "V:0";
+const MAX_REPORT_BYTES: u64 = 1 << 20;
+/// Upstream's rate for a video that states none, or an absurd one.
+const FALLBACK_FPS: f64 = 24.0;
+
+pub(super) struct Video {
+    input: OsString,
+    formats: &'static str,
+    limits: MediaLimits,
+    deadline: Instant,
+}
+
+/// What the container says. Fewer frames may decode.
+pub(super) struct Timing {
+    pub frames: usize,
+    pub fps: f64,
+}
+
+impl Video {
+    pub fn new(path: &Path, policy: &MediaPolicy) -> Result<Self> {
+        // The prefix keeps a name such as `-x` or `concat:a` from being taken for anything but a file.
+        let mut input = OsString::from("file:");
+        input.push(std::path::absolute(path).reading(path)?);
+        let formats = if *policy == MediaPolicy::DataUrls { SERVER_FORMATS } else { LOCAL_FORMATS };
+        let limits = policy.limits();
+        Ok(Self { input, formats, limits, deadline: Instant::now() + limits.decoding_time })
+    }
+
+    /// Refuses a video past the limits on pixels and length.
+    pub fn timing(&self) -> Result<Timing> {
+        let entries = "stream=width,height,nb_frames,avg_frame_rate,r_frame_rate,duration:format=duration";
+        let report = self.probe(&["-show_entries", entries])?;
+        let stream = &report["streams"][0];
+        if stream.is_null() {
+            return Err(Error::input("it has no video stream").with_hint(VIDEO_HINT));
+        }
+        let side = |name: &str| stream[name].as_u64().unwrap_or(0);
+        locate::check_pixels(side("width"), side("height"), self.limits.frame_pixels)?;
+        let stated_fps = positive(&stream["avg_frame_rate"]).or_else(|| positive(&stream["r_frame_rate"]));
+        let seconds = positive(&report["format"]["duration"]).or_else(|| positive(&stream["duration"]));
+        let estimate = seconds.zip(stated_fps).map(|(seconds, fps)| (seconds * fps + 0.5).floor());
+        let frames = match positive(&stream["nb_frames"]).or(estimate).filter(|&frames| frames >= 1.0) {
+            Some(frames) => frames,
+            None => {
+                let report = self.probe(&["-count_packets", "-show_entries", "stream=nb_read_packets"])?;
+                positive(&report["streams"][0]["nb_read_packets"]).ok_or_else(no_frames)?
+            }
+        };
+        let fps = stated_fps.filter(|fps| (0.1..=1000.0).contains(fps)).unwrap_or(FALLBACK_FPS);
+        let (seconds, limit) = (frames / fps, self.limits.video_seconds);
+        if seconds > limit as f64 {
+            return Err(Error::input(format!("it lasts {seconds:.1} seconds, over the limit of {limit}"))
+                .with_hint("cut it into shorter clips"));
+        }
+        Ok(Timing { frames: frames as usize, fps })
+    }
+
+    /// Gives `each` the frames at these ascending indices, one at a time, as far as they decode.
+    pub fn frames(
+        &self,
+        indices: &[usize],
+        mut each: impl FnMut(RgbImage) -> Result<()> + Send,
+    ) -> Result<()> {
+        let chosen = text::join(indices.iter().map(|index| format!("eq(n,{index})")), "+");
+        let filters = format!("select='{chosen}',scale=flags=bicubic,format=bgr24");
+        let mut command = self.command("ffmpeg");
+        // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
+        command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.input);
+        command.args(["-map", &format!("0:{STREAM}"), "-vf", &filters, "-fps_mode", "passthrough"]);
+        command.args(["-frames:v", &indices.len().to_string()]);
+        // PPM states each frame's size, which rotation may have changed.
+        command.args(["-c:v", "ppm", "-pix_fmt", "rgb24", "-f", "image2pipe", "pipe:1"]);
+        child::run(&mut command, self.deadline, |output| {
+            while let Some(frame) = read_ppm(output, self.limits.frame_pixels)? {
+                each(frame)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn probe(&self, options: &[&str]) -> Result<Value> {
+        let mut command = self.command("ffprobe");
+        command.args(["-select_streams", STREAM, "-of", "json"]).args(options).arg("-i").arg(&self.input);
+        // A failed run prints no whole report, and its own complaint says more than the parser's would.
+        let report = child::run(&mut command, self.deadline, |output| {
+            Ok(serde_json::from_reader(output.take(MAX_REPORT_BYTES)).ok())
+        })?;
+        report.ok_or_else(|| garbled("ffprobe"))
+    }
+
+    fn command(&self, program: &str) -> Command {
+        // Decoders count their own padding, and a frame just over the limit gets a clearer message from us.
+        let max_pixels = (2 * self.limits.frame_pixels).to_string();
+        let mut command = Command::new(program);
+        command.args(["-v", "error", "-protocol_whitelist", "file", "-format_whitelist", self.formats]);
+        command.args(["-max_pixels", &max_pixels]).env("AV_LOG_FORCE_NOCOLOR", "1").env_remove("FFREPORT");
+        command
+    }
+}
+
+pub(super) fn no_frames() -> Error {
+    Error::input("it has no frame that can be decoded").with_hint(VIDEO_HINT)
+}
+
+fn garbled(program: &str) -> Error {
+    Error::environment(format!("the output of `{program}` cannot be read")).with_hint(INSTALL_HINT)
+}
+
+/// A number above zero, which ffprobe writes as a string such as `4.2` or `30000/1001`.
+fn positive(value: &Value) -> Option<f64> {
+    let text = value.as_str()?;
+    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
+    let number = numerator.parse::<f64>().ok()? / denominator.parse::<f64>().ok()?;
+    (number.is_finite() && number > 0.0).then_some(number)
+}
+
+/// The next frame, or `None` at the end.
+fn read_ppm(output: &mut dyn BufRead, max_pixels: u64) -> Result<Option<RgbImage>> {
+    let mut header = String::new();
+    for _ in 0..3 {
+        output.take(32).read_line(&mut header).map_err(|_| garbled("ffmpeg"))?;
+    }
+    let (width, height) = match header.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+        [] => return Ok(None),
+        ["P6", width, height, "255"] => {
+            width.parse().ok().zip(height.parse().ok()).ok_or_else(|| garbled("ffmpeg"))?
+        }
+        _ => return Err(garbled("ffmpeg")),
+    };
+    locate::check_pixels(width, height, max_pixels)?;
+    let mut pixels = vec![0; (3 * width * height) as usize];
+    output.read_exact(&mut pixels).map_err(|_| garbled("ffmpeg"))?;
+    RgbImage::new(width as usize, height as usize, pixels).map(Some)
+}

@@ -1,0 +1,144 @@
+use std::net::TcpListener;
+
+use d3pack_base::hash::sha256_hex;
+
+use super::*;
+use crate::limits::MAX_IMAGES;
+use crate::media::pixels::Size;
+use crate::media::{resize, sizing};
+use crate::tests::{assert_says, noise_image, recorded};
+
+#[test]
+fn sizes_are_those_of_transformers() {
+    let image = config().image;
+    for (width, height, expected) in recorded::<(_, _, Option<_>)>("media.json", "images") {
+        let size = sizing::image_size(Size { width, height }, &image).ok();
+        assert_eq!(size.map(|size| (size.width, size.height)), expected, "{width}x{height}");
+    }
+}
+
+#[test]
+fn resizing_equals_torchvision_bit_for_bit() {
+    for (from_width, from_height, width, height, sha256) in
+        recorded::<(_, _, _, _, String)>("media.json", "resizes")
+    {
+        let resized = resize::resize(&noise_image(from_width, from_height, 0), Size { width, height });
+        assert_eq!(sha256_hex(resized.pixels()), sha256, "from {from_width}x{from_height}");
+    }
+}
+
+#[test]
+fn images_decode_as_in_pillow() {
+    for (name, sha256) in recorded::<(String, String)>("media.json", "stills") {
+        let image = decoded(&name);
+        if name.ends_with(".jpg") {
+            let pillow = decoded(&format!("{name}.png"));
+            let (largest, mean) = difference(image.pixels(), pillow.pixels());
+            // Equal on x86-64, but JPEG allows rounding to differ and the decoder has a path for each CPU.
+            assert!(image.size == pillow.size && largest <= 4 && mean < 0.6, "{name}: {largest}, {mean}");
+        } else {
+            assert_eq!(sha256_hex(image.pixels()), sha256, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_cut_off_image_is_never_filled_in() {
+    for name in ["rgb.png", "turned.jpg", "progressive.jpg", "lossy.webp", "lossless.webp"] {
+        let (whole, image) = (bytes(name), decoded(name));
+        for end in 0..whole.len() {
+            // A PNG's pixels are complete before its last chunk.
+            assert!(
+                still::decode(&whole[..end], u64::MAX).ok().is_none_or(|cut| cut == image),
+                "{name} at {end}"
+            );
+        }
+        assert_eq!(still::decode(&[&whole[..], b"trailer"].concat(), u64::MAX), Ok(image));
+    }
+}
+
+#[test]
+fn a_bad_image_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (good, policy) = (data_url("image/png", &bytes("rgb.png")), files_in(folder.path()));
+    for (content, cause) in [
+        (&b""[..], "an empty file"),
+        (b"<html>", "an HTML page"),
+        (b"GIF89a....", "not a PNG, JPEG or WebP"),
+        (&bytes("rgb.png")[..90], "corrupt"),
+        (&bytes("grey.jpg")[..400], "cut off"),
+    ] {
+        fs::write(folder.path().join("bad.png"), content).unwrap();
+        let error = refusal(json!({"images": [good, good, "bad.png"], "videos": ["absent.mp4"]}), &policy);
+        assert_says(&error, &["images[2]: ", "bad.png", cause]);
+    }
+    assert_says(&refusal(json!({"images": ["absent.png"]}), &policy), &["images[0]", "absent.png"]);
+    assert_says(&refusal(json!({"images": ["."]}), &policy), &["not a regular file"]);
+    assert_says(&refusal(json!({"images": ["QUJD".repeat(999)]}), &policy), &["neither a path"]);
+    let thin = request(json!({}), &policy).with_image(noise_image(201, 1, 0));
+    assert_says(&load_for(&config(), &thin).err().unwrap(), &["images[0]", "aspect ratio of 201x1"]);
+}
+
+#[test]
+fn an_oversized_image_is_refused_from_its_header() {
+    let mut jpeg = bytes("grey.jpg");
+    let frame = jpeg.windows(2).position(|marker| marker == [0xFF, 0xC0]).unwrap();
+    let mut sized = |side: u16| {
+        jpeg[frame + 5..frame + 9].copy_from_slice(&side.to_be_bytes().repeat(2));
+        json!({"images": [data_url("image/jpeg", &jpeg)]})
+    };
+    assert_says(&refusal(sized(4001), &MediaPolicy::DataUrls), &["4001x4001", "16000000 pixels"]);
+    assert_says(&refusal(sized(60_000), &fixtures()), &["60000x60000", "100000000 pixels"]);
+    let heavy = json!({"images": [data_url("image/png", &vec![0; 8_000_001])]});
+    assert_says(&refusal(heavy, &MediaPolicy::DataUrls), &["8000001 bytes", "8.0 MB"]);
+    assert_says(&refusal(json!({"images": vec!["rgb.png"; MAX_IMAGES + 1]}), &fixtures()), &["257 images"]);
+}
+
+#[test]
+fn the_servers_policy_takes_only_strict_data_urls() {
+    let frames = |source: &str, policy| load(json!({"images": [source]}), policy).remove(0).frames;
+    let (server, local, png) = (MediaPolicy::DataUrls, fixtures(), bytes("rgb.png"));
+    let expected = frames("rgb.png", &local);
+    assert_eq!(frames(&data_url("image/jpeg", &png), &server), expected);
+    for (source, cause) in [
+        (fixture("media/rgb.png").display().to_string(), "paths are never opened"),
+        (data_url("image/gif", &png), "type must be one of"),
+        (data_url("image/png", &png) + "\n", "base64 is invalid"),
+    ] {
+        assert_eq!(frames(&source, &local), expected);
+        assert_says(&refusal(json!({"images": [source]}), &server), &["images[0]", cause]);
+    }
+    assert_says(&refusal(json!({"videos": ["plain.mp4"]}), &server), &["videos[0]", "never opened"]);
+    assert_says(&refusal(json!({"videos": [["rgb.png"]]}), &server), &["videos[0][0]", "never opened"]);
+    assert_says(&refusal(json!({"images": ["data:image/png,abc"]}), &local), &["not base64"]);
+}
+
+#[test]
+fn urls_are_never_fetched() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let url = format!("http://{}/a", listener.local_addr().unwrap());
+    for policy in [fixtures(), MediaPolicy::DataUrls] {
+        assert_says(&refusal(json!({"images": [url]}), &policy), &["images[0]: URLs are never fetched"]);
+        assert_says(&refusal(json!({"videos": [url]}), &policy), &["videos[0]: URLs are never fetched"]);
+    }
+    assert!(listener.accept().is_err());
+}
+
+#[test]
+fn an_image_must_fit_a_vision_graph() {
+    let request = request(json!({}), &fixtures()).with_image(noise_image(64, 48, 0));
+    let bundle = |buckets: &[usize]| BundleConfig {
+        text_buckets: vec![64],
+        vision_buckets: buckets.into(),
+        ..config()
+    };
+    assert_eq!(load_for(&bundle(&[280]), &request).unwrap()[0].grid.patches(), 280);
+    let refusal = |config| load_for(&config, &request).err().unwrap();
+    assert_says(
+        &refusal(bundle(&[64, 256])),
+        &["images[0]", "280 patches", "takes 256", "`--patches 64,256,320`"],
+    );
+    assert_says(&refusal(bundle(&[])), &["no vision graph", "`--patches 320`"]);
+    assert_says(&refusal(BundleConfig { vision: None, ..config() }), &["d3-test reads only text"]);
+}

@@ -1,0 +1,60 @@
+mod images;
+mod videos;
+
+use std::fs;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use d3pack_base::{Error, Result};
+use d3pack_registry::BundleConfig;
+use serde_json::{Value, json};
+
+use super::{MediaPolicy, RgbImage, Visual, still};
+use crate::Request;
+use crate::tests::fakes::config;
+use crate::tests::fixture;
+
+fn bytes(name: &str) -> Vec<u8> {
+    fs::read(fixture("media").join(name)).unwrap()
+}
+
+fn decoded(name: &str) -> RgbImage {
+    still::decode(&bytes(name), u64::MAX).unwrap()
+}
+
+fn data_url(media_type: &str, bytes: &[u8]) -> String {
+    format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes))
+}
+
+fn fixtures() -> MediaPolicy {
+    files_in(&fixture("media"))
+}
+
+fn files_in(folder: &Path) -> MediaPolicy {
+    MediaPolicy::Files(folder.into())
+}
+
+/// `media` is a request without its questions.
+fn request(mut media: Value, policy: &MediaPolicy) -> Request {
+    media["questions"] = json!({"q": {"type": "noul"}});
+    Request::from_value(&media).unwrap().with_media_policy(policy.clone())
+}
+
+fn load_for(config: &BundleConfig, request: &Request) -> Result<Vec<Visual>> {
+    super::load(&request.media, config)
+}
+
+fn load(media: Value, policy: &MediaPolicy) -> Vec<Visual> {
+    load_for(&config(), &request(media, policy)).unwrap()
+}
+
+fn refusal(media: Value, policy: &MediaPolicy) -> Error {
+    load_for(&config(), &request(media, policy)).err().expect("it should be refused")
+}
+
+/// The largest and the mean difference between bytes.
+fn difference(a: &[u8], b: &[u8]) -> (u8, f64) {
+    assert_eq!(a.len(), b.len());
+    let gaps = a.iter().zip(b).map(|(a, b)| a.abs_diff(*b));
+    (gaps.clone().max().unwrap(), gaps.map(f64::from).sum::<f64>() / a.len() as f64)
+}

@@ -1,0 +1,99 @@
+use std::fs;
+
+use d3pack_base::files;
+use d3pack_registry::{BundleConfig, layout};
+use serde_json::{Value, json};
+use tokenizers::TruncationParams;
+
+use super::fakes::{config, prompter, tokenizer};
+use super::{assert_says, noise_image};
+use crate::limits::MAX_PROMPT_BYTES;
+use crate::{Prompter, QuestionError, QuestionErrorKind, Request};
+
+fn ask(state: Value, question: Value) -> Request {
+    Request::from_value(&json!({"state": state, "questions": {"q": question}})).unwrap()
+}
+
+fn noul(state: &str) -> Request {
+    ask(state.into(), json!({"type": "noul"}))
+}
+
+fn ids(config: BundleConfig, request: &Request) -> Result<Vec<u32>, QuestionError> {
+    prompter(config).tokens(request).unwrap().questions.remove(0).1
+}
+
+/// The part of the prompt that varies. The whole of one is held against Transformers in `answers`.
+fn middle(state: Value, question: Value) -> String {
+    let text = tokenizer().decode(&ids(config(), &ask(state, question)).unwrap(), false).unwrap();
+    text.split_once("user\nState:\n").unwrap().1.split_once("\n\nReply with").unwrap().0.into()
+}
+
+#[test]
+fn each_type_lays_out_its_options() {
+    let choice = json!({"type": "choice", "criteria": {"z": null, "a": "", "m": {"k": [1.0]}, "f": false}});
+    assert_eq!(
+        middle(json!(" padded \n"), choice),
+        " padded \n\n\nQuestion:\nChoose the best matching option.\n\nOptions:\nA: z\nB: a: \nC: m: {\"k\": [1.0]}\nD: f: false"
+    );
+    let noul = json!({"type": "noul", "instructions": " ", "criteria": {"true": "Down", "false": 0}});
+    assert_eq!(middle(json!(0), noul), "0\n\nQuestion:\n \n\nOptions:\nA: No / false\nB: Down");
+    let score = json!({"type": "score", "instructions": {"b": 1}, "criteria": [null, "high"]});
+    assert_eq!(middle(json!([]), score), "[]\n\nQuestion:\n{\"b\": 1}\n\nOptions:\nA: null\nB: high");
+    for state in [Value::Null, json!("")] {
+        let text = middle(state, json!({"type": "noul", "instructions": []}));
+        assert!(text.starts_with("(empty)\n\nQuestion:\nChoose the best"), "{text}");
+    }
+}
+
+#[test]
+fn a_prompt_may_fill_the_cap_but_not_pass_it() {
+    let spare = ids(config(), &noul("x")).unwrap().len() - 1;
+    let of_length = |tokens: usize| noul(&"x".repeat(tokens - spare));
+    let mut config = config();
+    config.text_buckets = vec![256, 512];
+    config.d3pack.max_input_tokens = Some(600);
+    assert_eq!(ids(config.clone(), &of_length(512)).unwrap().len(), 512);
+    let error = json!(ids(config.clone(), &of_length(513)).unwrap_err());
+    let message = "the prompt has 513 tokens, over the bundle's largest bucket of 512; \
+        shorten it, or convert with `--buckets 256,512,576`";
+    let expected = json!({"type": "noul", "error": "max_length_exceeded", "message": message, "reason": "question_tokens"});
+    assert_eq!(error.to_string(), expected.to_string());
+    let error = ids(config, &of_length(601)).unwrap_err();
+    assert_eq!(error.to_string(), "the prompt has 601 tokens, over the model's limit of 600");
+}
+
+#[test]
+fn huge_text_is_refused_before_it_is_tokenised() {
+    let state = "x".repeat(MAX_PROMPT_BYTES);
+    let error = ids(config(), &noul(&state)).unwrap_err();
+    assert!(
+        error.kind() == QuestionErrorKind::MaxLengthExceeded && error.to_string().contains("bytes of text")
+    );
+    let questions: Value = (0..40).map(|id| (id.to_string(), json!({"type": "noul"}))).collect();
+    let request = Request::from_value(&json!({"state": state, "questions": questions})).unwrap();
+    assert_says(&prompter(config()).tokens(&request).unwrap_err(), &["prompts come to"]);
+}
+
+#[test]
+fn a_bundles_tokenizer_never_truncates() {
+    fn shared<T: Sync>(value: T) -> T {
+        value
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(layout::CONFIG), files::json_bytes(&config())).unwrap();
+    assert_says(&Prompter::open(folder.path()).err().unwrap(), &["tokenizer.json"]);
+    let mut truncating = tokenizer();
+    truncating.with_truncation(Some(TruncationParams { max_length: 8, ..Default::default() })).unwrap();
+    truncating.save(folder.path().join(layout::TOKENIZER), false).unwrap();
+    let tokens = shared(Prompter::open(folder.path()).unwrap()).tokens(&noul("x")).unwrap();
+    assert!(!tokens.has_errors());
+    assert_eq!(json!(tokens), json!({"q": ids(config(), &noul("x")).unwrap()}));
+}
+
+#[test]
+fn a_tokenizer_of_another_model_is_refused() {
+    let small = prompter(BundleConfig { vocab_size: 100, ..config() });
+    assert_says(&small.tokens(&noul("x")).unwrap_err(), &["tokenizer.json", "beyond"]);
+    let other = prompter(BundleConfig { image_token_id: config().pad_token_id, ..config() });
+    assert_says(&other.tokens(&noul("x").with_image(noise_image(8, 8, 0))).unwrap_err(), &["special tokens"]);
+}

@@ -1,0 +1,100 @@
+use serde_json::{Value, json};
+
+use super::{assert_says, noise_image};
+use crate::{Request, RgbImage};
+
+fn errors(request: &Request) -> Vec<(String, Value)> {
+    request.invalid_questions().map(|(id, error)| (id.into(), json!(error))).collect()
+}
+
+#[test]
+fn whole_requests_fail_with_their_cause() {
+    for (text, cause) in [
+        ("[]", "must be an object, not an array"),
+        ("{}", "no `questions`"),
+        (r#"{"questions": {}}"#, "no `questions`"),
+        (r#"{"questions": [1]}"#, "not an array"),
+        (r#"{"questions": {"": 1}}"#, "id must not be empty"),
+        (r#"{"questions": {"q": 1}, "state": {"a": [1e400]}}"#, "not finite"),
+        (r#"{"questions": {"q": 1}, "images": "a.png", "videos": 1}"#, "`images` must be an array"),
+        (r#"{"questions": {"q": 1}, "images": ["a.png", 7]}"#, "images[1] is a number"),
+        (r#"{"questions": {"q": 1}, "videos": [{}]}"#, "videos[0] is an object"),
+        (r#"{"questions": {"q": 1}, "videos": [["a.png", null]]}"#, "videos[0][1] is null"),
+    ] {
+        assert_says(&Request::parse(text).unwrap_err(), &[cause]);
+    }
+}
+
+#[test]
+fn a_bad_question_fails_alone() {
+    let many: serde_json::Map<_, _> = (0..256).map(|key| (key.to_string(), Value::Null)).collect();
+    for (question, cause) in [
+        ("7", "must be an object"),
+        ("{}", "`type` must be"),
+        (r#"{"type": ["noul"]}"#, "`type` must be"),
+        (r#"{"type": "choice", "criteria": ["a"]}"#, "not an array"),
+        (r#"{"type": "choice", "criteria": {}}"#, "1 to 255 options, not 0"),
+        (&json!({"type": "choice", "criteria": many}).to_string(), "not 256"),
+        (r#"{"type": "choice", "criteria": {"": 1}}"#, "must not be empty"),
+        (r#"{"type": "choice", "criteria": {"a": NaN}}"#, "not finite"),
+        (r#"{"type": "noul", "instructions": [Infinity]}"#, "not finite"),
+        (r#"{"type": "noul", "criteria": {"yes": 1}}"#, "no keys but"),
+        (r#"{"type": "noul", "criteria": []}"#, "no keys but"),
+        (r#"{"type": "score"}"#, "not null"),
+        (r#"{"type": "score", "criteria": [1]}"#, "2 to 10 levels, not 1"),
+        (r#"{"type": "score", "criteria": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}"#, "not 11"),
+        (r#"{"type": "score", "criteria": ["a", ""]}"#, "level 1 is empty"),
+        (r#"{"type": "score", "criteria": [1, 2, "1"]}"#, "levels 0 and 2"),
+    ] {
+        let text = format!(r#"{{"questions": {{"good": {{"type": "noul", "x": 1}}, "bad": {question}}}}}"#);
+        let [(id, error)] = &errors(&Request::parse(&text).unwrap())[..] else { panic!("{question}") };
+        assert_eq!((id.as_str(), &error["reason"]), ("bad", &json!("question_malformed")));
+        assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_error_echoes_the_type_and_narrows_the_reason() {
+    let questions = json!({"a": {"type": "box"}, "b": {"type": "track"}, "c": {"type": [1]}, "d": 1});
+    let errors = errors(&Request::from_value(&json!({"questions": questions})).unwrap());
+    let found: Vec<_> = errors.iter().map(|(_, error)| json!([error["type"], error["reason"]])).collect();
+    let malformed = "question_malformed";
+    let expected = json!([
+        ["box", "box_unsupported"],
+        ["track", "track_unsupported"],
+        [[1], malformed],
+        [null, malformed]
+    ]);
+    assert_eq!(json!(found), expected);
+}
+
+#[test]
+fn pad_tokens_in_text_are_invalid_only_beside_media() {
+    let questions = json!({
+        "plain": {"type": "noul"},
+        "asks": {"type": "noul", "instructions": "<|video_pad|>?"},
+        "offers": {"type": "choice", "criteria": {"<|image_pad|>": null}},
+    });
+    let invalid = |request: &Request| errors(request).into_iter().map(|(id, _)| id).collect::<Vec<_>>();
+    let request = Request::from_value(&json!({"questions": questions, "images": []})).unwrap();
+    assert!(invalid(&request).is_empty());
+    assert_eq!(invalid(&request.with_image(noise_image(1, 1, 0))), ["asks", "offers"]);
+    let request = json!({"state": ["<|image_pad|>"], "questions": questions, "videos": ["a.mp4"]});
+    assert_eq!(invalid(&Request::from_value(&request).unwrap()), ["plain", "asks", "offers"]);
+}
+
+#[test]
+fn other_keys_are_kept_apart() {
+    let text = r#"{"z": 1, "model": "x", "questions": {"b": 1, "a": 1}, "images": null, "gold": {"a": 2}}"#;
+    let request = Request::parse(text).unwrap();
+    assert_eq!(request.unknown_keys().collect::<Vec<_>>(), ["z", "gold"]);
+    assert_eq!(request.question_ids().collect::<Vec<_>>(), ["b", "a"]);
+    assert_eq!((request.extra("gold"), request.extra("x")), (Some(json!({"a": 2})), None));
+}
+
+#[test]
+fn pixels_must_match_their_size() {
+    for (width, height, bytes) in [(2, 2, 11), (0, 0, 0), (usize::MAX, 2, 3)] {
+        assert_says(&RgbImage::new(width, height, vec![0; bytes]).unwrap_err(), &["RGB image"]);
+    }
+}
