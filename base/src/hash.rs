@@ -39,6 +39,7 @@ impl FileDigest {
             };
             hasher.write_all(&block[..length]).reading(path)?;
             progress.advance(length as u64);
+            progress.keep_going()?;
         }
     }
 }

@@ -1,3 +1,5 @@
+use crate::Result;
+
 /// Where long work reports. At most one bar is live at a time.
 pub trait Progress: Sync {
     /// Starts a bar of `total_bytes`, or a spinner when that is zero, replacing any live one.
@@ -6,6 +8,10 @@ pub trait Progress: Sync {
     fn advance(&self, _bytes: u64) {}
     /// Removes the live bar.
     fn end(&self) {}
+    /// Long work asks this now and then, and stops with the error if there is one.
+    fn keep_going(&self) -> Result<()> {
+        Ok(())
+    }
     /// Leaves a lasting line, such as `Fetched`, `5 files in 41s`.
     fn status(&self, _verb: &str, _detail: &str) {}
 }

@@ -1,1 +1,16 @@
-//! A d3 checkpoint's configs, tokenizer and tensors.
+//! A d3 checkpoint's configs, tokenizer and tensors. No code in a checkpoint is ever run, and no pickle read.
+
+pub mod architecture;
+mod config;
+mod folder;
+mod identity;
+mod manifest;
+pub mod names;
+mod shard;
+mod tokenizer;
+
+pub use config::Description;
+pub use folder::{Checkpoint, Outline};
+pub use identity::model_sha256;
+pub use shard::SourceTensor;
+pub use tokenizer::{EffectiveTokenizer, SPLIT_PATTERN};

@@ -1,1 +1,11 @@
 //! Plans a conversion, streams the weights and builds the graphs.
+
+mod encode;
+mod graphs;
+mod plan;
+pub mod python;
+pub mod recipe;
+mod stream;
+
+pub use graphs::GraphBuilder;
+pub use plan::{Plan, TensorFile};

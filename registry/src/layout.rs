@@ -21,6 +21,14 @@ pub const POSITION_ROWS: &str = "pos_embed.f32";
 /// Where each source tensor lies in the bundle.
 pub const TENSORS: &str = "tensors.json";
 
+/// The probe requests, the source's answers and the parity report.
+pub const CHECKS: &str = "checks";
+/// The host runtime, in a folder per target triple.
+pub const BINARIES: &str = "bin";
+
+/// The model files other than the packages, the last only with a vision tower.
+pub const HOST_FILES: [&str; 6] = [CONFIG, TOKENIZER, TENSORS, EMBEDDINGS, READOUT, POSITION_ROWS];
+
 /// One fixed-shape graph of a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Graph {
@@ -31,6 +39,12 @@ pub enum Graph {
 }
 
 impl Graph {
+    /// The tokens or patches that it takes.
+    pub fn size(self) -> usize {
+        let (Self::Text(size) | Self::Vision(size)) = self;
+        size
+    }
+
     /// The graph's folder in the bundle.
     pub fn package(self) -> String {
         format!("{self}.mlpackage")

@@ -1,0 +1,143 @@
+//! The tensors that a config calls for.
+
+use d3pack_registry::BundleConfig;
+use d3pack_registry::bundle_config::{CODES, LayerType, Vision};
+use d3pack_registry::tensors::{EMBEDDINGS, POSITION_ROWS, READOUT};
+
+/// What a tensor does, as far as that decides how it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Embeddings,
+    Readout,
+    PositionRows,
+    /// A large matrix of the text model.
+    Projection,
+    /// `in_proj_a`, `in_proj_b` and the convolution: small, and sensitive to rounding.
+    SmallMatrix,
+    /// A norm weight `w` that is applied as `1 + w`.
+    OffsetGain,
+    /// `A_log`.
+    LogDecayRate,
+    /// `dt_bias` and DeltaNet's output norm.
+    Vector,
+    Tower,
+}
+
+/// One tensor that the checkpoint must have.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expected {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub role: Role,
+}
+
+impl Expected {
+    fn new(name: impl Into<String>, shape: &[usize], role: Role) -> Self {
+        Self { name: name.into(), shape: shape.to_vec(), role }
+    }
+
+    /// The number of values.
+    pub fn elements(&self) -> u64 {
+        self.shape.iter().fold(1, |product, &size| product.saturating_mul(size as u64))
+    }
+}
+
+/// Every tensor, in the order that the model uses them.
+pub fn tensors(config: &BundleConfig) -> Vec<Expected> {
+    let hidden = config.hidden_size;
+    let mut all = vec![Expected::new(EMBEDDINGS, &[config.vocab_size, hidden], Role::Embeddings)];
+    if let Some(vision) = &config.vision {
+        all.extend(tower(vision, hidden));
+    }
+    for (index, &kind) in config.d3pack.text.layer_types.iter().enumerate() {
+        all.extend(layer(config, kind, &format!("language_model.layers.{index}")));
+    }
+    all.push(Expected::new("language_model.norm.weight", &[hidden], Role::OffsetGain));
+    all.push(Expected::new(READOUT, &[CODES, hidden], Role::Readout));
+    all
+}
+
+fn layer(config: &BundleConfig, kind: LayerType, prefix: &str) -> Vec<Expected> {
+    use Role::*;
+    let (text, hidden) = (&config.d3pack.text, config.hidden_size);
+    let mut all = Vec::new();
+    let mut add =
+        |name: &str, shape: &[usize], role| all.push(Expected::new(format!("{prefix}.{name}"), shape, role));
+    add("input_layernorm.weight", &[hidden], OffsetGain);
+    match kind {
+        LayerType::FullAttention => {
+            let (queries, keys) =
+                (text.num_attention_heads * text.head_dim, text.num_key_value_heads * text.head_dim);
+            add("self_attn.q_proj.weight", &[2 * queries, hidden], Projection);
+            add("self_attn.k_proj.weight", &[keys, hidden], Projection);
+            add("self_attn.v_proj.weight", &[keys, hidden], Projection);
+            add("self_attn.q_norm.weight", &[text.head_dim], OffsetGain);
+            add("self_attn.k_norm.weight", &[text.head_dim], OffsetGain);
+            add("self_attn.o_proj.weight", &[hidden, queries], Projection);
+        }
+        LayerType::LinearAttention => {
+            let (heads, values) = (text.linear_num_value_heads, text.linear_value_width());
+            let channels = 2 * text.linear_key_width() + values;
+            add("linear_attn.in_proj_qkv.weight", &[channels, hidden], Projection);
+            add("linear_attn.conv1d.weight", &[channels, 1, text.linear_conv_kernel_dim], SmallMatrix);
+            add("linear_attn.in_proj_b.weight", &[heads, hidden], SmallMatrix);
+            add("linear_attn.in_proj_a.weight", &[heads, hidden], SmallMatrix);
+            add("linear_attn.dt_bias", &[heads], Vector);
+            add("linear_attn.A_log", &[heads], LogDecayRate);
+            add("linear_attn.norm.weight", &[text.linear_value_head_dim], Vector);
+            add("linear_attn.in_proj_z.weight", &[values, hidden], Projection);
+            add("linear_attn.out_proj.weight", &[hidden, values], Projection);
+        }
+    }
+    add("post_attention_layernorm.weight", &[hidden], OffsetGain);
+    add("mlp.gate_proj.weight", &[text.intermediate_size, hidden], Projection);
+    add("mlp.up_proj.weight", &[text.intermediate_size, hidden], Projection);
+    add("mlp.down_proj.weight", &[hidden, text.intermediate_size], Projection);
+    all
+}
+
+fn tower(vision: &Vision, output: usize) -> Vec<Expected> {
+    let (width, inner, patch) = (vision.hidden_size, vision.intermediate_size, vision.patch_size);
+    let merged = width * vision.patches_per_token();
+    let mut all =
+        vec![Expected::new(POSITION_ROWS, &[vision.num_position_embeddings, width], Role::PositionRows)];
+    let mut add = |name: &str, shape: &[usize]| {
+        all.push(Expected::new(format!("visual.{name}.weight"), shape, Role::Tower));
+        all.push(Expected::new(format!("visual.{name}.bias"), &shape[..1], Role::Tower));
+    };
+    add("patch_embed.proj", &[width, 3, vision.temporal_patch_size, patch, patch]);
+    for index in 0..vision.depth {
+        add(&format!("blocks.{index}.norm1"), &[width]);
+        add(&format!("blocks.{index}.attn.qkv"), &[3 * width, width]);
+        add(&format!("blocks.{index}.attn.proj"), &[width, width]);
+        add(&format!("blocks.{index}.norm2"), &[width]);
+        add(&format!("blocks.{index}.mlp.linear_fc1"), &[inner, width]);
+        add(&format!("blocks.{index}.mlp.linear_fc2"), &[width, inner]);
+    }
+    add("merger.norm", &[width]);
+    add("merger.linear_fc1", &[merged, merged]);
+    add("merger.linear_fc2", &[output, merged]);
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use d3pack_registry::Family;
+
+    use super::*;
+    use crate::Description;
+
+    #[test]
+    fn parameter_counts_equal_upstreams() {
+        let family = Family::pinned();
+        let supported = family
+            .members
+            .iter()
+            .filter_map(|member| Some((member, Description::of_member(family, member).ok()?)));
+        let counted = supported.inspect(|(member, description)| {
+            let total: u64 = tensors(&description.config).iter().map(Expected::elements).sum();
+            assert_eq!(total, member.parameters, "{}", member.name);
+        });
+        assert_eq!(counted.count(), 6);
+    }
+}

@@ -1,0 +1,144 @@
+//! One safetensors file, read by offset so that no page of it stays resident.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use d3pack_base::{Error, IoContext, Result, files};
+use d3pack_kernels::Float;
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+/// The limit of the safetensors format.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const DOWNLOAD_AGAIN: &str = "download the file again";
+
+#[derive(Debug)]
+pub struct Shard {
+    path: PathBuf,
+    file: File,
+    data_start: u64,
+    stamp: Stamp,
+}
+
+type Stamp = (u64, Option<SystemTime>);
+
+/// A tensor of the checkpoint, known to lie inside its file.
+#[derive(Clone, Debug)]
+pub struct SourceTensor {
+    pub float: Float,
+    pub shape: Vec<usize>,
+    /// Of the first element in the file.
+    pub offset: u64,
+    shard: Arc<Shard>,
+}
+
+impl Shard {
+    /// Reads the header, which must account for the whole file.
+    pub fn open(path: &Path) -> Result<(Arc<Self>, Metadata)> {
+        let file = files::open(path)?;
+        let (stamp, name) = (stamp(&file, path)?, path.display().to_string());
+        let length = stamp.0;
+        let fault = |what: String| Error::input(format!("`{name}` {what}")).with_hint(DOWNLOAD_AGAIN);
+        let mut start = vec![0; length.min(64) as usize];
+        file.read_exact_at(&mut start, 0).reading(path)?;
+        if let Some(error) = files::impostor_error(&start, &name) {
+            return Err(error);
+        }
+        let header_bytes = start.first_chunk().map_or(length, |&bytes| u64::from_le_bytes(bytes));
+        if header_bytes > MAX_HEADER_BYTES {
+            return Err(foreign_format(&start).map_or_else(
+                || fault("is not a safetensors file".into()),
+                |what| refuse_format(&name, what),
+            ));
+        }
+        let data_start = 8 + header_bytes;
+        if data_start > length {
+            return Err(fault(format!("is truncated: it ends inside its header, after {length} bytes")));
+        }
+        let mut header = vec![0; header_bytes as usize];
+        file.read_exact_at(&mut header, 8).reading(path)?;
+        let metadata: Metadata = serde_json::from_slice(&header)
+            .map_err(|cause| fault(format!("has a damaged header: {cause}")))?;
+        let expected = data_start.saturating_add(metadata.data_len() as u64);
+        if length != expected {
+            let is_cut = |(_, info): &(String, &TensorInfo)| {
+                data_start.saturating_add(info.data_offsets.1 as u64) > length
+            };
+            let first_cut =
+                metadata.tensors().into_iter().filter(is_cut).min_by_key(|(_, info)| info.data_offsets);
+            let what = first_cut
+                .map_or("is too long".into(), |(tensor, _)| format!("is truncated at the tensor `{tensor}`"));
+            return Err(fault(format!("{what}: it has {length} bytes, but its header describes {expected}")));
+        }
+        Ok((Arc::new(Self { path: path.to_owned(), file, data_start, stamp }), metadata))
+    }
+
+    pub fn tensor(self: &Arc<Self>, name: &str, info: &TensorInfo) -> Result<SourceTensor> {
+        let float = match info.dtype {
+            Dtype::BF16 => Float::Bf16,
+            Dtype::F16 => Float::F16,
+            Dtype::F32 => Float::F32,
+            other => {
+                let message = format!("the tensor `{name}` is {other}, but d3pack reads BF16, F16 and F32");
+                return Err(Error::input(message)
+                    .with_hint("if the checkpoint is already quantised, convert its original"));
+            }
+        };
+        Ok(SourceTensor {
+            float,
+            shape: info.shape.clone(),
+            offset: self.data_start + info.data_offsets.0 as u64,
+            shard: self.clone(),
+        })
+    }
+
+    /// Hashing and converting read the file separately, so both must have seen the same one.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if stamp(&self.file, &self.path)? == self.stamp
+            && stamp(&files::open(&self.path)?, &self.path)? == self.stamp
+        {
+            return Ok(());
+        }
+        Err(Error::input(format!("`{}` changed while it was being read", self.path.display()))
+            .with_hint("wait until it is complete, and try again"))
+    }
+}
+
+fn stamp(file: &File, path: &Path) -> Result<Stamp> {
+    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok())).reading(path)
+}
+
+fn foreign_format(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [b'G', b'G', b'U', b'F', ..] => Some("GGUF"),
+        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Some("pickle"),
+        _ => None,
+    }
+}
+
+pub fn refuse_format(name: &str, format: &str) -> Error {
+    Error::input(format!("`{name}` is a {format} file, which d3pack does not read"))
+        .with_hint("use the model's safetensors checkpoint")
+}
+
+impl SourceTensor {
+    /// Decodes `values.len()` elements from element `first` on. `bytes` is a buffer to reuse.
+    pub fn read(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
+        let width = self.float.width();
+        bytes.resize(values.len() * width, 0);
+        self.shard
+            .file
+            .read_exact_at(bytes, self.offset + (first * width) as u64)
+            .reading(&self.shard.path)?;
+        self.float.decode(bytes, values);
+        Ok(())
+    }
+
+    /// The file that holds it.
+    pub fn path(&self) -> &Path {
+        &self.shard.path
+    }
+}

@@ -1,0 +1,107 @@
+//! Turning a few rows of a source tensor into the bytes that the bundle stores.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use d3pack_base::{Error, Result};
+use d3pack_checkpoint::SourceTensor;
+use d3pack_kernels::quantise::{int8_row, largest_magnitude};
+use d3pack_registry::tensors::{Storage, StoredTensor, TEXT_WEIGHTS, Transform};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+/// Values decoded at a time: few enough to stay in the second-level cache from read to write.
+const STEP_VALUES: usize = 32 << 10;
+
+/// Some rows of one tensor.
+pub struct Slice<'a> {
+    pub name: &'a str,
+    pub source: &'a SourceTensor,
+    pub stored: &'a StoredTensor,
+    pub rows: Range<usize>,
+}
+
+/// A slice's bytes and, for int8, its rows' scales.
+#[derive(Default)]
+pub struct Encoded {
+    pub bytes: Vec<u8>,
+    pub scales: Vec<u8>,
+}
+
+pub fn row_length(stored: &StoredTensor) -> usize {
+    stored.shape[1..].iter().product()
+}
+
+impl Slice<'_> {
+    pub fn encode(&self, encoded: &mut Encoded) -> Result<()> {
+        thread_local! {
+            static BUFFERS: RefCell<(Vec<u8>, Vec<f32>, Vec<f16>)> = RefCell::default();
+        }
+        let (columns, width) = (row_length(self.stored), self.stored.storage.width());
+        let step = (STEP_VALUES / columns).max(1) * columns;
+        encoded.bytes.resize(self.rows.len() * columns * width, 0);
+        encoded.scales.clear();
+        BUFFERS.with_borrow_mut(|(raw, values, halves)| {
+            for (index, bytes) in encoded.bytes.chunks_mut(step * width).enumerate() {
+                let first = self.rows.start * columns + index * step;
+                values.resize(bytes.len() / width, 0.0);
+                self.source.read(first, raw, values)?;
+                self.check_range(first, values)?;
+                match self.stored.transform {
+                    Transform::None => {}
+                    Transform::OnePlus => values.iter_mut().for_each(|value| *value += 1.0),
+                    // The system's `exp` differs between platforms in the last bit; this one does not.
+                    Transform::NegativeExp => {
+                        values.iter_mut().for_each(|value| *value = -libm::exp(f64::from(*value)) as f32)
+                    }
+                }
+                match self.stored.storage {
+                    Storage::Fp32 => bytes.copy_from_slice(bytemuck::cast_slice(values)),
+                    Storage::Fp16 => {
+                        halves.resize(values.len(), f16::ZERO);
+                        halves.convert_from_f32_slice(values);
+                        bytes.copy_from_slice(bytemuck::cast_slice(halves));
+                    }
+                    Storage::Int8 => {
+                        for (row, bytes) in values.chunks_exact(columns).zip(bytes.chunks_exact_mut(columns))
+                        {
+                            encoded.scales.extend(int8_row(row, bytes).to_le_bytes());
+                        }
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Refuses values that would be NaN or infinite in the graph.
+    fn check_range(&self, first: usize, values: &[f32]) -> Result<()> {
+        let (limit, range) = match (self.stored.storage, self.stored.transform) {
+            (_, Transform::NegativeExp) => (88.0, "the range whose exponential is finite"),
+            // Above this, 127 times the rounded scale overflows.
+            (Storage::Int8, _) => (65_472.0, "fp16's range"),
+            (Storage::Fp32, _) if self.stored.file != TEXT_WEIGHTS => (f32::MAX, "fp32's range"),
+            _ => (f16::MAX.to_f32(), "fp16's range"),
+        };
+        if largest_magnitude(values) <= limit {
+            return Ok(());
+        }
+        let (index, value) = (first..)
+            .zip(values)
+            .find(|(_, value)| value.is_nan() || value.abs() > limit)
+            .unwrap_or((first, &f32::NAN));
+        let what =
+            if value.is_nan() { "NaN".into() } else { format!("{value:e}, beyond {range} (±{limit:e}),") };
+        let columns = row_length(self.stored);
+        let place = if columns == 1 {
+            format!("index {index}")
+        } else {
+            format!("row {}, column {}", index / columns, index % columns)
+        };
+        Err(Error::input(format!("the tensor `{}` has {what} at {place}", self.name))
+            .with_hint("the checkpoint is damaged or its training diverged; download or export it again"))
+    }
+}
+
+// Floats are written as they lie in memory.
+const _: () = assert!(cfg!(target_endian = "little"));

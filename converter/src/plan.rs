@@ -1,0 +1,136 @@
+//! Where every tensor will lie. Planning reads no weight and writes nothing.
+
+use d3pack_base::{Error, Result};
+use d3pack_checkpoint::architecture::{self, Expected, Role};
+use d3pack_mil::blob::BLOCK;
+use d3pack_registry::entry::{Recipe, Weights};
+use d3pack_registry::tensors::{self, Storage, StoredTensor, TEXT_WEIGHTS, Transform, VISION_WEIGHTS};
+use d3pack_registry::{BundleConfig, TensorMap, layout};
+
+use crate::recipe;
+
+/// Core ML cannot load a tensor of 2 GiB, and no host table of a real model is near 16 GiB.
+const GRAPH_TENSOR_LIMIT: u64 = 1 << 31;
+const TABLE_LIMIT: u64 = 1 << 34;
+
+/// A bundle's model files, worked out from the source's config and a recipe.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The bundle's `coreml_config.json`.
+    pub config: BundleConfig,
+    /// As it applies: a model without a tower has no patch counts.
+    pub recipe: Recipe,
+    /// Largest first.
+    pub files: Vec<TensorFile>,
+}
+
+/// A file of tensors: a host table, or the weight file that all graphs of one kind share.
+#[derive(Clone, Debug)]
+pub struct TensorFile {
+    /// Where it goes in the bundle: one path for each graph that uses it.
+    pub paths: Vec<String>,
+    pub bytes: u64,
+    pub(crate) is_blob: bool,
+    pub(crate) tensors: Vec<(String, StoredTensor)>,
+}
+
+impl Plan {
+    /// The plan for converting a model that has this config.
+    pub fn new(source: &BundleConfig, recipe: &Recipe) -> Result<Self> {
+        let (mut config, mut recipe) = (source.clone(), recipe.clone());
+        if config.vision.is_none() || recipe.patches.is_empty() {
+            (config.vision, recipe.patches) = (None, Vec::new());
+        }
+        (config.text_buckets, config.vision_buckets) = (recipe.buckets.clone(), recipe.patches.clone());
+        let expected = architecture::tensors(&config);
+        let is_matched = |pattern: &&String| {
+            expected
+                .iter()
+                .any(|tensor| tensor.role == Role::Projection && recipe::matches(pattern, &tensor.name))
+        };
+        if let Some(pattern) = recipe.keep_fp16.iter().find(|pattern| !is_matched(pattern)) {
+            return Err(Error::input(format!("`--keep-fp16` has {pattern:?}, which matches no projection"))
+                .with_hint("give part of a name such as `language_model.layers.0.mlp.down_proj.weight`; `*` matches anything"));
+        }
+        let mut files: Vec<TensorFile> = Vec::new();
+        for tensor in expected {
+            let (file, storage, transform) = placement(&tensor, &recipe);
+            let index = files.iter().position(|known| known.pattern() == file).unwrap_or_else(|| {
+                let is_blob = [TEXT_WEIGHTS, VISION_WEIGHTS].contains(&file);
+                let bytes = if is_blob { BLOCK } else { 0 };
+                files.push(TensorFile {
+                    paths: tensors::paths_of(file, config.graphs()),
+                    bytes,
+                    is_blob,
+                    tensors: Vec::new(),
+                });
+                files.len() - 1
+            });
+            files[index].append(tensor, file, storage, transform)?;
+        }
+        files.sort_by_key(|file| std::cmp::Reverse(file.bytes));
+        Ok(Self { config, recipe, files })
+    }
+
+    /// The bundle's `tensors.json`.
+    pub fn tensor_map(&self) -> TensorMap {
+        TensorMap { tensors: self.files.iter().flat_map(|file| file.tensors.clone()).collect() }
+    }
+}
+
+impl TensorFile {
+    pub(crate) fn pattern(&self) -> &str {
+        self.tensors.first().map_or("", |(_, stored)| &stored.file)
+    }
+
+    fn append(&mut self, tensor: Expected, file: &str, storage: Storage, transform: Transform) -> Result<()> {
+        // An int8 matrix is still fp16 to the graph.
+        let declared = tensor.elements().saturating_mul(storage.width().max(2) as u64);
+        let limit = if self.is_blob { GRAPH_TENSOR_LIMIT } else { TABLE_LIMIT };
+        if declared >= limit {
+            let message = format!(
+                "the tensor `{}` of shape {:?} reaches the limit of {} GiB",
+                tensor.name,
+                tensor.shape,
+                limit >> 30
+            );
+            return Err(Error::input(message).with_hint("check the sizes in config.json"));
+        }
+        let offset = self.reserve(tensor.elements() * storage.width() as u64);
+        let scales_offset = (storage == Storage::Int8).then(|| self.reserve(2 * tensor.shape[0] as u64));
+        let stored = StoredTensor {
+            file: file.into(),
+            offset,
+            storage,
+            shape: tensor.shape,
+            transform,
+            scales_offset,
+        };
+        self.tensors.push((tensor.name, stored));
+        Ok(())
+    }
+
+    fn reserve(&mut self, bytes: u64) -> u64 {
+        let offset = self.bytes + if self.is_blob { BLOCK } else { 0 };
+        self.bytes = (offset + bytes).next_multiple_of(if self.is_blob { BLOCK } else { 1 });
+        offset
+    }
+}
+
+fn placement(tensor: &Expected, recipe: &Recipe) -> (&'static str, Storage, Transform) {
+    let stays_fp16 = || {
+        recipe.weights == Weights::Fp16
+            || recipe.keep_fp16.iter().any(|pattern| recipe::matches(pattern, &tensor.name))
+    };
+    match tensor.role {
+        Role::Embeddings => (layout::EMBEDDINGS, Storage::Fp16, Transform::None),
+        Role::Readout => (layout::READOUT, Storage::Fp32, Transform::None),
+        Role::PositionRows => (layout::POSITION_ROWS, Storage::Fp32, Transform::None),
+        Role::Projection if !stays_fp16() => (TEXT_WEIGHTS, Storage::Int8, Transform::None),
+        Role::Projection | Role::SmallMatrix => (TEXT_WEIGHTS, Storage::Fp16, Transform::None),
+        Role::OffsetGain => (TEXT_WEIGHTS, Storage::Fp32, Transform::OnePlus),
+        Role::LogDecayRate => (TEXT_WEIGHTS, Storage::Fp32, Transform::NegativeExp),
+        Role::Vector => (TEXT_WEIGHTS, Storage::Fp32, Transform::None),
+        Role::Tower => (VISION_WEIGHTS, Storage::Fp32, Transform::None),
+    }
+}

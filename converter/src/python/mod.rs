@@ -1,0 +1,60 @@
+//! The embedded Python: its packages, its start, and calls into it.
+
+mod interpreter;
+mod packages;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use d3pack_base::{Error, Progress, Result};
+use pyo3::prelude::*;
+
+/// The graph builders use a private exporter, so no other version will do.
+pub const COREMLTOOLS_VERSION: &str = "9.0";
+/// The version that this build is linked to, such as `3.11`.
+pub const VERSION: &str = env!("D3PACK_PYTHON_VERSION");
+/// That version's program.
+pub const PROGRAM: &str = env!("D3PACK_PYTHON_PROGRAM");
+
+/// Those for which coremltools and the locked packages have wheels.
+const SUPPORTED: [&str; 4] = ["3.10", "3.11", "3.12", "3.13"];
+
+/// Python with d3pack's packages at hand.
+pub struct Environment {
+    packages: PathBuf,
+}
+
+impl Environment {
+    /// Finds the packages, installing them on first use.
+    pub fn prepare(progress: &dyn Progress) -> Result<Self> {
+        if !SUPPORTED.contains(&VERSION) {
+            let message = format!(
+                "d3pack was built for Python {VERSION}, but converting needs one of {}",
+                SUPPORTED.join(", ")
+            );
+            return Err(Error::environment(message)
+                .with_hint("build it again with PYO3_PYTHON set to a supported Python"));
+        }
+        Ok(Self { packages: packages::provide(progress)? })
+    }
+
+    /// The folder that holds the packages.
+    pub fn packages(&self) -> &std::path::Path {
+        &self.packages
+    }
+
+    /// Runs `work`, starting Python first if need be. An exception becomes an error about `doing`.
+    pub fn run<T>(&self, doing: &str, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+        static STARTED: OnceLock<Result<()>> = OnceLock::new();
+        STARTED.get_or_init(|| interpreter::start(&self.packages)).clone()?;
+        Python::attach(|py| {
+            work(py).map_err(|cause| {
+                let trace = cause.traceback(py).and_then(|trace| trace.format().ok()).unwrap_or_default();
+                Error::environment(format!("Python failed while {doing}: {cause}")).with_hint(format!(
+                    "this is a fault in d3pack; please report it with the lines below\n{}",
+                    trace.trim_end()
+                ))
+            })
+        })
+    }
+}

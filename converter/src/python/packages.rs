@@ -1,0 +1,111 @@
+//! The hash-locked Python packages, installed once into d3pack's cache.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use d3pack_base::hash::sha256_hex;
+use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+
+use super::{COREMLTOOLS_VERSION, PROGRAM, VERSION};
+
+const REQUIREMENTS: &str = include_str!("../../../python/requirements.txt");
+const OWN_ENVIRONMENT: &str = "D3PACK_PYTHON_ENV";
+const PARTIAL: &str = ".partial-";
+
+pub fn provide(progress: &dyn Progress) -> Result<PathBuf> {
+    if let Some(environment) = files::env_path(OWN_ENVIRONMENT) {
+        return in_environment(&environment);
+    }
+    let root = files::cache_dir()?.join("python");
+    let key = format!(
+        "{VERSION}-{}-{}",
+        std::env::consts::ARCH,
+        text::short_hash(&sha256_hex(REQUIREMENTS.as_bytes()))
+    );
+    let target = root.join(key);
+    if !target.is_dir() {
+        fs::create_dir_all(&root).writing(&root)?;
+        let lock = fs::File::open(&root).reading(&root)?;
+        progress.begin("Installing Python packages", 0);
+        lock.lock().writing(&root)?;
+        // Another process may have finished while this one waited.
+        let installed = if target.is_dir() { Ok(()) } else { install(&root, &target, progress) };
+        progress.end();
+        installed?;
+    }
+    Ok(target)
+}
+
+fn in_environment(environment: &Path) -> Result<PathBuf> {
+    let candidates = [environment.join(format!("lib/python{VERSION}/site-packages")), environment.to_owned()];
+    candidates.into_iter().find(|folder| folder.join("coremltools").is_dir()).ok_or_else(|| {
+        Error::environment(format!("{OWN_ENVIRONMENT} is `{}`, which has no coremltools for Python {VERSION}", environment.display()))
+            .with_hint(format!("install coremltools=={COREMLTOOLS_VERSION} in a Python {VERSION} environment, or unset {OWN_ENVIRONMENT}"))
+    })
+}
+
+/// The caller holds the lock, so any partial folder was left by a process that died.
+fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
+    let start = Instant::now();
+    for entry in fs::read_dir(root).reading(root)?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(root).writing(root)?;
+    let (requirements, packages) = (partial.path().join("requirements.txt"), partial.path().join("packages"));
+    fs::write(&requirements, REQUIREMENTS).writing(&requirements)?;
+    let output = Command::new(PROGRAM)
+        .args([
+            "-I",
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-input",
+            "--disable-pip-version-check",
+            "--no-user",
+        ])
+        .args(["--require-hashes", "--no-deps", "--only-binary=:all:", "--no-compile", "--requirement"])
+        .arg(&requirements)
+        .arg("--target")
+        .arg(&packages)
+        .env("TMPDIR", partial.path())
+        .env("PIP_REQUIRE_VIRTUALENV", "false")
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|cause| {
+            Error::environment(format!(
+                "cannot run `{PROGRAM}`, the Python that d3pack was built for: {cause}"
+            ))
+            .with_hint("restore that Python, or build d3pack again")
+        })?;
+    if !output.status.success() {
+        return Err(pip_failure(&String::from_utf8_lossy(&output.stderr)));
+    }
+    fs::rename(&packages, target).writing(target)?;
+    progress.status(
+        "Installed",
+        &format!(
+            "coremltools {COREMLTOOLS_VERSION} for Python {VERSION} in {}",
+            text::duration(start.elapsed())
+        ),
+    );
+    Ok(())
+}
+
+fn pip_failure(stderr: &str) -> Error {
+    let lines: Vec<_> = stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let cause =
+        lines.iter().find(|line| line.starts_with("ERROR")).or(lines.last()).unwrap_or(&"pip gave no reason");
+    let remedy = if stderr.contains("No module named pip") {
+        "install pip (python3-pip on Debian)"
+    } else {
+        "check that pip can reach its index"
+    };
+    Error::environment(format!("cannot install d3pack's Python packages: {cause}")).with_hint(format!(
+        "{remedy}, or set {OWN_ENVIRONMENT} to an environment that has coremltools {COREMLTOOLS_VERSION}"
+    ))
+}

@@ -1,0 +1,110 @@
+//! Turning what the user asked for into a valid recipe.
+
+use d3pack_base::{Error, Result};
+use d3pack_registry::entry::{Recipe, Weights};
+
+/// Raise this whenever the same source and recipe would give other model files.
+pub const GRAPH_VERSION: u32 = 1;
+
+/// The delta rule works on chunks of this many tokens.
+const CHUNK: usize = 64;
+/// The longest text graph; also the longest input that upstream has validated any member on.
+pub const MAX_BUCKET: usize = 32_768;
+/// The vision graph's mask has an fp32 for each pair of patches, and is 1 GiB here. Upstream's largest image has 6,400.
+pub const MAX_PATCHES: usize = 16_384;
+/// Each costs a graph to build, and a copy of the weights in `D3Manager`.
+const MAX_GRAPHS: usize = 32;
+
+/// Parses a list such as `1536,4096` or `4096, 1536` given to `flag`. `none` is the empty list.
+pub fn parse_sizes(list: &str, flag: &str) -> Result<Vec<usize>> {
+    if list.trim().eq_ignore_ascii_case("none") {
+        return Ok(Vec::new());
+    }
+    let parse = |item: &str| {
+        item.trim().parse().map_err(|_| {
+            Error::input(format!("`{flag}` has {:?}, which is not a whole number", item.trim()))
+                .with_hint(format!("separate numbers with commas, as in `{flag} 1024,4096`"))
+        })
+    };
+    list.split(',').map(parse).collect()
+}
+
+/// The recipe for these choices, with sizes sorted and repeats dropped.
+pub fn new(buckets: &[usize], patches: &[usize], weights: Weights, keep_fp16: &[String]) -> Result<Recipe> {
+    if buckets.is_empty() {
+        return Err(
+            Error::input("`--buckets` needs at least one length").with_hint("try `--buckets 1536,4096`")
+        );
+    }
+    let mut keep_fp16 = keep_fp16.to_vec();
+    keep_fp16.sort();
+    keep_fp16.dedup();
+    Ok(Recipe {
+        buckets: sizes(buckets, "--buckets", CHUNK, MAX_BUCKET)?,
+        patches: sizes(patches, "--patches", 4, MAX_PATCHES)?,
+        weights,
+        keep_fp16,
+        graph_version: GRAPH_VERSION,
+    })
+}
+
+fn sizes(given: &[usize], flag: &str, step: usize, most: usize) -> Result<Vec<usize>> {
+    let mut sizes = given.to_vec();
+    sizes.sort_unstable();
+    sizes.dedup();
+    for &size in &sizes {
+        let fault = |what: String, hint: String| {
+            Err(Error::input(format!("`{flag}` has {size}, {what}")).with_hint(hint))
+        };
+        if size > most {
+            return fault(format!("over the limit of {most}"), format!("use {most} or less"));
+        }
+        if size < step {
+            return fault(format!("under the minimum of {step}"), format!("use {step} or a multiple of it"));
+        }
+        if !size.is_multiple_of(step) {
+            return fault(
+                format!("which is not a multiple of {step}"),
+                format!("use {} or {}", size / step * step, size.next_multiple_of(step)),
+            );
+        }
+    }
+    if sizes.len() > MAX_GRAPHS {
+        return Err(Error::input(format!(
+            "`{flag}` has {} sizes, over the limit of {MAX_GRAPHS}",
+            sizes.len()
+        ))
+        .with_hint("list fewer"));
+    }
+    Ok(sizes)
+}
+
+/// Whether `pattern` occurs in `name`, with `*` standing for any run of characters.
+pub(crate) fn matches(pattern: &str, name: &str) -> bool {
+    pattern.split('*').try_fold(name, |rest, part| Some(rest.split_once(part)?.1)).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn buckets(list: &str) -> Result<Vec<usize>> {
+        Ok(new(&parse_sizes(list, "--buckets")?, &[], Weights::Int8, &[])?.buckets)
+    }
+
+    #[test]
+    fn lists_are_read_as_people_type_them() {
+        assert_eq!(buckets(" 4096, 1536,4096 "), Ok(vec![1536, 4096]));
+        assert_eq!(buckets("1000").unwrap_err().hint(), Some("use 960 or 1024"));
+    }
+
+    #[test]
+    fn patterns_match_anywhere_in_a_name() {
+        let name = "language_model.layers.12.mlp.down_proj.weight";
+        assert_eq!(
+            ["down_proj", "layers.12.", "layers.*.mlp", "*"].map(|pattern| matches(pattern, name)),
+            [true; 4]
+        );
+        assert_eq!(["layers.1.", "mlp*layers", "up_proj"].map(|pattern| matches(pattern, name)), [false; 3]);
+    }
+}

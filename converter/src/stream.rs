@@ -1,0 +1,112 @@
+//! Writing a file of tensors in order, while other threads encode the slices that come next.
+
+use std::io::Write;
+use std::path::Path;
+
+use d3pack_base::{IoContext, Progress, Result};
+use d3pack_checkpoint::Checkpoint;
+use d3pack_mil::DataType;
+use d3pack_mil::blob::{self, BLOCK};
+use d3pack_registry::tensors::Storage;
+use rayon::prelude::*;
+
+use crate::TensorFile;
+use crate::encode::{Encoded, Slice, row_length};
+
+/// Output bytes per slice. With the size of a batch, it bounds memory whatever the model's size.
+const SLICE_BYTES: usize = 512 << 10;
+
+enum Piece<'a> {
+    Literal(Vec<u8>),
+    Slice(Slice<'a>),
+    /// Those of the slices since the last such piece.
+    Scales,
+}
+
+impl TensorFile {
+    /// Streams the file's content from `checkpoint` to `output`, advancing `progress` by [`Self::bytes`].
+    pub fn write(
+        &self,
+        checkpoint: &Checkpoint,
+        output: &mut (dyn Write + Send),
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let pieces = self.pieces(checkpoint)?;
+        let batch_length = (4 * rayon::current_num_threads()).min(64);
+        let buffers = || std::iter::repeat_with(Encoded::default).take(batch_length).collect::<Vec<_>>();
+        let (mut ready, mut coming, mut scales) = (buffers(), buffers(), Vec::new());
+        let mut write = |batch: &[Piece], encoded: &[Encoded]| {
+            batch.iter().zip(encoded).try_for_each(|(piece, encoded)| {
+                let taken;
+                let bytes = match piece {
+                    Piece::Literal(bytes) => bytes,
+                    Piece::Slice(_) => {
+                        scales.extend(&encoded.scales);
+                        &encoded.bytes
+                    }
+                    Piece::Scales => {
+                        taken = std::mem::take(&mut scales);
+                        &taken
+                    }
+                };
+                progress.advance(bytes.len() as u64);
+                output.write_all(bytes).writing(Path::new(&self.paths[0]))
+            })
+        };
+        let mut previous: &[Piece] = &[];
+        for batch in pieces.chunks(batch_length) {
+            let (written, encoded) = rayon::join(|| write(previous, &ready), || encode(batch, &mut coming));
+            written.and(encoded)?;
+            progress.keep_going()?;
+            std::mem::swap(&mut ready, &mut coming);
+            previous = batch;
+        }
+        write(previous, &ready)
+    }
+
+    fn pieces<'a>(&'a self, checkpoint: &'a Checkpoint) -> Result<Vec<Piece<'a>>> {
+        let mut pieces = Vec::new();
+        if self.is_blob {
+            let records =
+                self.tensors.iter().map(|(_, stored)| 1 + u32::from(stored.scales_offset.is_some())).sum();
+            pieces.push(Piece::Literal(blob::header(records).into()));
+        }
+        let mut add = |data_type, offset: u64, bytes: usize, data: &mut dyn Iterator<Item = Piece<'a>>| {
+            pieces.extend(
+                self.is_blob
+                    .then(|| Piece::Literal(blob::record(data_type, bytes as u64, offset - BLOCK).into())),
+            );
+            pieces.extend(data);
+            pieces.extend(
+                self.is_blob.then(|| Piece::Literal(vec![0; bytes.next_multiple_of(BLOCK as usize) - bytes])),
+            );
+        };
+        for (name, stored) in &self.tensors {
+            let (source, rows) = (checkpoint.tensor(name)?, stored.shape[0]);
+            let row_bytes = row_length(stored) * stored.storage.width();
+            let step = (SLICE_BYTES / row_bytes).max(1);
+            let slice = |first: usize| {
+                Piece::Slice(Slice { name, source, stored, rows: first..rows.min(first + step) })
+            };
+            let data_type = match stored.storage {
+                Storage::Int8 => DataType::I8,
+                Storage::Fp16 => DataType::F16,
+                Storage::Fp32 => DataType::F32,
+            };
+            add(data_type, stored.offset, rows * row_bytes, &mut (0..rows).step_by(step).map(slice));
+            if let Some(offset) = stored.scales_offset {
+                add(DataType::F16, offset, 2 * rows, &mut std::iter::once(Piece::Scales));
+            }
+        }
+        Ok(pieces)
+    }
+}
+
+fn encode(batch: &[Piece], buffers: &mut [Encoded]) -> Result<()> {
+    let results = batch.par_iter().zip(buffers).map(|(piece, buffer)| match piece {
+        Piece::Slice(slice) => slice.encode(buffer),
+        _ => Ok(()),
+    });
+    // The first fault in file order, whichever thread met one first.
+    results.find_first(Result::is_err).unwrap_or(Ok(()))
+}

@@ -1,0 +1,51 @@
+//! The tile kernels in plain Rust.
+
+use super::integer::Scales;
+use super::{Step, Tile, Update, WIDTH};
+
+pub fn float_tile<const ROWS: usize>(left: [&[f32]; ROWS], panel: &[Step], tile: Tile<ROWS>, update: Update) {
+    for (left, output) in left.into_iter().zip(tile) {
+        let mut sums = [0.0; WIDTH];
+        for (value, step) in left.iter().zip(panel) {
+            sums.iter_mut().zip(step.0).for_each(|(sum, right)| *sum += value * right);
+        }
+        store(sums, output, update);
+    }
+}
+
+pub fn integer_tile<const ROWS: usize>(
+    left: [&[[i16; 2]]; ROWS],
+    panel: &[Step],
+    scales: Scales<ROWS>,
+    tile: Tile<ROWS>,
+    update: Update,
+) {
+    for ((left, output), scale) in left.into_iter().zip(tile).zip(scales.rows) {
+        let mut sums = [0i32; WIDTH];
+        for (&[a, b], step) in left.iter().zip(panel) {
+            for (sum, [c, d]) in sums.iter_mut().zip(bytemuck::cast::<_, [[i16; 2]; WIDTH]>(step.0)) {
+                // Columns past the matrix's edge hold stale values, which may overflow.
+                *sum =
+                    sum.wrapping_add(i32::from(a) * i32::from(c)).wrapping_add(i32::from(b) * i32::from(d));
+            }
+        }
+        store(scaled(sums, scale, scales.columns), output, update);
+    }
+}
+
+#[inline(always)]
+pub fn scaled(sums: [i32; WIDTH], row_scale: f32, column_scales: &[f32; WIDTH]) -> [f32; WIDTH] {
+    let mut values = [0.0; WIDTH];
+    for column in 0..WIDTH {
+        values[column] = sums[column] as f32 * (row_scale * column_scales[column]);
+    }
+    values
+}
+
+#[inline(always)]
+pub fn store(sums: [f32; WIDTH], output: &mut [f32; WIDTH], update: Update) {
+    match update {
+        Update::Overwrite => *output = sums,
+        Update::Add => output.iter_mut().zip(sums).for_each(|(output, sum)| *output += sum),
+    }
+}

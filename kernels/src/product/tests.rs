@@ -1,0 +1,137 @@
+//! Every instruction set that this CPU has, against sums in f64.
+
+use half::{bf16, f16};
+
+use super::float::matmul_with;
+use super::integer::matmul_int16_with;
+use super::*;
+use crate::{Float, Matrix, MatrixMut, Rounding, Simd, Stored};
+
+/// Rows, inner size and columns that reach every edge of the tiles, panels, blocks and threads.
+const SHAPES: [(usize, usize, usize); 8] = [
+    (1, 1, 1),
+    (2, 7, 15),
+    (3, 64, 16),
+    (4, 257, 17),
+    (5, 513, 33),
+    (6, 1030, 48),
+    (13, 24, 300),
+    (101, 300, 530),
+];
+
+/// Multiples of 1/64 below 2, which every storage type holds exactly.
+fn numbers(count: usize, seed: u64) -> Vec<f32> {
+    let step = |state: &u64| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
+    std::iter::successors(Some(seed), step)
+        .skip(2)
+        .take(count)
+        .map(|state| f32::from((state >> 56) as i8) / 64.0)
+        .collect()
+}
+
+/// Runs `product` into the middle of a larger matrix, and checks all of that matrix.
+fn check(
+    shape: (usize, usize, usize),
+    tolerance: f64,
+    product: impl Fn(Simd, Matrix, &[f32], MatrixMut, Update),
+) {
+    let (rows, inner, columns) = shape;
+    let left: Vec<f32> = numbers(rows * (inner + 3), 1).iter().map(|value| value * 1.2345).collect();
+    let (left, right) =
+        (Matrix::new(&left, inner + 3).block(0..rows, 2..inner + 2), numbers(columns * inner, 2));
+    let before = numbers((rows + 2) * (columns + 2), 3);
+    for simd in [Simd::PORTABLE, Simd::detected()] {
+        for update in [Update::Overwrite, Update::Add] {
+            let mut output = before.clone();
+            let middle = MatrixMut::new(&mut output, columns + 2).block(1..rows + 1, 1..columns + 1);
+            product(simd, left, &right, middle, update);
+            for (index, (&got, &old)) in output.iter().zip(&before).enumerate() {
+                let (row, column) =
+                    ((index / (columns + 2)).wrapping_sub(1), (index % (columns + 2)).wrapping_sub(1));
+                if row >= rows || column >= columns {
+                    assert_eq!(got, old, "{shape:?} wrote outside its block");
+                    continue;
+                }
+                let terms = left
+                    .row(row)
+                    .iter()
+                    .zip(&right[column * inner..])
+                    .map(|(&a, &b)| f64::from(a) * f64::from(b));
+                let expected = terms.sum::<f64>() + if update == Update::Add { f64::from(old) } else { 0.0 };
+                let limit = tolerance * (inner as f64).sqrt();
+                assert!(
+                    (f64::from(got) - expected).abs() <= limit,
+                    "{shape:?} {simd:?}: {got}, not {expected}"
+                );
+            }
+        }
+    }
+}
+
+fn as_int8(values: &[f32], rows: usize) -> (Vec<u8>, Vec<u8>) {
+    let bytes = values.iter().map(|value| (value * 64.0) as i8 as u8).collect();
+    (bytes, f16::from_f32(1.0 / 64.0).to_le_bytes().repeat(rows))
+}
+
+#[test]
+fn dense_products_match_f64() {
+    for shape @ (_, inner, columns) in SHAPES {
+        check(shape, 1e-5, |simd, left, right, output, update| {
+            matmul_with(simd, left, Right::Transposed(Matrix::new(right, inner)), output, update);
+        });
+        check(shape, 1e-5, |simd, left, right, output, update| {
+            let plain: Vec<f32> =
+                (0..right.len()).map(|at| right[at % columns * inner + at / columns]).collect();
+            matmul_with(simd, left, Right::Plain(Matrix::new(&plain, columns)), output, update);
+        });
+    }
+}
+
+#[test]
+fn stored_weights_match_f64_at_any_alignment() {
+    for shape @ (_, inner, columns) in SHAPES {
+        for (float, skew) in [(Float::F32, 1), (Float::F16, 0), (Float::F16, 1), (Float::Bf16, 1)] {
+            check(shape, 1e-5, |simd, left, right, output, update| {
+                let mut bytes = vec![0; skew];
+                right.iter().for_each(|&value| match float {
+                    Float::F32 => bytes.extend(value.to_le_bytes()),
+                    Float::F16 => bytes.extend(f16::from_f32(value).to_le_bytes()),
+                    Float::Bf16 => bytes.extend(bf16::from_f32(value).to_le_bytes()),
+                });
+                let weights = Stored::floats(float, &bytes[skew..], inner);
+                matmul_with(simd, left, Right::Weights(weights, Rounding::None), output, update);
+            });
+        }
+        check(shape, 1e-5, |simd, left, right, output, update| {
+            let (bytes, scales) = as_int8(right, columns);
+            let weights = Stored::int8(&bytes, Float::F16, &scales);
+            matmul_with(simd, left, Right::Weights(weights, Rounding::None), output, update);
+        });
+    }
+}
+
+#[test]
+fn integer_products_match_f64_to_sixteen_bits() {
+    for shape @ (_, _, columns) in SHAPES {
+        check(shape, 2e-4, |simd, left, right, output, update| {
+            let (bytes, scales) = as_int8(right, columns);
+            let mut rounded = QuantisedRows::default();
+            rounded.set(left);
+            matmul_int16_with(simd, &rounded, Stored::int8(&bytes, Float::F16, &scales), output, update);
+        });
+    }
+}
+
+#[test]
+fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
+    let (bytes, scale) = (vec![0x80; 1024], 1f32.to_le_bytes());
+    let mut left = vec![-1.0; 2 * 1024];
+    left[1500] = f32::NAN;
+    let mut rounded = QuantisedRows::default();
+    rounded.set(Matrix::new(&left, 1024));
+    for simd in [Simd::PORTABLE, Simd::detected()] {
+        let (weights, mut output) = (Stored::int8(&bytes, Float::F32, &scale), [0.0; 2]);
+        matmul_int16_with(simd, &rounded, weights, MatrixMut::new(&mut output, 1), Update::Overwrite);
+        assert!((output[0] - 128.0 * 1024.0).abs() < 0.1 && output[1].is_nan(), "{output:?}");
+    }
+}

@@ -1,0 +1,118 @@
+//! The static checker: what would stop Core ML from loading a package, found without running it.
+
+mod constants;
+mod files;
+mod interface;
+mod numerics;
+mod policy;
+mod program;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use serde::Serialize;
+
+use self::constants::Extremes;
+use crate::Package;
+
+/// Which rules apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rules {
+    /// Those of the format, which hold for any package.
+    Format,
+    /// Also those that keep d3pack's own packages canonical and inside what real devices have run.
+    Policy,
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// One broken rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub rule: &'static str,
+    pub message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.message, self.rule)
+    }
+}
+
+/// Checks packages, scanning a weight file that several of them share only once.
+#[derive(Default)]
+pub struct Checker {
+    extremes: Extremes,
+}
+
+impl Checker {
+    /// The findings, errors first, and the package if it could be opened.
+    pub fn check(&mut self, folder: &Path, rules: Rules) -> (Vec<Finding>, Option<Package>) {
+        let mut findings = Findings::default();
+        files::links(folder, &mut findings);
+        let package =
+            Package::open(folder).map_err(|error| findings.error("package", error.to_string())).ok();
+        if let Some(package) = &package {
+            interface::check(package, &mut findings);
+            let blobs = files::blobs(package, &mut findings);
+            package.graphs().values().for_each(|graph| program::check(package, graph, rules, &mut findings));
+            if rules == Rules::Policy {
+                files::canonical(package, &blobs, &mut findings);
+                for graph in package.graphs().values() {
+                    policy::check(package, graph, &mut findings);
+                    numerics::check(package, graph, &mut self.extremes, &mut findings);
+                }
+            }
+        }
+        (findings.finish(), package)
+    }
+}
+
+/// One fault often repeats in every layer, so each rule keeps only its first few findings.
+#[derive(Default)]
+struct Findings {
+    kept: Vec<Finding>,
+    counts: BTreeMap<(Severity, &'static str), usize>,
+}
+
+impl Findings {
+    const MOST_PER_RULE: usize = 5;
+
+    fn add(&mut self, severity: Severity, rule: &'static str, message: String) {
+        let count = self.counts.entry((severity, rule)).or_default();
+        *count += 1;
+        if *count <= Self::MOST_PER_RULE {
+            self.kept.push(Finding { severity, rule, message });
+        }
+    }
+
+    fn error(&mut self, rule: &'static str, message: String) {
+        self.add(Severity::Error, rule, message);
+    }
+
+    fn warning(&mut self, rule: &'static str, message: String) {
+        self.add(Severity::Warning, rule, message);
+    }
+
+    fn finish(mut self) -> Vec<Finding> {
+        for ((severity, rule), count) in
+            self.counts.into_iter().filter(|(_, count)| *count > Self::MOST_PER_RULE)
+        {
+            self.kept.push(Finding {
+                severity,
+                rule,
+                message: format!("and {} more", count - Self::MOST_PER_RULE),
+            });
+        }
+        self.kept.sort_by_key(|finding| (finding.severity, finding.rule));
+        self.kept
+    }
+}

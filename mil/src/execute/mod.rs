@@ -1,0 +1,140 @@
+//! Runs a package's graph on the CPU, exactly as the file describes it.
+//!
+//! Every tensor is held as f32; one declared fp16 is rounded after the operation that makes it.
+
+mod elementwise;
+mod movement;
+mod products;
+mod run;
+mod storage;
+mod view;
+
+use std::path::Path;
+
+use d3pack_base::{Error, Result, text};
+use d3pack_kernels::Rounding;
+
+use self::run::Run;
+use self::storage::{Pool, Tensor};
+use crate::op::{self, Op, Refusal};
+use crate::{Graph, Package, Var, VarId};
+
+/// Core ML fails to load a tensor of this size, so no valid graph has one.
+pub(crate) const TENSOR_BYTES_LIMIT: u64 = 1 << 31;
+
+/// One input, as f32 whatever type the graph declares.
+pub struct Input<'a> {
+    pub name: &'a str,
+    pub shape: &'a [usize],
+    pub values: Vec<f32>,
+}
+
+/// Sees every computed tensor, in program order.
+pub type Observer<'a> = &'a mut dyn FnMut(&Var, &[f32]);
+
+/// A package whose every operation has been checked and can be run.
+pub struct Executor {
+    package: Package,
+    ops: Vec<Op>,
+    last_uses: Vec<Vec<VarId>>,
+}
+
+impl Executor {
+    /// Opens the package in `folder`. Weights are mapped, not read.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let package = Package::open(folder)?;
+        let prepared = package.main().and_then(|graph| Ok((prepare(&package, graph)?, graph.last_uses())));
+        let (ops, last_uses) = prepared
+            .map_err(|error| error.at(folder.display()).or_hint("convert or download the package again"))?;
+        Ok(Self { package, ops, last_uses })
+    }
+
+    /// Computes the output called `output`.
+    pub fn run(
+        &self,
+        inputs: Vec<Input>,
+        output: &str,
+        rounding: Rounding,
+        observer: Option<Observer>,
+    ) -> Result<Vec<f32>> {
+        self.try_run(inputs, output, rounding, observer)
+            .map_err(|error| error.at(self.package.folder().display()))
+    }
+
+    fn try_run(
+        &self,
+        mut inputs: Vec<Input>,
+        output: &str,
+        rounding: Rounding,
+        mut observer: Option<Observer>,
+    ) -> Result<Vec<f32>> {
+        let graph = self.package.main()?;
+        let wanted = graph.outputs.iter().copied().find(|&id| graph.vars[id].name == output);
+        let wanted = wanted.ok_or_else(|| Error::input(format!("the graph has no output `{output}`")))?;
+        let mut run = Run {
+            package: &self.package,
+            graph,
+            rounding,
+            values: vec![None; graph.vars.len()],
+            pool: Pool::default(),
+        };
+        for &id in &graph.inputs {
+            let (name, kind) = (&graph.vars[id].name, run.kind(id));
+            let fits = |input: &Input| {
+                input.name == name && input.shape == kind.shape && input.values.len() == kind.elements()
+            };
+            let Some(given) = inputs.iter().position(fits) else {
+                let given = text::join(
+                    inputs.iter().map(|input| format!("`{}` {:?}", input.name, input.shape)),
+                    ", ",
+                );
+                return Err(Error::input(format!(
+                    "the graph needs an input `{name}` of {kind}, but was given {given}"
+                )));
+            };
+            let mut values = inputs.remove(given).values;
+            run.rounding_of(id).apply(&mut values);
+            run.values[id] = Some(Tensor::new(values));
+        }
+        for ((node, op), dying) in graph.nodes.iter().zip(&self.ops).zip(&self.last_uses) {
+            run.step(op, node, dying)?;
+            if let Some(observer) = &mut observer {
+                for &id in &node.outputs {
+                    run.values[id].iter().for_each(|tensor| observer(&graph.vars[id], tensor));
+                }
+            }
+            dying.iter().filter_map(|&id| run.values[id].take()).for_each(|tensor| run.pool.release(tensor));
+        }
+        Ok(run.read(wanted)?.to_vec())
+    }
+}
+
+/// After this, every tensor that an operation touches is a non-empty float tensor of the inferred shape.
+fn prepare(package: &Package, graph: &Graph) -> Result<Vec<Op>> {
+    if let Some(fault) = graph.faults.first() {
+        return Err(Error::input(fault));
+    }
+    let usable = |id: VarId, must_be_float: bool| match &graph.vars[id].kind {
+        Some(kind) if kind.elements() == 0 || kind.bytes() >= TENSOR_BYTES_LIMIT => {
+            Err(Error::input(format!("`{}` is {kind}, which is empty or reaches 2 GiB", graph.vars[id].name)))
+        }
+        Some(kind) if kind.data_type.float().is_some() || !must_be_float => Ok(()),
+        _ => Err(Error::input(format!(
+            "`{}` is not an fp16 or fp32 tensor of fixed shape",
+            graph.vars[id].name
+        ))),
+    };
+    graph.inputs.iter().chain(&graph.outputs).try_for_each(|&id| usable(id, true))?;
+    let prepared = graph.nodes.iter().map(|node| {
+        node.outputs.iter().try_for_each(|&id| usable(id, true))?;
+        node.arguments().try_for_each(|id| usable(id, false))?;
+        op::resolve(package, graph, node).map_err(|refusal| match refusal {
+            Refusal::Invalid(error) => error,
+            Refusal::Unknown => {
+                Error::input(format!("the executor does not implement {}", graph.describe(node)))
+                    .with_hint("run this package through Core ML, or use the d3run that came with it")
+            }
+        })
+    });
+    prepared.collect()
+}

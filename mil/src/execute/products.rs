@@ -1,0 +1,73 @@
+//! Matrix products and the convolution.
+
+use d3pack_kernels::{Matrix, MatrixMut, Right, Rounding, Update, matmul, transpose, vectorised};
+use rayon::prelude::*;
+
+use super::elementwise::for_pieces;
+use super::view::View;
+
+/// A batch of matrices.
+pub struct Operand<'a> {
+    pub values: &'a [f32],
+    pub shape: &'a [usize],
+    pub transposed: bool,
+}
+
+impl Operand<'_> {
+    /// The matrix that meets number `index` of the broadcast batch, and its width.
+    fn matrix(&self, batch: &[usize], index: usize) -> (&[f32], usize) {
+        let (own_batch, matrix) = self.shape.split_at(self.shape.len() - 2);
+        let size = matrix[0] * matrix[1];
+        (&self.values[View::broadcast(own_batch, batch).offset(index) * size..][..size], matrix[1])
+    }
+}
+
+pub fn batched(left: Operand, right: Operand, shape: &[usize], output: &mut [f32], rounding: Rounding) {
+    let (batch, rows, columns) = (&shape[..shape.len() - 2], shape[shape.len() - 2], shape[shape.len() - 1]);
+    output.par_chunks_mut(rows * columns).enumerate().for_each_init(Vec::new, |turned, (index, output)| {
+        let ((a, a_width), (b, b_width)) = (left.matrix(batch, index), right.matrix(batch, index));
+        let (mut a, b) = (Matrix::new(a, a_width), Matrix::new(b, b_width));
+        if left.transposed {
+            let inner = left.shape[left.shape.len() - 2];
+            turned.resize(rows * inner, 0.0);
+            transpose(a, MatrixMut::new(turned, inner));
+            a = Matrix::new(turned, inner);
+        }
+        let b = if right.transposed { Right::Transposed(b) } else { Right::Plain(b) };
+        matmul(a, b, MatrixMut::new(output, columns), Update::Overwrite);
+        for_pieces(output, 1, rounding, |_, _| {});
+    });
+}
+
+pub fn linear(input: Matrix, weights: Right, bias: &[f32], output: &mut [f32], rounding: Rounding) {
+    matmul(input, weights, MatrixMut::new(output, bias.len()), Update::Overwrite);
+    for_pieces(output, bias.len(), rounding, |_, piece| {
+        vectorised!(for row in piece.chunks_exact_mut(bias.len()) {
+            row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);
+        });
+    });
+}
+
+/// `shape` is the input's `[batch, channels, length]`.
+pub fn depthwise(
+    input: &[f32],
+    shape: &[usize],
+    filters: &[f32],
+    left_pad: usize,
+    output: &mut [f32],
+    rounding: Rounding,
+) {
+    let (channels, length) = (shape[1], shape[2]);
+    let (taps, width) = (filters.len() / channels, output.len() / (shape[0] * channels));
+    for_pieces(output, width, rounding, |start, piece| {
+        piece.fill(0.0);
+        vectorised!(for (row, output) in (start / width..).zip(piece.chunks_exact_mut(width)) {
+            let input = &input[row * length..][..length];
+            for (tap, weight) in filters[row % channels * taps..][..taps].iter().enumerate() {
+                let targets = &mut output[left_pad.saturating_sub(tap).min(width)..];
+                let sources = &input[tap.saturating_sub(left_pad).min(length)..];
+                targets.iter_mut().zip(sources).for_each(|(target, source)| *target += weight * source);
+            }
+        });
+    });
+}

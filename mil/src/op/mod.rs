@@ -1,0 +1,168 @@
+//! The operations that d3pack understands, with their parameters read and their types inferred.
+
+mod arguments;
+mod arithmetic;
+mod layout;
+
+use d3pack_base::{Error, Result, text};
+
+use self::arguments::Arguments;
+use crate::{Graph, Node, Package, TensorType, VarId};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    Exp,
+    Rsqrt { epsilon: f32 },
+    Sigmoid,
+    Silu,
+    Softplus,
+    GeluTanh,
+    GeluErf,
+    Clip { low: f32, high: f32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Maximum,
+}
+
+#[derive(Debug)]
+pub enum Op {
+    /// Int8 rows with one scale each.
+    Dequantise,
+    /// The same elements in the same order.
+    Reshape(VarId),
+    Cast(VarId),
+    Unary(Unary, VarId),
+    Binary(Binary, VarId, VarId),
+    /// Along the last axis, as are the two below.
+    Reduce {
+        x: VarId,
+        mean: bool,
+    },
+    Softmax(VarId),
+    LayerNorm {
+        x: VarId,
+        gain: VarId,
+        bias: VarId,
+        epsilon: f32,
+    },
+    Linear {
+        x: VarId,
+        weight: VarId,
+        bias: VarId,
+    },
+    MatMul {
+        x: VarId,
+        y: VarId,
+        transpose_x: bool,
+        transpose_y: bool,
+    },
+    /// One-dimensional, with one filter per channel.
+    DepthwiseConv {
+        x: VarId,
+        weight: VarId,
+        left_pad: usize,
+    },
+    Transpose {
+        x: VarId,
+        order: Vec<usize>,
+    },
+    Split {
+        x: VarId,
+        axis: usize,
+    },
+    Concat {
+        values: Vec<VarId>,
+        axis: usize,
+    },
+    Tile {
+        x: VarId,
+        repeats: Vec<usize>,
+    },
+}
+
+/// Why a node has no [`Op`].
+pub enum Refusal {
+    /// It may be valid MIL, but it is not a form that d3pack implements.
+    Unknown,
+    Invalid(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Invalid(error)
+    }
+}
+
+type Inferred = Result<(Op, Vec<TensorType>), Refusal>;
+
+/// Reads `node`, and holds its declared output types against the inferred ones.
+pub fn resolve(package: &Package, graph: &Graph, node: &Node) -> Result<Op, Refusal> {
+    let arguments = Arguments { package, graph, node };
+    let checked = infer(&arguments).and_then(|(op, inferred)| {
+        let declared =
+            node.outputs.iter().map(|&id| arguments.kind(id).cloned()).collect::<Result<Vec<_>, _>>()?;
+        require(declared == inferred, || {
+            format!(
+                "it is declared as {}, but computes {}",
+                text::join(&declared, ", "),
+                text::join(&inferred, ", ")
+            )
+        })?;
+        Ok(op)
+    });
+    checked.map_err(|refusal| match refusal {
+        Refusal::Invalid(error) => Refusal::Invalid(error.at(graph.describe(node))),
+        unknown => unknown,
+    })
+}
+
+fn infer(arguments: &Arguments) -> Inferred {
+    let unary = |function| arithmetic::unary(arguments, function);
+    let binary = |function| arithmetic::binary(arguments, function);
+    match arguments.node.op.as_str() {
+        "constexpr_blockwise_shift_scale" => arithmetic::dequantise(arguments),
+        "cast" => arithmetic::cast(arguments),
+        "exp" => unary(Unary::Exp),
+        "rsqrt" => unary(Unary::Rsqrt { epsilon: arguments.float("epsilon")? }),
+        "sigmoid" => unary(Unary::Sigmoid),
+        "silu" => unary(Unary::Silu),
+        "softplus" => unary(Unary::Softplus),
+        "clip" => unary(Unary::Clip { low: arguments.float("alpha")?, high: arguments.float("beta")? }),
+        "gelu" => match arguments.string("mode")? {
+            "EXACT" => unary(Unary::GeluErf),
+            "TANH_APPROXIMATION" => unary(Unary::GeluTanh),
+            _ => Err(Refusal::Unknown),
+        },
+        "add" => binary(Binary::Add),
+        "sub" => binary(Binary::Sub),
+        "mul" => binary(Binary::Mul),
+        "maximum" => binary(Binary::Maximum),
+        "reduce_mean" => arithmetic::reduce(arguments, true),
+        "reduce_sum" => arithmetic::reduce(arguments, false),
+        "softmax" => arithmetic::softmax(arguments),
+        "layer_norm" => arithmetic::layer_norm(arguments),
+        "linear" => arithmetic::linear(arguments),
+        "matmul" => arithmetic::matmul(arguments),
+        "conv" => arithmetic::conv(arguments),
+        "identity" => layout::identity(arguments),
+        "reshape" => layout::reshape(arguments),
+        "transpose" => layout::transpose(arguments),
+        "split" => layout::split(arguments),
+        "concat" => layout::concat(arguments),
+        "tile" => layout::tile(arguments),
+        _ => Err(Refusal::Unknown),
+    }
+}
+
+fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(Error::input(fault()).into()) }
+}
+
+fn known(holds: bool) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(Refusal::Unknown) }
+}

@@ -1,0 +1,97 @@
+//! An `.mlpackage` on disk.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use d3pack_base::{Error, Result, files};
+
+use crate::blob::WeightFile;
+use crate::model::{MAIN, MAX_MODEL_BYTES};
+use crate::{Data, Graph, Var, decode_model, manifest, proto};
+
+/// An opened package: its model, each function's graph, and its weight files.
+pub struct Package {
+    folder: PathBuf,
+    model_path: PathBuf,
+    model: proto::Model,
+    graphs: BTreeMap<String, Graph>,
+    weight_files: BTreeMap<String, WeightFile>,
+}
+
+impl Package {
+    /// Reads the package in `folder`, changing nothing in it.
+    pub fn open(folder: &Path) -> Result<Self> {
+        Self::read(folder).map_err(|error| error.or_hint("convert or download the package again"))
+    }
+
+    fn read(folder: &Path) -> Result<Self> {
+        let model_path = manifest::model_path(folder)?;
+        let model =
+            decode_model(&files::read(&model_path, MAX_MODEL_BYTES)?, &model_path.display().to_string())?;
+        let functions = model.program.iter().flat_map(|program| &program.functions);
+        let graphs: BTreeMap<_, _> =
+            functions.map(|(name, function)| (name.clone(), Graph::of_function(function))).collect();
+        let mut weight_files = BTreeMap::new();
+        for var in graphs.values().flat_map(|graph| &graph.vars) {
+            let Some(Data::Blob { file, .. }) = &var.data else { continue };
+            if !weight_files.contains_key(file) {
+                let relative = file.strip_prefix("@model_path/").filter(|path| files::is_contained(path));
+                let outside = || {
+                    Error::input(format!(
+                        "`{}` names {file:?}, which is outside the package",
+                        model_path.display()
+                    ))
+                };
+                let path = model_path.with_file_name(relative.ok_or_else(outside)?);
+                weight_files.insert(file.clone(), WeightFile::open(&path)?);
+            }
+        }
+        Ok(Self { folder: folder.to_owned(), model_path, model, graphs, weight_files })
+    }
+
+    /// The package's folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The model file.
+    pub fn model_path(&self) -> &Path {
+        &self.model_path
+    }
+
+    /// The decoded model.
+    pub fn model(&self) -> &proto::Model {
+        &self.model
+    }
+
+    /// Every function's graph, by name.
+    pub fn graphs(&self) -> &BTreeMap<String, Graph> {
+        &self.graphs
+    }
+
+    /// The graph that runs when no function is named.
+    pub fn main(&self) -> Result<&Graph> {
+        let default =
+            self.model.description.as_ref().map(|description| description.default_function.as_str());
+        let name = default.filter(|name| !name.is_empty()).unwrap_or(MAIN);
+        self.graphs.get(name).ok_or_else(|| Error::input(format!("the model has no function `{name}`")))
+    }
+
+    /// The weight files that the model refers to, by the name that it uses.
+    pub fn weight_files(&self) -> &BTreeMap<String, WeightFile> {
+        &self.weight_files
+    }
+
+    /// A numeric constant's elements: packed, little-endian, and as many as its type says.
+    pub fn constant<'a>(&'a self, var: &'a Var) -> Result<&'a [u8]> {
+        match (&var.data, &var.kind) {
+            (Some(Data::Inline(bytes)), Some(_)) => Ok(bytes),
+            (Some(Data::Blob { file, offset }), Some(kind)) => {
+                let file = &self.weight_files[file];
+                Ok(&file.bytes()
+                    [file.locate(*offset, kind).map_err(|error| error.at(format!("`{}`", var.name)))?])
+            }
+            _ => Err(Error::input(format!("`{}` is not a numeric constant", var.name))),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `registry.json`: what a bundle was made from, how, and what it holds.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use d3pack_base::hash::{FileDigest, sha256_hex};
+use d3pack_base::{Error, Result, files};
+use serde::{Deserialize, Serialize};
+
+use crate::{Memory, layout};
+
+/// The version of the bundle format that this release writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// A bundle's registry entry. It holds no time, host name or absolute path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub format_version: u32,
+    pub name: String,
+    pub source: Source,
+    pub recipe: Recipe,
+    pub toolchain: Toolchain,
+    /// Every file but the entry, `SHA256SUMS` and signatures.
+    pub files: BTreeMap<String, FileRecord>,
+    /// See [`bundle_digest`].
+    pub bundle_digest: String,
+    pub memory: Memory,
+    pub check: CheckRecord,
+}
+
+/// The checkpoint that was converted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// Null for a local folder, as is `revision`.
+    pub repo: Option<String>,
+    /// A full commit hash.
+    pub revision: Option<String>,
+    /// Upstream's identity of the weights, tokenizer and decision settings.
+    pub model_sha256: String,
+    pub files: BTreeMap<String, FileDigest>,
+}
+
+/// With the source, all that decides the model files' bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub buckets: Vec<usize>,
+    pub patches: Vec<usize>,
+    pub weights: Weights,
+    /// Patterns of the projections that stay fp16 in an int8 bundle.
+    pub keep_fp16: Vec<String>,
+    /// Changes whenever the same source and recipe would give other bytes.
+    pub graph_version: u32,
+}
+
+/// How the text model's projections are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Weights {
+    Int8,
+    Fp16,
+}
+
+/// The programs that wrote the bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Toolchain {
+    pub d3pack: String,
+    pub coremltools: String,
+}
+
+/// One file of the bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileRecord {
+    pub sha256: String,
+    pub bytes: u64,
+    pub role: Role,
+}
+
+/// Whether a file counts towards the bundle digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The same bytes on every platform.
+    Model,
+    /// May differ between platforms.
+    Attachment,
+}
+
+/// How far the conversion itself checked the bundle.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckRecord {
+    pub level: CheckLevel,
+    /// False in a bundle that was kept for study after failing.
+    pub passed: bool,
+}
+
+/// How much is run to check a bundle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckLevel {
+    None,
+    Quick,
+    Full,
+}
+
+impl fmt::Display for CheckLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Role {
+    /// The role that a file at `path` must have.
+    pub fn of(path: &str) -> Self {
+        let in_package = path.split_once('/').is_some_and(|(folder, _)| folder.ends_with(".mlpackage"));
+        if in_package || layout::HOST_FILES.contains(&path) { Self::Model } else { Self::Attachment }
+    }
+}
+
+impl FileRecord {
+    /// The record of the file at `path`.
+    pub fn new(path: &str, digest: FileDigest) -> Self {
+        Self { sha256: digest.sha256, bytes: digest.bytes, role: Role::of(path) }
+    }
+}
+
+/// The SHA-256 of the model files' listing in `sha256sum` format, sorted by path.
+pub fn bundle_digest(files: &BTreeMap<String, FileRecord>) -> String {
+    let model = files.iter().filter(|(_, record)| record.role == Role::Model);
+    sha256_hex(
+        listing(model.map(|(path, record)| (path.as_str(), record.sha256.as_str())).collect()).as_bytes(),
+    )
+}
+
+fn listing(hashes: BTreeMap<&str, &str>) -> String {
+    hashes.into_iter().map(|(path, sha256)| format!("{sha256}  {path}\n")).collect()
+}
+
+impl Entry {
+    /// Reads the entry of the bundle in `folder`, with the bytes that it was parsed from.
+    pub fn read(folder: &Path) -> Result<(Self, Vec<u8>)> {
+        let path = folder.join(layout::ENTRY);
+        if !path.exists() {
+            let what = if folder.exists() {
+                format!("it has no {}", layout::ENTRY)
+            } else {
+                "it does not exist".into()
+            };
+            let message = format!("`{}` is not a bundle: {what}", folder.display());
+            return Err(Error::input(message).with_hint("name a folder that `d3pack convert` wrote"));
+        }
+        let bytes = files::read(&path, files::MAX_JSON_BYTES)?;
+        Ok((Self::parse(&bytes, &path.display().to_string())?, bytes))
+    }
+
+    /// Parses the entry file called `name`.
+    pub fn parse(bytes: &[u8], name: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let Version { format_version } = files::parse_json(bytes, name)?;
+        if format_version != FORMAT_VERSION {
+            let message =
+                format!("`{name}` has format version {format_version}; this release reads {FORMAT_VERSION}");
+            return Err(Error::input(message).with_hint("upgrade d3pack"));
+        }
+        files::parse_json(bytes, name)
+    }
+
+    /// The content of `SHA256SUMS`, given the bytes of the entry's own file.
+    pub fn checksums(&self, entry_file: &[u8]) -> String {
+        let own = sha256_hex(entry_file);
+        let files = self.files.iter().map(|(path, record)| (path.as_str(), record.sha256.as_str()));
+        listing(files.chain([(layout::ENTRY, own.as_str())]).collect())
+    }
+
+    /// The bytes to store or download, counting identical files once.
+    pub fn distinct_bytes(&self) -> u64 {
+        let distinct: BTreeMap<_, _> =
+            self.files.values().map(|record| (&record.sha256, record.bytes)).collect();
+        distinct.into_values().fold(0, u64::saturating_add)
+    }
+
+    /// The bytes of a copy that does not keep hard links.
+    pub fn copied_bytes(&self) -> u64 {
+        self.files.values().map(|record| record.bytes).fold(0, u64::saturating_add)
+    }
+}

@@ -1,0 +1,137 @@
+//! The memory that a bundle needs, estimated from its graphs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Core ML and the host process. A 0.8B model of this family was reported with a 0.67 GB footprint beside its weights.
+const OVERHEAD_BYTES: u64 = 700_000_000;
+
+/// The memory sizes that Apple Silicon Macs are sold with, in GiB.
+const MAC_SIZES: [u64; 13] = [8, 16, 18, 24, 32, 36, 48, 64, 96, 128, 192, 256, 512];
+
+/// The entry's `memory`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    /// Always true: no figure here was measured on a Mac.
+    pub estimate: bool,
+    /// With one graph loaded at a time.
+    pub d3run: Need,
+    /// With every graph loaded at once, and no weights shared between them.
+    pub d3manager: Need,
+    pub graphs: BTreeMap<String, GraphMemory>,
+    /// The embeddings, the readout and the position table.
+    pub host_tables_bytes: u64,
+    pub overhead_bytes: u64,
+    /// What upstream's router asks for, for a pinned member.
+    pub upstream_minimum_bytes: Option<u64>,
+}
+
+/// The memory for one way of running.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Need {
+    pub minimum_bytes: u64,
+    /// The same on a device that expands int8 weights to fp16 when it loads them.
+    pub expanded_bytes: u64,
+    /// The least memory of a Mac whose GPU may use `minimum_bytes`; null if none has enough.
+    pub smallest_mac_gib: Option<u64>,
+}
+
+/// One graph's figures, and the need of running it alone.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GraphMemory {
+    #[serde(flatten)]
+    pub measured: Footprint,
+    #[serde(flatten)]
+    pub alone: Need,
+}
+
+/// What is read off a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// All constants.
+    pub weight_bytes: u64,
+    /// Those of them that are int8.
+    pub int8_bytes: u64,
+    /// The most bytes of tensors alive at once.
+    pub peak_live_bytes: u64,
+}
+
+impl Memory {
+    /// The estimate for these graphs, by name.
+    pub fn new(
+        graphs: BTreeMap<String, Footprint>,
+        host_tables_bytes: u64,
+        upstream_minimum_gib: Option<u64>,
+    ) -> Self {
+        let need = |loaded: &[Footprint]| {
+            let sum = |parts: &mut dyn Iterator<Item = u64>, start| parts.fold(start, u64::saturating_add);
+            let fixed = host_tables_bytes.saturating_add(OVERHEAD_BYTES);
+            let minimum_bytes =
+                sum(&mut loaded.iter().flat_map(|graph| [graph.weight_bytes, graph.peak_live_bytes]), fixed);
+            let expanded_bytes = sum(&mut loaded.iter().map(|graph| graph.int8_bytes), minimum_bytes);
+            Need { minimum_bytes, expanded_bytes, smallest_mac_gib: smallest_mac(minimum_bytes) }
+        };
+        let all: Vec<_> = graphs.values().copied().collect();
+        let graphs: BTreeMap<_, _> = graphs
+            .into_iter()
+            .map(|(name, measured)| (name, GraphMemory { measured, alone: need(&[measured]) }))
+            .collect();
+        let largest = |figure: fn(&Need) -> u64| {
+            graphs.values().map(|graph| figure(&graph.alone)).max().unwrap_or_default()
+        };
+        let minimum_bytes = largest(|need| need.minimum_bytes);
+        Self {
+            estimate: true,
+            d3run: Need {
+                minimum_bytes,
+                expanded_bytes: largest(|need| need.expanded_bytes),
+                smallest_mac_gib: smallest_mac(minimum_bytes),
+            },
+            d3manager: need(&all),
+            graphs,
+            host_tables_bytes,
+            overhead_bytes: OVERHEAD_BYTES,
+            upstream_minimum_bytes: upstream_minimum_gib.map(|gib| gib << 30),
+        }
+    }
+}
+
+impl Need {
+    /// The Mac that fits, in words.
+    pub fn mac(&self) -> String {
+        self.smallest_mac_gib.map_or("no Mac".into(), |gib| format!("{gib} GB Mac"))
+    }
+}
+
+/// The part of a Mac's memory that Metal lets the GPU use: two thirds up to 32 GiB, three quarters above.
+pub fn gpu_working_set(installed_bytes: u64) -> u64 {
+    if installed_bytes <= 32 << 30 { installed_bytes / 3 * 2 } else { installed_bytes / 4 * 3 }
+}
+
+fn smallest_mac(bytes: u64) -> Option<u64> {
+    MAC_SIZES.into_iter().find(|gib| gpu_working_set(gib << 30) >= bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_graph_at_a_time_needs_the_largest_and_all_at_once_the_sum() {
+        const GB: u64 = 1_000_000_000;
+        let text = Footprint { weight_bytes: 4 * GB, int8_bytes: 3 * GB, peak_live_bytes: GB };
+        let vision = Footprint { weight_bytes: 2 * GB, int8_bytes: 0, peak_live_bytes: 4 * GB };
+        let memory = Memory::new([("t".into(), text), ("v".into(), vision)].into(), 300_000_000, Some(4));
+        assert_eq!(
+            memory.d3run,
+            Need { minimum_bytes: 7 * GB, expanded_bytes: 9 * GB, smallest_mac_gib: Some(16) }
+        );
+        // Metal reports 10.67 GiB on a 16 GB Mac, which is under 12 GB.
+        assert_eq!(
+            memory.d3manager,
+            Need { minimum_bytes: 12 * GB, expanded_bytes: 15 * GB, smallest_mac_gib: Some(18) }
+        );
+        assert_eq!(memory.upstream_minimum_bytes, Some(4_294_967_296));
+    }
+}

@@ -1,0 +1,92 @@
+//! `tensors.json`: where each source tensor lies, since names are lost inside a graph.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::layout::Graph;
+
+/// Stands for the weight file of any text graph, which is the same in all of them.
+pub const TEXT_WEIGHTS: &str = "d3_E*.mlpackage/Data/com.apple.CoreML/weights/weight.bin";
+/// Stands for the weight file of any vision graph.
+pub const VISION_WEIGHTS: &str = "vision_P*.mlpackage/Data/com.apple.CoreML/weights/weight.bin";
+
+/// The name given to the only tensor of `readout.safetensors`.
+pub const READOUT: &str = "readout.weight";
+/// The token embeddings.
+pub const EMBEDDINGS: &str = "language_model.embed_tokens.weight";
+/// The vision tower's position table.
+pub const POSITION_ROWS: &str = "visual.pos_embed.weight";
+
+/// Every tensor of the source, by its name without any `model.` in front.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TensorMap {
+    pub tensors: BTreeMap<String, StoredTensor>,
+}
+
+/// One tensor in the bundle: row-major and little-endian.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredTensor {
+    /// A path in the bundle, in which `*` is any bucket.
+    pub file: String,
+    /// Of the first element.
+    pub offset: u64,
+    #[serde(rename = "type")]
+    pub storage: Storage,
+    /// As in the source.
+    pub shape: Vec<usize>,
+    pub transform: Transform,
+    /// For int8, where the rows' fp16 scales start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scales_offset: Option<u64>,
+}
+
+/// An element type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    Int8,
+    Fp16,
+    Fp32,
+}
+
+impl Storage {
+    /// The bytes of one element.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Int8 => 1,
+            Self::Fp16 => 2,
+            Self::Fp32 => 4,
+        }
+    }
+}
+
+/// What was done to each source value `w` before storing it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transform {
+    None,
+    /// `1 + w`.
+    OnePlus,
+    /// `-exp(w)`.
+    NegativeExp,
+}
+
+/// The weight file pattern that `graph` shares with the other graphs of its kind.
+pub fn weights_of(graph: Graph) -> &'static str {
+    match graph {
+        Graph::Text(_) => TEXT_WEIGHTS,
+        Graph::Vision(_) => VISION_WEIGHTS,
+    }
+}
+
+/// The real paths that `file` stands for in a bundle with these graphs.
+pub fn paths_of(file: &str, graphs: impl Iterator<Item = Graph>) -> Vec<String> {
+    if !file.contains('*') {
+        return vec![file.to_owned()];
+    }
+    graphs
+        .filter(|&graph| weights_of(graph) == file)
+        .map(|graph| file.replace('*', &graph.size().to_string()))
+        .collect()
+}
