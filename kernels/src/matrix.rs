@@ -23,6 +23,16 @@ impl<'a> Matrix<'a> {
         Self { values: &self.values[span], rows: rows.len(), columns: columns.len(), stride: self.stride }
     }
 
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
     /// One row.
     #[inline(always)]
     pub fn row(&self, index: usize) -> &'a [f32] {

@@ -20,15 +20,19 @@
 //! A fault of the whole request is an [`Error`]. A fault of one question is a [`QuestionError`] in place
 //! of its answer, and the other questions are still answered. Input is never truncated; see [`limits`].
 
-#![allow(dead_code)]
 #![warn(missing_docs)]
 
 mod engine;
 mod graph_engine;
 mod json;
+#[doc(hidden)]
+pub mod lab;
 pub mod limits;
 mod media;
+mod mil;
 mod model;
+mod native;
+mod open;
 mod positions;
 mod prompt;
 mod question;
@@ -39,10 +43,12 @@ mod response;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 pub use d3pack_base::{Error, ErrorKind, Result};
 pub use media::{MediaPolicy, RgbImage};
 pub use model::Model;
+pub use open::{Backend, Options, Precision};
 pub use prompt::{Prompter, Tokens};
 pub use question::{QuestionError, QuestionErrorKind};
 pub use reader::{RequestItem, RequestReader};

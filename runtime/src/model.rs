@@ -13,8 +13,8 @@ use crate::{Confidence, Prompter, Request, Response, readout};
 /// A loaded model. It answers one request at a time.
 pub struct Model {
     prompter: Prompter,
-    tables: Box<dyn Tables>,
-    engine: Box<dyn Engine>,
+    pub(crate) tables: Box<dyn Tables>,
+    pub(crate) engine: Box<dyn Engine>,
     confidence: Confidence,
     permutation_averaging: bool,
 }
@@ -112,6 +112,17 @@ impl Model {
         visuals: &[Visual],
         media_rows: &[f32],
     ) -> Result<Vec<f64>> {
+        let state = self.last_state(ids, visuals, media_rows)?;
+        Ok(readout::probabilities(&state, self.tables.readout(), options, self.config().temperature))
+    }
+
+    /// The normed hidden state of the prompt's last token.
+    pub(crate) fn last_state(
+        &mut self,
+        ids: &[u32],
+        visuals: &[Visual],
+        media_rows: &[f32],
+    ) -> Result<Vec<f32>> {
         let config = self.prompter.config();
         let pads = [config.image_token_id, config.d3pack.video_token_id];
         let mut media_rows = media_rows.chunks_exact(config.hidden_size);
@@ -126,8 +137,7 @@ impl Model {
         let positions = positions::token_positions(ids, media::grids(visuals, config));
         let Rotation { cos, sin } = positions::text_rotation(&positions, &config.rope);
         let state = self.engine.text(&TextInput { tokens: ids.len(), hidden, cos, sin })?;
-        let state = expect_length(state, config.hidden_size, "the text model")?;
-        Ok(readout::probabilities(&state, self.tables.readout(), options, config.temperature))
+        expect_length(state, config.hidden_size, "the text model")
     }
 }
 

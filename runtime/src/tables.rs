@@ -1,27 +1,35 @@
-//! The embeddings, the readout and the position rows of a bundle.
+//! The embeddings, the readout and the position rows of a bundle or a checkpoint.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, IoContext, Result, files};
+use d3pack_checkpoint::{Checkpoint, SourceTensor};
+use d3pack_kernels::Float;
 use d3pack_registry::bundle_config::CODES;
+use d3pack_registry::tensors;
 use d3pack_registry::{BundleConfig, layout};
 use half::f16;
 
 use crate::engine::Tables;
 
 /// Embeddings are read a row at a time: a prompt uses few of them, and mapped pages would stay resident.
-pub(crate) struct BundleTables {
-    embeddings: File,
-    embeddings_path: PathBuf,
+pub(crate) struct FileTables {
+    embeddings: Embeddings,
     readout: Vec<f32>,
     position_rows: Vec<f32>,
 }
 
-impl BundleTables {
-    pub fn open(bundle: &Path, config: &BundleConfig) -> Result<Self> {
-        let embeddings_path = bundle.join(layout::EMBEDDINGS);
+enum Embeddings {
+    Bundle(File, PathBuf),
+    Checkpoint(SourceTensor),
+}
+
+impl FileTables {
+    pub fn of_bundle(bundle: &Path, config: &BundleConfig) -> Result<Self> {
+        let path = bundle.join(layout::EMBEDDINGS);
+        let embeddings = open_matrix(&path, [config.vocab_size, config.hidden_size], size_of::<f16>())?;
         let position_rows = config.vision.as_ref().map(|vision| {
             read_f32(
                 &bundle.join(layout::POSITION_ROWS),
@@ -29,27 +37,39 @@ impl BundleTables {
             )
         });
         Ok(Self {
-            embeddings: open_matrix(
-                &embeddings_path,
-                [config.vocab_size, config.hidden_size],
-                size_of::<f16>(),
-            )?,
-            embeddings_path,
+            embeddings: Embeddings::Bundle(embeddings, path),
             readout: read_f32(&bundle.join(layout::READOUT), [CODES, config.hidden_size])?,
+            position_rows: position_rows.transpose()?.unwrap_or_default(),
+        })
+    }
+
+    pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
+        let whole = |name| {
+            let tensor = checkpoint.tensor(name)?;
+            let mut values = vec![0.0; tensor.shape.iter().product()];
+            tensor.read(0, &mut Vec::new(), &mut values).map(|()| values)
+        };
+        let position_rows = checkpoint.config().vision.as_ref().map(|_| whole(tensors::POSITION_ROWS));
+        Ok(Self {
+            embeddings: Embeddings::Checkpoint(checkpoint.tensor(tensors::EMBEDDINGS)?.clone()),
+            readout: whole(tensors::READOUT)?,
             position_rows: position_rows.transpose()?.unwrap_or_default(),
         })
     }
 }
 
-impl Tables for BundleTables {
+impl Tables for FileTables {
     fn embedding(&self, token: u32, row: &mut [f32]) -> Result<()> {
-        let mut bytes = vec![0; row.len() * size_of::<f16>()];
-        let offset = u64::from(token) * bytes.len() as u64;
-        self.embeddings.read_exact_at(&mut bytes, offset).reading(&self.embeddings_path)?;
-        for (value, &bytes) in row.iter_mut().zip(bytes.as_chunks().0) {
-            *value = f16::from_le_bytes(bytes).to_f32();
+        let first = token as usize * row.len();
+        match &self.embeddings {
+            Embeddings::Checkpoint(tensor) => tensor.read(first, &mut Vec::new(), row),
+            Embeddings::Bundle(file, path) => {
+                let mut bytes = vec![0; row.len() * size_of::<f16>()];
+                file.read_exact_at(&mut bytes, (first * size_of::<f16>()) as u64).reading(path)?;
+                Float::F16.decode(&bytes, row);
+                Ok(())
+            }
         }
-        Ok(())
     }
 
     fn readout(&self) -> &[f32] {

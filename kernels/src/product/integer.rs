@@ -4,15 +4,19 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::float::{Right, matmul_with};
 use super::schedule::{self, Product, TileAt};
 use super::{Step, Tile, Update, WIDTH, portable};
 use crate::quantise::{largest_magnitude, nearest_integer};
 use crate::simd::Level;
 use crate::transpose::transpose_with;
-use crate::{Matrix, MatrixMut, Simd, Stored, vectorised};
+use crate::{Matrix, MatrixMut, Rounding, Simd, Stored, vectorised};
 
 /// The values that share a scale. 512 products of an i16 and an i8 are the most that an i32 can sum.
 const GROUP: usize = 512;
+
+/// A group is too coarse when most of its values round to fewer steps than this.
+const FEWEST_STEPS: i32 = 16;
 
 /// Rows rounded to i16, with a scale for each row's every group of columns. It keeps its buffers between uses.
 #[derive(Debug, Default)]
@@ -23,30 +27,47 @@ pub struct QuantisedRows {
     scales: Vec<f32>,
     rows: usize,
     columns: usize,
+    /// Rows that 16 bits cannot hold, because of an outlier or NaN. They are multiplied in f32 instead.
+    exact_rows: Vec<usize>,
+    exact_values: Vec<f32>,
 }
 
 impl QuantisedRows {
-    /// Replaces the content by `matrix`. A group that holds NaN or infinity makes its products NaN.
+    /// Replaces the content by `matrix`.
     pub fn set(&mut self, matrix: Matrix) {
-        (self.rows, self.columns) = (matrix.rows, matrix.columns);
-        let count = matrix.columns.div_ceil(GROUP) * matrix.rows;
+        let rows = matrix.rows;
+        (self.rows, self.columns) = (rows, matrix.columns);
+        let count = matrix.columns.div_ceil(GROUP) * rows;
         self.pairs.resize(self.pairs.len().max(count * GROUP / 2), [0; 2]);
         self.scales.resize(count, 0.0);
         let groups = self.pairs.par_chunks_mut(GROUP / 2).zip(&mut self.scales).enumerate();
         groups.with_min_len(64).for_each(|(index, (pairs, scale))| {
-            let values = &matrix.row(index % matrix.rows)[index / matrix.rows * GROUP..];
-            let values = &values[..values.len().min(GROUP)];
-            // The floor keeps the reciprocal finite.
-            let largest = largest_magnitude(values);
-            *scale = if largest.is_finite() { largest.max(1e-30) / 32767.0 } else { f32::NAN };
-            let (rounded, padding) = pairs.as_flattened_mut().split_at_mut(values.len());
-            let factor = 1.0 / *scale;
-            vectorised!(for (rounded, value) in rounded.iter_mut().zip(values) {
-                *rounded = nearest_integer(value * factor) as i16;
-            });
-            padding.fill(0);
+            let values = &matrix.row(index % rows)[index / rows * GROUP..];
+            *scale = round_group(&values[..values.len().min(GROUP)], pairs.as_flattened_mut());
         });
+        self.exact_rows = (0..rows)
+            .filter(|&row| self.scales[row..].iter().step_by(rows).any(|scale| scale.is_nan()))
+            .collect();
+        self.exact_values = self.exact_rows.iter().flat_map(|&row| matrix.row(row)).copied().collect();
+        for &row in &self.exact_rows {
+            self.scales[row..].iter_mut().step_by(rows).for_each(|scale| *scale = 0.0);
+        }
     }
+}
+
+/// Returns the scale, or NaN where rounding would lose too much.
+fn round_group(values: &[f32], rounded: &mut [i16]) -> f32 {
+    let largest = largest_magnitude(values);
+    // The floor keeps the reciprocal finite.
+    let scale = largest.max(1e-30) / 32767.0;
+    let factor = 1.0 / scale;
+    rounded[values.len()..].fill(0);
+    let coarse = vectorised!(rounded.iter_mut().zip(values).fold(0, |coarse, (rounded, &value)| {
+        let steps = nearest_integer(value * factor);
+        *rounded = steps as i16;
+        coarse + u32::from((steps.wrapping_abs() < FEWEST_STEPS) & (value != 0.0))
+    }));
+    if largest.is_finite() && 2 * coarse as usize <= values.len() { scale } else { f32::NAN }
 }
 
 /// Writes `left × weightsᵀ` to `output`, or adds it. The weights must be int8.
@@ -65,7 +86,24 @@ pub(super) fn matmul_int16_with(
     assert_eq!((left.rows, left.columns, output.columns), (output.rows, weights.columns, weights.rows));
     let mut scales = vec![[0.0; WIDTH]; weights.rows.div_ceil(WIDTH)];
     (0..weights.rows).for_each(|row| scales[row / WIDTH][row % WIDTH] = weights.scale(row));
+    let (columns, stride, values) = (output.columns, output.stride, output.values);
+    let output = MatrixMut { values, rows: left.rows, columns, stride };
     schedule::run(&IntegerProduct { simd, left, weights, scales }, left.columns.div_ceil(2), output, update);
+    if left.exact_rows.is_empty() {
+        return;
+    }
+    let (exact, mut products) =
+        (Matrix::new(&left.exact_values, left.columns), vec![0.0; left.exact_rows.len() * columns]);
+    matmul_with(
+        simd,
+        exact,
+        Right::Weights(weights, Rounding::None),
+        MatrixMut::new(&mut products, columns),
+        Update::Overwrite,
+    );
+    for (row, products) in left.exact_rows.iter().zip(products.chunks_exact(columns)) {
+        values[row * stride..].iter_mut().zip(products).for_each(|(value, product)| *value += product);
+    }
 }
 
 struct IntegerProduct<'a> {

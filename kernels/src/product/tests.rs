@@ -135,3 +135,18 @@ fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
         assert!((output[0] - 128.0 * 1024.0).abs() < 0.1 && output[1].is_nan(), "{output:?}");
     }
 }
+
+#[test]
+fn an_outlier_does_not_drown_the_rest_of_its_row() {
+    let (mut bytes, mut left) = (vec![1; 512], vec![0.3; 512]);
+    (bytes[7], left[7]) = (0, 30_000.0);
+    let (scale, mut rounded, mut output) = (1f32.to_le_bytes(), QuantisedRows::default(), [0.0]);
+    rounded.set(Matrix::new(&left, 512));
+    matmul_int16(
+        &rounded,
+        Stored::int8(&bytes, Float::F32, &scale),
+        MatrixMut::new(&mut output, 1),
+        Update::Overwrite,
+    );
+    assert!((output[0] - 511.0 * 0.3).abs() < 1e-3, "{output:?}");
+}

@@ -35,7 +35,7 @@ impl Json {
             Self::Null => out.push_str("null"),
             Self::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
             Self::Integer(digits) => out.push_str(digits),
-            Self::Float(value) => out.push_str(&float(*value)),
+            Self::Float(value) => out.push_str(&d3pack_base::text::python_float(*value)),
             Self::String(text) => write_string(text, out),
             Self::Array(items) => {
                 out.push('[');
@@ -66,32 +66,4 @@ impl Json {
 /// serde_json escapes exactly the characters that Python does, and in the same way.
 fn write_string(text: &str, out: &mut String) {
     out.push_str(&serde_json::to_string(text).expect("a string always serialises"));
-}
-
-/// Python's `repr` of a float.
-fn float(value: f64) -> String {
-    if !value.is_finite() {
-        return value.to_string().replace("inf", "Infinity");
-    }
-    let scientific = shortest_scientific(value.abs());
-    let (mantissa, exponent) = scientific.split_once('e').expect("`{:e}` writes an exponent");
-    let exponent: i32 = exponent.parse().expect("`{:e}` writes an integer exponent");
-    let sign = if value.is_sign_negative() { "-" } else { "" };
-    let digits = mantissa.replace('.', "");
-    let whole = exponent.max(0) as usize + 1;
-    match exponent {
-        -4..0 => format!("{sign}0.{}{digits}", "0".repeat((-exponent - 1) as usize)),
-        0..16 if digits.len() <= whole => format!("{sign}{digits:0<whole$}.0"),
-        0..16 => format!("{sign}{}.{}", &digits[..whole], &digits[whole..]),
-        _ => format!("{sign}{mantissa}e{exponent:+03}"),
-    }
-}
-
-/// Between two equally near shortest forms Rust takes the upper and Python the even one, as for 2^-25.
-/// Rust's fixed precision does round to even, so that form is preferred when it reads back.
-fn shortest_scientific(value: f64) -> String {
-    let shortest = format!("{value:e}");
-    let decimals = shortest.find('e').unwrap_or(0).saturating_sub(2);
-    let even = format!("{value:.decimals$e}");
-    if even.parse() == Ok(value) { even } else { shortest }
 }

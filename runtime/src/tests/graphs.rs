@@ -9,7 +9,7 @@ use super::assert_says;
 use super::fakes::{FakeTables, HIDDEN, config};
 use crate::engine::{Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::graph_engine::GraphEngine;
-use crate::tables::BundleTables;
+use crate::tables::FileTables;
 
 /// A load has no feeds.
 type Log = Arc<Mutex<Vec<(Graph, Vec<Feed>)>>>;
@@ -146,7 +146,7 @@ fn an_output_of_another_size_is_refused() {
 fn tables_are_read_with_their_sizes_checked() {
     let (folder, config) = (tempfile::tempdir().unwrap(), config());
     let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
-    let refusal = || BundleTables::open(folder.path(), &config).err().unwrap();
+    let refusal = || FileTables::of_bundle(folder.path(), &config).err().unwrap();
     // In f16, 0xC100 is -2.5.
     write(
         layout::EMBEDDINGS,
@@ -154,10 +154,10 @@ fn tables_are_read_with_their_sizes_checked() {
     );
     write(layout::READOUT, &1.5f32.to_le_bytes().repeat(255 * HIDDEN));
     assert_says(&refusal(), &["pos_embed.f32"]);
-    assert!(BundleTables::open(folder.path(), &BundleConfig { vision: None, ..config.clone() }).is_ok());
+    assert!(FileTables::of_bundle(folder.path(), &BundleConfig { vision: None, ..config.clone() }).is_ok());
     write(layout::POSITION_ROWS, &3f32.to_le_bytes().repeat(2304 * 16));
 
-    let (tables, mut row) = (BundleTables::open(folder.path(), &config).unwrap(), [0.0; HIDDEN]);
+    let (tables, mut row) = (FileTables::of_bundle(folder.path(), &config).unwrap(), [0.0; HIDDEN]);
     tables.embedding(config.vocab_size as u32 - 1, &mut row).unwrap();
     assert_eq!(row, [-2.5; HIDDEN]);
     assert!(tables.embedding(config.vocab_size as u32, &mut row).is_err());

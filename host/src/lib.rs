@@ -1,0 +1,42 @@
+//! The `d3run` command line, and the terminal output that it shares with `d3pack`. It links no Python.
+
+mod ask;
+pub mod flags;
+pub mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::flags::CommonFlags;
+
+/// Answers Decision 3.0 requests from a bundle that d3pack wrote.
+#[derive(Parser)]
+#[command(name = "d3run", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+const EXAMPLES: &str = "Examples:
+  d3run ask dist/d3-mini requests.jsonl
+  echo '{\"state\": \"Checkout fails.\", \"questions\": {\"down\": {\"type\": \"noul\"}}}' | d3run ask dist/d3-mini -";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer requests, printing one response per line
+    Ask(ask::Ask),
+    /// Print each question's token ids, one request per line
+    Tokens(ask::Requests),
+}
+
+/// Runs `d3run` with the process's arguments.
+pub fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    terminal::exit_code(common.apply().and_then(|terminal| match command {
+        Command::Ask(ask) => ask.run(&terminal),
+        Command::Tokens(requests) => requests.print_tokens(&terminal),
+    }))
+}

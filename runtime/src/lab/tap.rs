@@ -1,0 +1,90 @@
+//! Recording what each layer computes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use d3pack_base::Result;
+use d3pack_kernels::quantise::largest_magnitude;
+use d3pack_mil::{DataType, Var};
+
+use crate::engine::{Engine, TextInput, VisionInput};
+
+/// Rows kept from each layer: this many spread over the input, and as many again from its end.
+const SAMPLED_ROWS: usize = 64;
+
+/// One run of the text model or of the tower.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    pub is_vision: bool,
+    /// The values in a row of `layers`.
+    pub width: usize,
+    /// Each layer's output for some of the real rows, the last of them last.
+    pub layers: Vec<Vec<f32>>,
+    /// From the executor: the largest magnitude of any fp16 tensor in each layer.
+    pub largest_fp16: Vec<f32>,
+    pub output: Vec<f32>,
+    rows: usize,
+}
+
+/// Where an engine leaves its traces.
+#[derive(Clone, Default)]
+pub(crate) struct Tap(Arc<Mutex<Vec<Trace>>>);
+
+impl Tap {
+    fn traces(&self) -> MutexGuard<'_, Vec<Trace>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn take(&self) -> Vec<Trace> {
+        std::mem::take(&mut self.traces())
+    }
+
+    /// `values` has every row, padding included, or only the last real one.
+    pub fn record_layer(&self, values: &[f32]) {
+        let mut traces = self.traces();
+        let Some(trace) = traces.last_mut() else { return };
+        let step = trace.rows.div_ceil(SAMPLED_ROWS);
+        let rows = values.chunks_exact(trace.width).take(trace.rows).enumerate();
+        let sampled = rows.filter(|(row, _)| row % step == 0 || row + SAMPLED_ROWS >= trace.rows);
+        let sampled = sampled.flat_map(|(_, row)| row).copied().collect();
+        trace.layers.push(sampled);
+    }
+
+    /// The converter calls a layer's output `layer_N`, and starts its other tensors' names with that.
+    pub fn record_tensor(&self, var: &Var, values: &[f32]) {
+        let Some(rest) = var.name.strip_prefix("layer_") else { return };
+        let is_half = var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16);
+        if let Some(trace) = self.traces().last_mut().filter(|_| is_half) {
+            let layer = trace.layers.len();
+            trace.largest_fp16.resize(layer + 1, 0.0);
+            trace.largest_fp16[layer] =
+                largest_magnitude(&[trace.largest_fp16[layer], largest_magnitude(values)]);
+        }
+        if rest.parse::<usize>().is_ok() {
+            self.record_layer(values);
+        }
+    }
+
+    fn around(&self, trace: Trace, run: impl FnOnce() -> Result<Vec<f32>>) -> Result<Vec<f32>> {
+        self.traces().push(trace);
+        let output = run()?;
+        self.traces().last_mut().into_iter().for_each(|trace| trace.output = output.clone());
+        Ok(output)
+    }
+}
+
+/// Starts a trace for each call of the engine inside.
+pub(crate) struct Tapped(pub Box<dyn Engine>, pub Tap);
+
+impl Engine for Tapped {
+    fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
+        let trace =
+            Trace { rows: input.tokens, width: input.hidden.len() / input.tokens, ..Trace::default() };
+        self.1.around(trace, || self.0.text(input))
+    }
+
+    fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
+        let rows = input.segments.iter().sum();
+        let trace = Trace { is_vision: true, rows, width: input.pos_embeds.len() / rows, ..Trace::default() };
+        self.1.around(trace, || self.0.vision(input))
+    }
+}

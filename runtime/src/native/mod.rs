@@ -1,0 +1,80 @@
+//! The model written directly, with no padding and no graph.
+//!
+//! It is the reference that converted graphs are held against, so it shares no logic with the converter:
+//! DeltaNet, for one, runs token by token here and in chunks there.
+
+mod attention;
+mod delta;
+mod full;
+mod projector;
+mod text;
+mod vision;
+
+use d3pack_base::Result;
+use d3pack_kernels::{rows, vectorised};
+use d3pack_registry::BundleConfig;
+use rayon::prelude::*;
+
+use self::projector::Projector;
+use crate::engine::{Engine, TextInput, VisionInput};
+use crate::lab::Tap;
+use crate::weights::Weights;
+
+pub(crate) struct NativeEngine {
+    pub config: BundleConfig,
+    pub weights: Weights,
+    /// Otherwise int8 weights are multiplied with activations rounded to 16 bits.
+    pub exact: bool,
+    pub tap: Option<Tap>,
+}
+
+impl NativeEngine {
+    fn projector(&self) -> Projector<'_> {
+        Projector::new(&self.weights, self.exact)
+    }
+
+    fn finished_layer(&self, rows: &[f32]) {
+        self.tap.iter().for_each(|tap| tap.record_layer(rows));
+    }
+}
+
+impl Engine for NativeEngine {
+    fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
+        Ok(text::run(self, input))
+    }
+
+    fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
+        Ok(vision::run(self, input))
+    }
+}
+
+/// Cuts `rows` into even blocks: long enough that decoding the weights again for each costs little, and
+/// short enough that a block's activations stay in the last-level cache.
+fn blocks(rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let length = rows.div_ceil(rows.div_ceil(768));
+    (0..rows).step_by(length).map(move |start| start..rows.min(start + length))
+}
+
+/// The first `length` values of a buffer that is kept between layers, since fresh pages are slow.
+fn reuse(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
+    buffer.resize(buffer.len().max(length), 0.0);
+    &mut buffer[..length]
+}
+
+/// Runs `work` on every row, with its index, in parallel. Mark it `#[inline(always)]` to have it vectorised.
+fn for_rows(values: &mut [f32], width: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
+    let rows = values.par_chunks_mut(width).enumerate().with_min_len((16 << 10) / width + 1);
+    rows.for_each(|(index, row)| vectorised!(work(index, row)));
+}
+
+/// `row / sqrt(mean(row²) + epsilon) * gain`, in place.
+#[inline(always)]
+fn rms_norm(row: &mut [f32], gain: &[f32], epsilon: f32) {
+    let scale = 1.0 / (rows::sum_of_squares(row) / row.len() as f32 + epsilon).sqrt();
+    row.iter_mut().zip(gain).for_each(|(value, gain)| *value *= scale * gain);
+}
+
+/// The gain of one of Qwen3.5's norms, whose weights are centred on zero.
+fn offset_gain(weights: &Weights, norm: &str) -> Vec<f32> {
+    weights.values(&format!("{norm}.weight")).into_iter().map(|weight| 1.0 + weight).collect()
+}

@@ -1,0 +1,42 @@
+//! Multiplying activations by named weights.
+
+use d3pack_kernels::{Matrix, MatrixMut, QuantisedRows, Right, Rounding, Update, matmul, matmul_int16};
+
+use crate::weights::Weights;
+
+pub struct Projector<'a> {
+    pub weights: &'a Weights,
+    /// Absent in the exact mode.
+    rounded: Option<QuantisedRows>,
+}
+
+impl<'a> Projector<'a> {
+    pub fn new(weights: &'a Weights, exact: bool) -> Self {
+        Self { weights, rounded: (!exact).then(QuantisedRows::default) }
+    }
+
+    /// Projects `input` by each of the layers under `prefix`, into that layer's output.
+    pub fn project<const N: usize>(
+        &mut self,
+        input: &[f32],
+        prefix: &str,
+        outputs: [(&str, &mut [f32]); N],
+        update: Update,
+    ) {
+        let mut is_rounded = false;
+        for (layer, output) in outputs {
+            let weights = self.weights.matrix(&format!("{prefix}.{layer}.weight"));
+            let (input, output) =
+                (Matrix::new(input, weights.columns()), MatrixMut::new(output, weights.rows()));
+            match self.rounded.as_mut().filter(|_| weights.is_int8()) {
+                Some(rounded) => {
+                    if !std::mem::replace(&mut is_rounded, true) {
+                        rounded.set(input);
+                    }
+                    matmul_int16(rounded, weights, output, update);
+                }
+                None => matmul(input, Right::Weights(weights, Rounding::None), output, update),
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The text model's layers.
+
+use d3pack_kernels::{Update, activation};
+use d3pack_registry::bundle_config::{LayerType, Text};
+
+use super::projector::Projector;
+use super::{NativeEngine, blocks, delta, for_rows, full, offset_gain, reuse, rms_norm};
+use crate::engine::TextInput;
+
+/// One prompt on its way through the model.
+pub struct Pass<'a> {
+    pub text: &'a Text,
+    pub projector: Projector<'a>,
+    pub tokens: usize,
+    pub width: usize,
+    /// The first token that this layer must finish. In the last layer it is the last token.
+    pub first: usize,
+    /// The residual stream, and its normed copy.
+    pub x: Vec<f32>,
+    pub normed: Vec<f32>,
+    pub buffers: [Vec<f32>; 7],
+}
+
+pub fn run(engine: &NativeEngine, input: &TextInput) -> Vec<f32> {
+    let (text, width) = (&engine.config.d3pack.text, engine.config.hidden_size);
+    let mut pass = Pass {
+        text,
+        projector: engine.projector(),
+        tokens: input.tokens,
+        width,
+        first: 0,
+        x: input.hidden.clone(),
+        normed: input.hidden.clone(),
+        buffers: Default::default(),
+    };
+    for (index, kind) in text.layer_types.iter().enumerate() {
+        let layer = format!("language_model.layers.{index}");
+        pass.normalise(&format!("{layer}.input_layernorm"));
+        if index + 1 == text.layer_types.len() {
+            pass.first = input.tokens - 1;
+        }
+        match kind {
+            LayerType::LinearAttention => delta::mix(&mut pass, &format!("{layer}.linear_attn")),
+            LayerType::FullAttention => full::mix(
+                &mut pass,
+                &format!("{layer}.self_attn"),
+                input,
+                engine.config.d3pack.attention_mode,
+            ),
+        }
+        pass.normalise(&format!("{layer}.post_attention_layernorm"));
+        pass.feed_forward(&format!("{layer}.mlp"));
+        engine.finished_layer(&pass.x[pass.first * width..]);
+    }
+    pass.normalise("language_model.norm");
+    pass.normed.split_off(pass.first * width)
+}
+
+impl Pass<'_> {
+    fn normalise(&mut self, norm: &str) {
+        let (gain, epsilon, width) =
+            (offset_gain(self.projector.weights, norm), self.text.rms_norm_eps as f32, self.width);
+        let x = &self.x[self.first * width..];
+        for_rows(
+            &mut self.normed[self.first * width..],
+            width,
+            #[inline(always)]
+            |index, row| {
+                row.copy_from_slice(&x[index * width..][..width]);
+                rms_norm(row, &gain, epsilon);
+            },
+        );
+    }
+
+    fn feed_forward(&mut self, mlp: &str) {
+        let (inner, [gate, up, ..]) = (self.text.intermediate_size, &mut self.buffers);
+        for rows in blocks(self.tokens - self.first) {
+            let span = (self.first + rows.start) * self.width..(self.first + rows.end) * self.width;
+            let (gate, up) = (reuse(gate, rows.len() * inner), reuse(up, rows.len() * inner));
+            self.projector.project(
+                &self.normed[span.clone()],
+                mlp,
+                [("gate_proj", gate), ("up_proj", up)],
+                Update::Overwrite,
+            );
+            for_rows(
+                gate,
+                inner,
+                #[inline(always)]
+                |index, row| {
+                    for (gate, up) in row.iter_mut().zip(&up[index * inner..]) {
+                        *gate = activation::silu(*gate) * up;
+                    }
+                },
+            );
+            self.projector.project(gate, mlp, [("down_proj", &mut self.x[span])], Update::Add);
+        }
+    }
+}

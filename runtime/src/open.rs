@@ -1,0 +1,93 @@
+//! Opening a bundle or a checkpoint with a backend.
+
+use std::path::Path;
+
+use d3pack_base::{Error, Result};
+use d3pack_checkpoint::Checkpoint;
+use d3pack_kernels::Rounding;
+use d3pack_registry::BundleConfig;
+
+use crate::Model;
+use crate::engine::Engine;
+use crate::graph_engine::GraphEngine;
+use crate::mil::MilRunner;
+use crate::native::NativeEngine;
+use crate::prompt::read_tokenizer;
+use crate::tables::FileTables;
+use crate::weights::Weights;
+
+/// What computes the model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Core ML on a Mac, and the native engine elsewhere.
+    #[default]
+    Auto,
+    /// The bundle's graphs, through Apple's Core ML.
+    CoreMl,
+    /// The bundle's graphs, through d3pack's own executor. It is for checking them, and computes the padding too.
+    Mil,
+    /// The bundle's weights, through a direct implementation of the model.
+    Native,
+}
+
+/// The arithmetic of the two CPU backends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The executor rounds every fp16 tensor, and the native engine multiplies int8 weights in 16-bit integers.
+    #[default]
+    Fp16,
+    /// Everything is computed in f32.
+    Fp32,
+}
+
+/// How [`Model::open`] runs a bundle.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// What computes the model.
+    pub backend: Backend,
+    /// The arithmetic of the CPU backends.
+    pub precision: Precision,
+}
+
+impl Model {
+    /// Opens the bundle in this folder. Every backend keeps to the bundle's buckets, so all refuse the same requests.
+    pub fn open(bundle: &Path, options: &Options) -> Result<Self> {
+        let config = BundleConfig::read(bundle)?;
+        let tables = FileTables::of_bundle(bundle, &config)?;
+        let exact = options.precision == Precision::Fp32;
+        let engine: Box<dyn Engine> = match options.backend {
+            Backend::Auto | Backend::Native => Box::new(NativeEngine {
+                weights: Weights::of_bundle(bundle, &config)?,
+                config: config.clone(),
+                exact,
+                tap: None,
+            }),
+            Backend::Mil => {
+                let runner =
+                    MilRunner::new(bundle, if exact { Rounding::None } else { Rounding::Half }, None);
+                Box::new(GraphEngine::new(&config, &tables, Box::new(runner))?)
+            }
+            Backend::CoreMl => {
+                return Err(Error::environment("Core ML exists only on Apple systems")
+                    .with_hint("use `--backend native`"));
+            }
+        };
+        Ok(Self::from_parts(config, read_tokenizer(bundle)?, Box::new(tables), engine))
+    }
+
+    /// Opens a source checkpoint, which the native engine runs in f32 with no limit from buckets.
+    pub fn open_checkpoint(folder: &Path) -> Result<Self> {
+        let checkpoint = Checkpoint::open_folder(folder)?;
+        let (config, tables) = (checkpoint.config().clone(), FileTables::of_checkpoint(&checkpoint)?);
+        let engine = NativeEngine {
+            weights: Weights::of_checkpoint(&checkpoint)?,
+            config: config.clone(),
+            exact: true,
+            tap: None,
+        };
+        Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
+    }
+}

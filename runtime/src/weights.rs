@@ -1,0 +1,162 @@
+//! One way to ask for a weight by its source name, whether a bundle or a checkpoint holds it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use d3pack_base::{Error, IoContext, Result, files};
+use d3pack_checkpoint::{Checkpoint, architecture};
+use d3pack_kernels::{Float, Stored};
+use d3pack_registry::tensors::{self, Storage, Transform};
+use d3pack_registry::{BundleConfig, TensorMap, layout};
+use memmap2::{Mmap, UncheckedAdvice};
+
+/// Mapped files that have every tensor of a config, each in its right shape.
+#[derive(Default)]
+pub struct Weights {
+    files: Vec<(PathBuf, Mmap)>,
+    tensors: HashMap<String, Located>,
+}
+
+struct Located {
+    file: usize,
+    data: Range<usize>,
+    columns: usize,
+    /// For int8, the type of the scales.
+    float: Float,
+    scales: Option<Range<usize>>,
+    transform: Transform,
+}
+
+impl Weights {
+    /// Those of the bundle in `folder`, found through its `tensors.json`.
+    pub fn of_bundle(folder: &Path, config: &BundleConfig) -> Result<Self> {
+        let map: TensorMap = files::read_json(&folder.join(layout::TENSORS))?;
+        let mut weights = Self::default();
+        for expected in architecture::tensors(config) {
+            let fault = |what: &str| {
+                Error::input(format!("{} {what} for `{}`", layout::TENSORS, expected.name))
+                    .with_hint("convert or download the bundle again")
+            };
+            let stored = map.tensors.get(&expected.name).filter(|stored| stored.shape == expected.shape);
+            let stored = stored.ok_or_else(|| fault("has no entry of the right shape"))?;
+            let path = tensors::paths_of(&stored.file, config.graphs())
+                .into_iter()
+                .find(|path| files::is_contained(path));
+            let file =
+                weights.map(&folder.join(path.ok_or_else(|| fault("names no file of the bundle"))?))?;
+            let is_int8 = stored.storage == Storage::Int8;
+            if is_int8 != stored.scales_offset.is_some()
+                || (stored.transform != Transform::None && stored.shape.len() > 1)
+            {
+                return Err(fault("has scales or a transform that do not suit the type"));
+            }
+            let span = |offset, elements, width| weights.span(file, offset, elements, width, &expected.name);
+            let located = Located {
+                file,
+                data: span(stored.offset, expected.elements(), stored.storage.width())?,
+                columns: stored.shape[1..].iter().product(),
+                float: if stored.storage == Storage::Fp32 { Float::F32 } else { Float::F16 },
+                scales: stored
+                    .scales_offset
+                    .map(|offset| span(offset, stored.shape[0] as u64, 2))
+                    .transpose()?,
+                transform: stored.transform,
+            };
+            weights.tensors.insert(expected.name, located);
+        }
+        Ok(weights)
+    }
+
+    /// Those of a source checkpoint, as they are.
+    pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
+        let mut weights = Self::default();
+        for expected in architecture::tensors(checkpoint.config()) {
+            let tensor = checkpoint.tensor(&expected.name)?;
+            let file = weights.map(tensor.path())?;
+            let data = weights.span(
+                file,
+                tensor.offset,
+                expected.elements(),
+                tensor.float.width(),
+                &expected.name,
+            )?;
+            let columns = tensor.shape[1..].iter().product();
+            let located = Located {
+                file,
+                data,
+                columns,
+                float: tensor.float,
+                scales: None,
+                transform: Transform::None,
+            };
+            weights.tensors.insert(expected.name, located);
+        }
+        Ok(weights)
+    }
+
+    fn map(&mut self, path: &Path) -> Result<usize> {
+        if let Some(index) = self.files.iter().position(|(known, _)| known == path) {
+            return Ok(index);
+        }
+        // SAFETY: the map is only read, and weight files are not changed while a model uses them.
+        let map = unsafe { Mmap::map(&files::open(path)?) }.reading(path)?;
+        self.files.push((path.to_owned(), map));
+        Ok(self.files.len() - 1)
+    }
+
+    fn span(
+        &self,
+        file: usize,
+        offset: u64,
+        elements: u64,
+        width: usize,
+        name: &str,
+    ) -> Result<Range<usize>> {
+        let ((path, map), end) =
+            (&self.files[file], elements.saturating_mul(width as u64).saturating_add(offset));
+        if end <= map.len() as u64 {
+            return Ok(offset as usize..end as usize);
+        }
+        let file = path.display().to_string();
+        Err(files::impostor_error(map, &file).unwrap_or_else(|| {
+            Error::input(format!("`{file}` is cut off: it ends before the tensor `{name}` does"))
+                .with_hint("convert or download it again")
+        }))
+    }
+
+    /// The tensor's bytes as they lie, and those of its scales.
+    pub fn bytes(&self, name: &str) -> [&[u8]; 2] {
+        let located = &self.tensors[name];
+        let map = &self.files[located.file].1;
+        [&map[located.data.clone()], &map[located.scales.clone().unwrap_or_default()]]
+    }
+
+    /// The tensor as rows along its first axis, left where it lies.
+    pub fn matrix(&self, name: &str) -> Stored<'_> {
+        let (located, [data, scales]) = (&self.tensors[name], self.bytes(name));
+        if scales.is_empty() {
+            Stored::floats(located.float, data, located.columns)
+        } else {
+            Stored::int8(data, located.float, scales)
+        }
+    }
+
+    /// The values that the source has, with any transform undone.
+    pub fn values(&self, name: &str) -> Vec<f32> {
+        let values = self.matrix(name).to_vec().into_iter();
+        match self.tensors[name].transform {
+            Transform::None => values.collect(),
+            Transform::OnePlus => values.map(|value| value - 1.0).collect(),
+            Transform::NegativeExp => values.map(|value| (-value).ln()).collect(),
+        }
+    }
+
+    /// Gives back the pages read so far, so that one pass over every weight takes little memory.
+    pub fn release(&self) {
+        for (_, map) in &self.files {
+            // SAFETY: the map is shared and read-only, so dropped pages read back the same from the file.
+            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
+    }
+}
