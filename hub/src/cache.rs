@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{IoContext, Result, files};
@@ -11,9 +12,12 @@ use d3pack_base::{IoContext, Result, files};
 use crate::entry::{Entry, HubHash};
 use crate::listing::Listing;
 use crate::names::is_git_hash;
+use crate::wait::{Obstacle, TICK, Waiter};
 
 const MAX_REF_BYTES: u64 = 1024;
 const SHORTEST_HASH: usize = 5;
+/// A shorter wait for a lock is not worth a line.
+const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 /// Tells backup tools to skip the folder.
 const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
@@ -43,6 +47,14 @@ impl RepoCache {
         &self.root
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn lock_path(&self, key: &str) -> PathBuf {
+        self.locks.join(format!("{key}.lock"))
+    }
+
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit)
     }
@@ -62,7 +74,7 @@ impl RepoCache {
             link: self.snapshot(commit).join(path),
             blob: hash.map(|hash| self.blob(hash)),
             partial: self.blob(&format!("{key}.incomplete")),
-            lock: self.locks.join(format!("{key}.lock")),
+            lock: self.lock_path(&key),
         }
     }
 
@@ -133,26 +145,46 @@ impl RepoCache {
         let target = Path::new(&up).join("blobs").join(blob.file_name().unwrap_or_default());
         create_parent(&link).writing(&link)?;
         remove(&link)?;
-        symlink(&target, &link).or_else(|_| write_whole(&link, File::open(blob)?)).writing(&link)
+        if symlink(&target, &link).is_ok() {
+            return Ok(());
+        }
+        File::open(blob).and_then(|content| write_whole(&link, content)).writing(&link)?;
+        self.mark(&link, &link)
     }
 }
 
 /// Waits for the lock that the official client also takes. Closing the file releases it.
-pub(crate) fn lock(path: &Path) -> Result<File> {
+pub(crate) fn lock(path: &Path, waiter: &Waiter) -> Result<File> {
+    let start = Instant::now();
+    loop {
+        if let Some(file) = try_lock(path)? {
+            return Ok(file);
+        }
+        if start.elapsed() >= NOTABLE_WAIT {
+            waiter
+                .announce(Obstacle::Lock, &format!("for another download, which holds `{}`", path.display()));
+        }
+        waiter.sleep(TICK)?;
+    }
+}
+
+/// [`lock`], or None if someone holds it.
+pub(crate) fn try_lock(path: &Path) -> Result<Option<File>> {
     create_parent(path).writing(path)?;
     loop {
         let opened = File::options().append(true).create(true).open(path);
         // Another user's lock file can be locked without the right to write to it.
         let file = opened.or_else(|cause| File::open(path).map_err(|_| cause)).writing(path)?;
-        match file.lock() {
+        match file.try_lock().map_err(io::Error::from) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
             // Some network file systems have no locks. Every fetch still hashes the file.
-            Err(cause) if cause.kind() == io::ErrorKind::Unsupported => return Ok(file),
+            Err(cause) if cause.kind() == io::ErrorKind::Unsupported => return Ok(Some(file)),
             locked => locked.writing(path)?,
         }
         // Python's `filelock` may delete the file as it lets go, leaving us a lock that nobody else sees.
         if is_at(&file, path) {
-            return Ok(file);
+            return Ok(Some(file));
         }
     }
 }
@@ -175,7 +207,7 @@ pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
 }
 
 /// Writes beside `path` and renames, so that no reader sees half a file.
-fn write_whole(path: &Path, mut content: impl Read) -> io::Result<()> {
+pub(crate) fn write_whole(path: &Path, mut content: impl Read) -> io::Result<()> {
     create_parent(path)?;
     // `File::create_new` follows the umask, which a cache shared between users needs.
     let mut file =

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use d3pack_base::hash::FileDigest;
@@ -11,46 +11,63 @@ use reqwest::Method;
 
 use crate::cache;
 use crate::entry::{Entry, Verifier, wrong_length};
-use crate::http::ENDPOINT_HINT;
+use crate::fetch::{Fetch, OFFLINE_HINT};
+use crate::http::{ENDPOINT_HINT, Reply};
 use crate::remote::Remote;
 use crate::retry::{Attempt, Failure};
+use crate::wait::Waiter;
 
 const BLOCK_BYTES: usize = 256 << 10;
 
-/// A file's digest, or how the file differs from the Hub's record.
-pub(crate) type Verdict = std::result::Result<FileDigest, String>;
+/// What a file gave, or how the file differs from the Hub's record.
+pub(crate) type Verdict<T = FileDigest> = std::result::Result<T, String>;
+
+/// Takes a file's bytes in order.
+type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
 
 /// Reports the furthest offset reached, so that going over bytes again does not count them twice.
 pub(crate) struct Meter<'a> {
-    progress: &'a dyn Progress,
+    pub waiter: Waiter<'a>,
     length: u64,
     furthest: Cell<u64>,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(progress: &'a dyn Progress, length: u64) -> Self {
-        Self { progress, length, furthest: Cell::new(0) }
+        Self { waiter: Waiter::new(progress), length, furthest: Cell::new(0) }
     }
 
-    fn reach(&self, offset: u64) {
+    /// Fails if the caller wants the work to stop.
+    pub fn reach(&self, offset: u64) -> Result<()> {
         let offset = offset.min(self.length);
         if offset > self.furthest.get() {
-            self.progress.advance(offset - self.furthest.replace(offset));
+            self.waiter.progress.advance(offset - self.furthest.replace(offset));
         }
+        self.waiter.progress.keep_going()
+    }
+
+    /// [`Self::reach`] for content that travels in an encoding of `total` bytes.
+    pub fn reach_share(&self, offset: u64, total: u64) -> Result<()> {
+        self.reach((u128::from(self.length) * u128::from(offset) / u128::from(total.max(1))) as u64)
     }
 }
 
-/// Hashes all of `reader` as the start of the file that `entry` describes.
-pub(crate) fn hash<'a>(reader: &mut impl Read, entry: &'a Entry, meter: &Meter) -> io::Result<Verifier<'a>> {
+/// Hashes all of `file` as the start of the file that `entry` describes.
+pub(crate) fn hash<'a>(
+    file: &mut File,
+    path: &Path,
+    entry: &'a Entry,
+    meter: &Meter,
+) -> Result<Verifier<'a>> {
     let (mut verifier, mut buffer) = (Verifier::new(entry), vec![0; BLOCK_BYTES]);
-    while let block @ [_, ..] = read_block(reader, &mut buffer)? {
+    while let block @ [_, ..] = read_block(file, &mut buffer).reading(path)? {
         verifier.update(block);
-        meter.reach(verifier.bytes());
+        meter.reach(verifier.bytes())?;
     }
     Ok(verifier)
 }
 
-fn read_block<'a>(reader: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+pub(crate) fn read_block<'a>(reader: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
     loop {
         match reader.read(buffer) {
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
@@ -59,83 +76,99 @@ fn read_block<'a>(reader: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<&'
     }
 }
 
-/// A file on its way into `blobs/HASH.incomplete`. The caller holds the blob's lock.
-pub(crate) struct Download<'a> {
-    path: &'a Path,
-    file: File,
-    entry: &'a Entry,
-    verifier: Verifier<'a>,
-    meter: &'a Meter<'a>,
+pub(crate) fn misbehaved(what: impl Into<String>) -> Failure {
+    Failure::Passing(Error::environment(what).with_hint(ENDPOINT_HINT), None)
 }
 
-impl<'a> Download<'a> {
-    /// Opens the partial file and hashes what it already holds.
-    pub fn open(path: &'a Path, entry: &'a Entry, meter: &'a Meter<'a>) -> Result<Self> {
-        cache::create_parent(path).writing(path)?;
-        let too_long = cache::length(path) > Some(entry.bytes);
-        let opened = File::options().read(true).write(true).create(true).truncate(too_long).open(path);
-        let mut file = opened.writing(path)?;
-        let verifier = hash(&mut file, entry, meter).reading(path)?;
-        Ok(Self { path, file, entry, verifier, meter })
+pub(crate) fn needs_network() -> Error {
+    Error::environment("it has to come from the Hub, and offline mode is on").with_hint(OFFLINE_HINT)
+}
+
+/// Refuses content that says it belongs to a file of another length.
+pub(crate) fn check_length(reply: &Reply, expected: u64) -> Attempt<()> {
+    match (reply.status(), reply.extent()) {
+        (200 | 206, Some((_, Some(found)))) if found != expected => {
+            Err(misbehaved(format!("the server sent another file: {}", wrong_length(expected, found))))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Fetch<'_> {
+    /// Completes the file at `partial`, whose lock the caller holds. `opened` runs once it exists.
+    ///
+    /// On an error what has arrived stays, for the next run to resume.
+    pub fn complete(
+        &self,
+        remote: &Remote,
+        partial: &Path,
+        opened: impl FnOnce() -> Result<()>,
+    ) -> Result<Verdict> {
+        cache::create_parent(partial).writing(partial)?;
+        let too_long = cache::length(partial) > Some(self.entry.bytes);
+        let file = File::options().read(true).write(true).create(true).truncate(too_long).open(partial);
+        let mut file = file.writing(partial)?;
+        opened()?;
+        let verifier = hash(&mut file, partial, self.entry, &self.meter)?;
+        let verdict = self.transfer(remote, verifier, &mut |block| file.write_all(block).writing(partial))?;
+        // The official client trusts any blob that it finds, so a crash must not leave a hollow one.
+        file.sync_all().writing(partial)?;
+        Ok(verdict)
     }
 
-    /// Fetches the rest. On an error the partial file stays, for the next run to resume.
-    pub fn finish(mut self, remote: &Remote, commit: &str, path: &str) -> Result<Verdict> {
-        let (mut retries, mut furthest) = (remote.http.retries, self.verifier.bytes());
-        while self.verifier.bytes() < self.entry.bytes {
-            let Err(failure) = self.transfer(remote, commit, path) else { break };
-            if self.verifier.bytes() > furthest {
-                (retries, furthest) = (remote.http.retries, self.verifier.bytes());
+    /// Gives `sink` the bytes that `verifier` has not seen yet, each of them once.
+    pub fn transfer(&self, remote: &Remote, mut verifier: Verifier, sink: &mut Sink) -> Result<Verdict> {
+        let (mut retries, mut use_range) = (remote.http.retries, true);
+        while verifier.bytes() < self.entry.bytes {
+            let before = verifier.bytes();
+            let Err(failure) = self.request(remote, &mut verifier, &mut use_range, sink) else { break };
+            if verifier.bytes() > before {
+                retries = remote.http.retries;
             }
-            retries.wait_after(failure)?;
+            retries.wait_after(failure, &self.meter.waiter)?;
         }
-        // The official client trusts any blob that it finds, so a crash must not leave a hollow one.
-        self.file.sync_all().writing(self.path)?;
-        Ok(self.verifier.finish())
+        Ok(verifier.finish())
     }
 
     /// One request. It starts at the Hub each time, because signed URLs expire.
-    fn transfer(&mut self, remote: &Remote, commit: &str, path: &str) -> Attempt<()> {
-        let (http, offset, expected) = (&remote.http, self.verifier.bytes(), self.entry.bytes);
-        let range = (offset > 0).then(|| format!("bytes={offset}-"));
-        let mut reply = http.send(&Method::GET, &remote.file_url(commit, path), range.as_deref())?;
-        let misbehaved =
-            |what: String| Failure::Passing(Error::environment(what).with_hint(ENDPOINT_HINT), None);
-        match (reply.status(), reply.extent()) {
-            (200 | 206, Some((_, Some(found)))) if found != expected => {
-                return Err(misbehaved(format!(
-                    "the server sent another file: {}",
-                    wrong_length(expected, found)
-                )));
-            }
-            (200 | 206, Some((start, _))) if start == offset => {}
-            (200 | 206, Some((0, _))) => self.restart()?,
+    fn request(
+        &self,
+        remote: &Remote,
+        verifier: &mut Verifier,
+        use_range: &mut bool,
+        sink: &mut Sink,
+    ) -> Attempt<()> {
+        let (http, offset, expected) = (&remote.http, verifier.bytes(), self.entry.bytes);
+        let range = (std::mem::replace(use_range, true) && offset > 0).then(|| format!("bytes={offset}-"));
+        let mut reply =
+            http.send(&Method::GET, &remote.file_url(self.commit, self.path), range.as_deref())?;
+        check_length(&reply, expected)?;
+        let mut position = match (reply.status(), reply.extent()) {
+            (200 | 206, Some((start, _))) if start == offset || start == 0 => start,
             (206 | 416, _) => {
-                self.restart()?;
-                return Err(misbehaved("the server did not send the range asked for".into()));
+                *use_range = false;
+                return Err(misbehaved("the server did not send the range asked for"));
             }
-            _ => return Err(remote.refusal(&reply, commit)),
-        }
+            _ => return Err(remote.refusal(&reply, self.commit)),
+        };
 
         let mut buffer = vec![0; BLOCK_BYTES];
-        while self.verifier.bytes() < expected {
+        while position < expected {
             // Never more than the listed length, however much the server has to say.
-            let mut wanted = reply.response.by_ref().take(expected - self.verifier.bytes());
+            let mut wanted = reply.response.by_ref().take(expected - position);
             let block = read_block(&mut wanted, &mut buffer)
                 .map_err(|cause| http.network_fault(reply.response.url(), &cause))?;
             if block.is_empty() {
-                let shortfall = wrong_length(expected, self.verifier.bytes());
+                let shortfall = wrong_length(expected, position);
                 return Err(misbehaved(format!("the server's reply ended early: {shortfall}")));
             }
-            self.file.write_all(block).writing(self.path)?;
-            self.verifier.update(block);
-            self.meter.reach(self.verifier.bytes());
+            // A server that ignores the range starts with bytes that the sink already has.
+            let new = &block[offset.saturating_sub(position).min(block.len() as u64) as usize..];
+            position += block.len() as u64;
+            sink(new)?;
+            verifier.update(new);
+            self.meter.reach(verifier.bytes())?;
         }
         Ok(())
-    }
-
-    fn restart(&mut self) -> Result<()> {
-        self.verifier = Verifier::new(self.entry);
-        self.file.set_len(0).and_then(|()| self.file.rewind()).writing(self.path)
     }
 }

@@ -42,6 +42,13 @@ impl HubHash {
 }
 
 impl Entry {
+    /// The digest of `content`, or how it differs from this entry.
+    pub fn check(&self, content: &[u8]) -> Result<FileDigest, String> {
+        let mut verifier = Verifier::new(self);
+        verifier.update(content);
+        verifier.finish()
+    }
+
     pub fn sha256(&self) -> Option<&str> {
         match &self.hash {
             Some(HubHash::Content(sha256)) => Some(sha256),

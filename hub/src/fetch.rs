@@ -9,7 +9,7 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Result};
 
 use crate::cache::{self, Places, RepoCache};
-use crate::download::{self, Download, Meter};
+use crate::download::{self, Meter, Verdict};
 use crate::entry::{Entry, wrong_length};
 use crate::remote::Remote;
 
@@ -50,16 +50,28 @@ struct Rejected {
 
 impl Fetch<'_> {
     pub fn run(&self) -> Result<Fetched> {
-        if let Some(listed) = self.entry.sha256() {
-            self.check_pin(listed)?;
-        }
-        let places = self.cache.places(self.commit, self.path, self.entry);
+        let places = self.places();
         let (digest, downloaded) = self.obtain(&places)?;
         self.check_pin(&digest.sha256)?;
         Ok(Fetched { path: places.link, digest, downloaded })
     }
 
-    fn check_pin(&self, sha256: &str) -> Result<()> {
+    pub fn places(&self) -> Places {
+        self.cache.places(self.commit, self.path, self.entry)
+    }
+
+    /// The entry for a cached copy. Where the Hub gave no hash, the blob's name records what was downloaded.
+    pub fn cached_entry(&self) -> Entry {
+        let hash = self.entry.hash.clone().or_else(|| self.cache.linked_hash(self.commit, self.path));
+        Entry { bytes: self.entry.bytes, hash }
+    }
+
+    /// The digest of the snapshot's copy, if it is there and sound.
+    pub fn cached_digest(&self) -> Result<Option<FileDigest>> {
+        self.examine(&self.places().link, &mut Rejected::default())
+    }
+
+    pub fn check_pin(&self, sha256: &str) -> Result<()> {
         match self.pin {
             Some(pin) if pin != sha256 => Err(Error::check(format!(
                 "not the pinned file: expected sha256 {pin}, but commit {} has {sha256}",
@@ -81,7 +93,10 @@ impl Fetch<'_> {
             return Err(offline_error(rejected.reason));
         }
 
-        let _lock = cache::lock(&places.lock).map_err(|error| unwritable(error, &rejected))?;
+        let _lock = match cache::try_lock(&places.lock).map_err(|error| unwritable(error, &rejected))? {
+            Some(lock) => lock,
+            None => cache::lock(&places.lock, &self.meter.waiter)?,
+        };
         // Whoever held the lock may have done the work.
         if let Some(digest) = self.examine(&places.link, &mut rejected)? {
             return Ok((digest, false));
@@ -112,11 +127,9 @@ impl Fetch<'_> {
         if rejected.files.contains(&identity) {
             return Ok(None);
         }
-        // Where the Hub gave no hash, the blob's name still records what was downloaded.
-        let hash = self.entry.hash.clone().or_else(|| self.cache.linked_hash(self.commit, self.path));
-        let entry = Entry { bytes: self.entry.bytes, hash };
+        let entry = self.cached_entry();
         let verdict = if length == entry.bytes {
-            download::hash(&mut file, &entry, &self.meter).reading(path)?.finish()
+            download::hash(&mut file, path, &entry, &self.meter)?.finish()
         } else {
             Err(wrong_length(entry.bytes, length))
         };
@@ -131,7 +144,7 @@ impl Fetch<'_> {
     }
 
     /// Without a hash from the Hub only the pin can reveal damage, so a mismatch counts as that.
-    fn vouched_for(&self, digest: FileDigest) -> download::Verdict {
+    fn vouched_for(&self, digest: FileDigest) -> Verdict {
         match self.pin {
             Some(pin) if self.entry.hash.is_none() && pin != digest.sha256 => {
                 Err(format!("expected the pinned sha256 {pin}, found {}", digest.sha256))
@@ -142,33 +155,62 @@ impl Fetch<'_> {
 
     fn download(&self, remote: &Remote, places: &Places) -> Result<FileDigest> {
         self.cache.prepare(self.commit).writing(self.cache.root())?;
+        let (cache, partial) = (self.cache, &places.partial);
+        // A partial file that another tool began is resumed, but is not ours to clear.
+        let claim = || if cache::length(partial) == Some(0) { cache.mark(partial, partial) } else { Ok(()) };
+        let digest = (self.until_sound(|| self.download_once(remote, partial, claim)))
+            .inspect_err(|_| cache.unmark_if_gone(partial))?;
+        let blob = places.blob.clone().unwrap_or_else(|| cache.blob(&digest.sha256));
+        // Without a hash from the Hub, it shows only now that another tool has this blob already.
+        if !blob.exists() || cache.owned_bytes(&blob).is_some() {
+            cache.mark(&blob, partial)?;
+        }
+        fs::rename(partial, &blob).writing(&blob)?;
+        cache.unmark_if_gone(partial);
+        cache.link(self.commit, self.path, &blob)?;
+        Ok(digest)
+    }
+
+    /// [`Self::complete`], leaving no file that is damaged or has nothing to resume.
+    pub fn download_once(
+        &self,
+        remote: &Remote,
+        partial: &Path,
+        opened: impl FnOnce() -> Result<()>,
+    ) -> Result<Verdict> {
+        let verdict = self.complete(remote, partial, opened).inspect_err(|_| {
+            if cache::length(partial) == Some(0) {
+                cache::remove(partial).ok();
+            }
+        })?;
+        let verdict = verdict.and_then(|digest| self.vouched_for(digest));
+        if verdict.is_err() {
+            cache::remove(partial)?;
+        }
+        Ok(verdict)
+    }
+
+    /// Repeats a download that arrives damaged.
+    pub fn until_sound<T>(&self, mut download: impl FnMut() -> Result<Verdict<T>>) -> Result<T> {
         let mut damage = String::new();
         for _ in 0..DOWNLOADS_OF_DAMAGED_FILE {
-            let download = Download::open(&places.partial, self.entry, &self.meter)?;
-            let verdict = download.finish(remote, self.commit, self.path).inspect_err(|_| {
-                if cache::length(&places.partial) == Some(0) {
-                    cache::remove(&places.partial).ok();
-                }
-            })?;
-            match verdict.and_then(|digest| self.vouched_for(digest)) {
-                Ok(digest) => {
-                    let blob = places.blob.clone().unwrap_or_else(|| self.cache.blob(&digest.sha256));
-                    fs::rename(&places.partial, &blob).writing(&blob)?;
-                    self.cache.link(self.commit, self.path, &blob)?;
-                    return Ok(digest);
-                }
+            match download()? {
+                Ok(sound) => return Ok(sound),
                 Err(reason) => damage = reason,
             }
-            cache::remove(&places.partial)?;
         }
+        Err(self.damaged("the download was wrong twice and has been discarded", &damage))
+    }
+
+    pub fn damaged(&self, outcome: &str, damage: &str) -> Error {
         // The saved listing may be the one at fault, and would otherwise be believed for ever.
         self.cache.forget_listing(self.commit);
-        Err(Error::check(format!("the download was wrong twice and has been discarded: {damage}"))
-            .with_hint("try again; if it persists, check the revision and any proxy or mirror (HF_ENDPOINT)"))
+        Error::check(format!("{outcome}: {damage}"))
+            .with_hint("try again; if it persists, check the revision and any proxy or mirror (HF_ENDPOINT)")
     }
 }
 
-fn offline_error(damage: Option<String>) -> Error {
+pub(crate) fn offline_error(damage: Option<String>) -> Error {
     let error = match damage {
         Some(reason) => {
             Error::check(format!("the cached copy is damaged ({reason}), and offline mode is on"))

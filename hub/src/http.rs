@@ -6,19 +6,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use d3pack_base::{Error, Result, files, text};
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderValue, RANGE};
 use reqwest::{Certificate, Method, Url, redirect};
 
 use crate::Settings;
 use crate::retry::{Attempt, Failure, Retries};
 
-const MAX_REDIRECTS: usize = 10;
-const MAX_API_REPLY_BYTES: u64 = 64 << 20;
+pub(crate) const MAX_REDIRECTS: usize = 10;
+pub(crate) const MAX_API_REPLY_BYTES: u64 = 64 << 20;
 const MAX_CERTIFICATE_FILE_BYTES: u64 = 16 << 20;
 const MAX_QUOTED_CHARS: usize = 300;
 /// Deadlines are computed from the timeout, and would overflow on an absurd one.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// The advice for a server that breaks the protocol.
 pub(crate) const ENDPOINT_HINT: &str = "check that HF_ENDPOINT is the Hub or a faithful mirror of it";
@@ -28,7 +28,7 @@ pub(crate) struct Http {
     endpoint: Url,
     token: Option<String>,
     authorization: Option<HeaderValue>,
-    stall_timeout: Duration,
+    pub stall_timeout: Duration,
     pub retries: Retries,
 }
 
@@ -106,15 +106,20 @@ impl Http {
         self.token.is_some()
     }
 
+    /// Starts a request. This is the only place that attaches the token, and only for the Hub's origin.
+    pub fn request(&self, method: &Method, url: &Url, with_token: bool) -> RequestBuilder {
+        let request = self.client.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
+        match self.authorization.as_ref().filter(|_| with_token && self.is_hub(url)) {
+            Some(authorization) => request.header(AUTHORIZATION, authorization),
+            None => request,
+        }
+    }
+
     /// Sends one request and follows its redirects. Any status is a reply.
     pub fn send(&self, method: &Method, url: &Url, range: Option<&str>) -> Attempt<Reply> {
         let (mut url, mut hub_headers) = (url.clone(), HeaderMap::new());
         for _ in 0..=MAX_REDIRECTS {
-            let mut request =
-                self.client.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
-            if let Some(authorization) = self.authorization.as_ref().filter(|_| self.is_hub(&url)) {
-                request = request.header(AUTHORIZATION, authorization);
-            }
+            let mut request = self.request(method, &url, true);
             if let Some(range) = range {
                 request = request.header(RANGE, range);
             }
@@ -133,8 +138,7 @@ impl Http {
             }
             url = redirect_target(&url, header(response.headers(), "location"))?;
         }
-        let message = format!("{} redirects more than {MAX_REDIRECTS} times", origin(&url));
-        Err(Error::environment(message).with_hint(ENDPOINT_HINT).into())
+        Err(too_many_redirects(&url).into())
     }
 
     /// Reads the body of an API reply.
@@ -212,7 +216,12 @@ fn parse_endpoint(endpoint: &str) -> Result<Url> {
     })
 }
 
-fn redirect_target(from: &Url, location: Option<&str>) -> Result<Url> {
+pub(crate) fn too_many_redirects(url: &Url) -> Error {
+    Error::environment(format!("{} redirects more than {MAX_REDIRECTS} times", origin(url)))
+        .with_hint(ENDPOINT_HINT)
+}
+
+pub(crate) fn redirect_target(from: &Url, location: Option<&str>) -> Result<Url> {
     let problem = match location.and_then(|location| from.join(location).ok()).filter(is_plain_http) {
         Some(to) if from.scheme() == "https" && to.scheme() == "http" => "from https to http",
         Some(to) => return Ok(to),

@@ -5,15 +5,22 @@ use d3pack_base::Error;
 use crate::http::{ENDPOINT_HINT, Http, Reply, origin};
 use crate::retry::{Failure, requested_wait};
 
-/// Explains `reply`, which answered a request about `repo` at `revision`.
-pub(crate) fn explain(http: &Http, reply: &Reply, repo: &str, revision: &str) -> Failure {
-    let (status, url) = (reply.status(), reply.response.url());
-    let mut facts = format!("HTTP {status}");
-    for (name, lead) in [("x-error-message", ": "), ("x-request-id", "; request ")] {
-        if let Some(value) = reply.header(name) {
+/// The status, with the server's reason and its name for the request. `said` is a reason from the body.
+pub(crate) fn facts(http: &Http, reply: &Reply, said: Option<&str>) -> String {
+    let mut facts = format!("HTTP {}", reply.status());
+    let reason = reply.header("x-error-message").or(said);
+    for (value, lead) in [(reason, ": "), (reply.header("x-request-id"), "; request ")] {
+        if let Some(value) = value {
             facts += &format!("{lead}{}", http.quote(value));
         }
     }
+    facts
+}
+
+/// Explains `reply`, which answered a request about `repo` at `revision`.
+pub(crate) fn explain(http: &Http, reply: &Reply, repo: &str, revision: &str) -> Failure {
+    let (status, url) = (reply.status(), reply.response.url());
+    let facts = facts(http, reply, None);
     let input = |what: String| Error::input(format!("{what} ({facts})"));
     let environment = |what: &str| Error::environment(format!("{} {what} ({facts})", origin(url)));
     let passing = |error| Failure::Passing(error, requested_wait(status, reply.response.headers()));

@@ -14,12 +14,14 @@ use crate::listing::Listing;
 use crate::names::is_git_hash;
 use crate::refusal;
 use crate::retry::{Attempt, Failure};
+use crate::wait::Waiter;
 
 /// A repository holds about 100,000 files at most, which is 100 pages.
 const MAX_PAGES: usize = 2000;
 /// Files that nearly every repository has. Their headers name the commit on a mirror without the API.
 const COMMON_FILES: [&str; 3] = ["config.json", ".gitattributes", "README.md"];
 
+#[derive(Clone)]
 pub(crate) struct Remote {
     pub http: Arc<Http>,
     pub repo: String,
@@ -48,11 +50,16 @@ impl Remote {
         struct Info {
             sha: String,
         }
-        let answer = self.ask_api(&self.api_url("revision", revision), revision)?;
+        let answer = self.ask_api(&self.api_url("revision", revision), revision, &Waiter::silent())?;
         let commit = match answer.and_then(|(_, body)| serde_json::from_slice::<Info>(&body).ok()) {
             Some(info) => info.sha,
             None => self.resolve_by_headers(revision)?,
         };
+        self.checked_commit(commit)
+    }
+
+    /// A commit hash that the server gave, which is about to become part of URLs and paths.
+    pub fn checked_commit(&self, commit: String) -> Result<String> {
         if !is_git_hash(&commit) {
             let message = format!("the server gave `{}` as a commit hash", self.http.quote(&commit));
             return Err(Error::environment(message).with_hint(ENDPOINT_HINT));
@@ -63,7 +70,7 @@ impl Remote {
     fn resolve_by_headers(&self, revision: &str) -> Result<String> {
         let repo = &self.repo;
         for path in COMMON_FILES {
-            let reply = self.http.retries.run(|| {
+            let reply = self.http.retries.run(&Waiter::silent(), || {
                 let reply = self.peek(&self.file_url(revision, path))?;
                 let answered = reply.response.status().is_success() || is_unserved(&reply);
                 if answered || reply.header("x-error-code") == Some("EntryNotFound") {
@@ -87,12 +94,12 @@ impl Remote {
     }
 
     /// Every file of `commit`, unless the server has no usable listing.
-    pub fn list(&self, commit: &str) -> Result<Option<Listing>> {
+    pub fn list(&self, commit: &str, waiter: &Waiter) -> Result<Option<Listing>> {
         let mut url = self.api_url("tree", commit);
         url.set_query(Some("recursive=true"));
         let (mut listing, mut seen) = (Listing::new(), HashSet::new());
         while seen.len() < MAX_PAGES && seen.insert(url.clone()) {
-            let Some((reply, body)) = self.ask_api(&url, commit)? else { return Ok(None) };
+            let Some((reply, body)) = self.ask_api(&url, commit, waiter)? else { return Ok(None) };
             if !listing.add_page(&body)? {
                 return Ok(None);
             }
@@ -113,7 +120,7 @@ impl Remote {
     /// Asks about one file, for when there is no listing.
     pub fn look_up(&self, commit: &str, path: &str) -> Result<Lookup> {
         let url = self.file_url(commit, path);
-        self.http.retries.run(|| {
+        self.http.retries.run(&Waiter::silent(), || {
             let reply = self.peek(&url)?;
             let from_hub = self.http.is_hub(reply.response.url());
             match (reply.status(), reply.header("x-error-code")) {
@@ -168,13 +175,13 @@ impl Remote {
         }
     }
 
-    fn api_url(&self, question: &str, revision: &str) -> Url {
+    pub fn api_url(&self, question: &str, revision: &str) -> Url {
         self.http.url(["api", "models"].into_iter().chain(self.repo.split('/')).chain([question, revision]))
     }
 
     /// The reply and its body, unless the server lacks this part of the API.
-    fn ask_api(&self, url: &Url, revision: &str) -> Result<Option<(Reply, Vec<u8>)>> {
-        self.http.retries.run(|| {
+    fn ask_api(&self, url: &Url, revision: &str, waiter: &Waiter) -> Result<Option<(Reply, Vec<u8>)>> {
+        self.http.retries.run(waiter, || {
             let mut reply = self.http.send(&Method::GET, url, None)?;
             match reply.status() {
                 200 => self.http.read_body(&mut reply).map(|body| Some((reply, body))),

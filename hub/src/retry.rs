@@ -1,6 +1,5 @@
 //! Which failures are tried again, and after how long.
 
-use std::thread;
 use std::time::Duration;
 
 use d3pack_base::{Error, Result, text};
@@ -8,6 +7,7 @@ use reqwest::header::HeaderMap;
 
 use crate::Settings;
 use crate::http::header;
+use crate::wait::{Obstacle, Waiter};
 
 /// The Hub's quotas renew every five minutes, so a longer wait is reported instead of slept through.
 const LONGEST_WAIT: Duration = Duration::from_secs(330);
@@ -41,18 +41,26 @@ impl Retries {
         Self { allowed: settings.retries, used: 0, first_wait: settings.retry_wait }
     }
 
-    pub fn run<T>(mut self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    pub fn run<T>(mut self, waiter: &Waiter, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
         loop {
             match attempt() {
                 Ok(value) => return Ok(value),
-                Err(failure) => self.wait_after(failure)?,
+                Err(failure) => self.wait_after(failure, waiter)?,
             }
         }
     }
 
     /// Sleeps until the next try, or returns the error if there is to be none.
-    pub fn wait_after(&mut self, failure: Failure) -> Result<()> {
-        self.next_wait(failure).map(thread::sleep)
+    pub fn wait_after(&mut self, failure: Failure, waiter: &Waiter) -> Result<()> {
+        let reason = match &failure {
+            Failure::Passing(error, Some(asked)) if !asked.is_zero() => Some(error.to_string()),
+            _ => None,
+        };
+        let wait = self.next_wait(failure)?;
+        if let Some(reason) = reason {
+            waiter.announce(Obstacle::Server, &format!("{} because {reason}", text::duration(wait)));
+        }
+        waiter.sleep(wait)
     }
 
     fn next_wait(&mut self, failure: Failure) -> Result<Duration> {

@@ -15,7 +15,8 @@ use crate::fetch::{Fetch, Fetched, OFFLINE_HINT};
 use crate::http::Http;
 use crate::listing::Listing;
 use crate::remote::{Lookup, Remote};
-use crate::{Settings, names};
+use crate::wait::Waiter;
+use crate::{RangeReader, Settings, names};
 
 /// A connection to the Hub and its cache.
 #[derive(Clone)]
@@ -61,6 +62,16 @@ impl Hub {
         Ok(Self { http, cache_root: settings.cache })
     }
 
+    /// The cache's root, which holds the `models--*` folders. It may not exist yet.
+    pub fn cache_folder(&self) -> &Path {
+        &self.cache_root
+    }
+
+    /// None when offline.
+    pub(crate) fn remote(&self, repo: &str) -> Option<Remote> {
+        self.http.clone().map(|http| Remote { http, repo: repo.into() })
+    }
+
     /// Fixes `repo` at the commit that `revision` names, and lists its files.
     ///
     /// A full hash whose listing is cached needs no request, since a commit never changes.
@@ -68,7 +79,7 @@ impl Hub {
         names::check_repo(repo)?;
         names::check_revision(revision)?;
         let cache = RepoCache::new(&self.cache_root, repo);
-        let remote = self.http.clone().map(|http| Remote { http, repo: repo.into() });
+        let remote = self.remote(repo);
         let full_hash = Some(revision.to_ascii_lowercase()).filter(|hash| names::is_git_hash(hash));
         let commit = match (&remote, &full_hash) {
             (None, _) => cached_commit(&cache, repo, revision)?,
@@ -78,7 +89,9 @@ impl Hub {
         let mut listing = cache.listing(&commit);
         if let Some(remote) = &remote {
             if listing.is_none() {
-                listing = remote.list(&commit)?.inspect(|listing| cache.save_listing(&commit, listing));
+                listing = remote
+                    .list(&commit, &Waiter::silent())?
+                    .inspect(|listing| cache.save_listing(&commit, listing));
             }
             if full_hash.is_none() {
                 cache.save_ref(revision, &commit);
@@ -121,6 +134,12 @@ impl Snapshot {
         &self.folder
     }
 
+    /// An existing folder on the disk that [`Self::fetch`] fills, for asking how much room there is.
+    pub fn disk_folder(&self) -> PathBuf {
+        let blobs = self.cache.folder().join("blobs");
+        blobs.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(".")).into()
+    }
+
     /// Every file, sorted by path. None when neither the server nor the cache has a listing.
     pub fn files(&self) -> Option<Vec<RemoteFile>> {
         Some(self.listing.as_ref()?.entries().map(|(path, entry)| RemoteFile::new(path, &entry)).collect())
@@ -146,18 +165,40 @@ impl Snapshot {
 
     /// Brings `file` into the cache if need be, and checks it against the Hub's hash and `expected_sha256`.
     ///
-    /// A successful call advances `progress` by exactly the file's length, and calls nothing else on it.
+    /// A successful call advances `progress` by exactly the file's length. The bar is the caller's to begin
+    /// and end. A long wait, for a rate limit or a lock, leaves one `status` line.
     pub fn fetch(
         &self,
         file: &RemoteFile,
         expected_sha256: Option<&str>,
         progress: &dyn Progress,
     ) -> Result<Fetched> {
-        self.fetch_path(&file.path, expected_sha256, progress)
-            .map_err(|error| error.at(self.place(&file.path)))
+        self.with_fetch(file, expected_sha256, progress, |fetch| fetch.run())
     }
 
-    fn fetch_path(&self, path: &str, pin: Option<&str>, progress: &dyn Progress) -> Result<Fetched> {
+    /// A handle for reading parts of `file` straight from the Hub. Nothing is requested yet.
+    pub fn ranges(&self, file: &RemoteFile) -> RangeReader {
+        RangeReader::new(self.remote.clone(), &self.commit, file, self.place(&file.path))
+    }
+
+    /// Runs `job` on `file`, once the listing agrees with `pin`, and names the file in any error.
+    pub(crate) fn with_fetch<T>(
+        &self,
+        file: &RemoteFile,
+        pin: Option<&str>,
+        progress: &dyn Progress,
+        job: impl FnOnce(&Fetch) -> Result<T>,
+    ) -> Result<T> {
+        self.with_path(&file.path, pin, progress, job).map_err(|error| error.at(self.place(&file.path)))
+    }
+
+    fn with_path<T>(
+        &self,
+        path: &str,
+        pin: Option<&str>,
+        progress: &dyn Progress,
+        job: impl FnOnce(&Fetch) -> Result<T>,
+    ) -> Result<T> {
         let pin = pin.map(str::to_ascii_lowercase);
         if let Some(pin) = pin.as_ref().filter(|pin| !is_hex(pin, 64)) {
             return Err(Error::input(format!("`{}` is not a SHA-256", pin.escape_debug()))
@@ -169,7 +210,9 @@ impl Snapshot {
         })?;
         let (cache, remote, commit) = (&self.cache, self.remote.as_ref(), self.commit());
         let meter = Meter::new(progress, entry.bytes);
-        Fetch { cache, remote, commit, path, entry: &entry, pin: pin.as_deref(), meter }.run()
+        let fetch = Fetch { cache, remote, commit, path, entry: &entry, pin: pin.as_deref(), meter };
+        entry.sha256().map_or(Ok(()), |listed| fetch.check_pin(listed))?;
+        job(&fetch)
     }
 
     fn entry(&self, path: &str) -> Result<Option<Entry>> {

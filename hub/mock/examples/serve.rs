@@ -1,4 +1,6 @@
-//! Serves a folder as one commit of a repository: prints the endpoint, then runs until killed.
+//! Starts a mock Hub, empty or with a folder as one commit: prints the endpoint, then runs until killed.
+//!
+//! Uploads take any token. They are stored in a folder under `TMPDIR`, which a killed process leaves behind.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -7,17 +9,21 @@ use std::{env, thread};
 use d3pack_mock_hub::MockHub;
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = env::args().skip(1).collect();
-    let [repo, commit, folder] = arguments.as_slice() else {
-        eprintln!("usage: serve REPO COMMIT FOLDER");
-        return ExitCode::from(2);
-    };
-    if !Path::new(folder).is_dir() {
-        eprintln!("error: `{folder}` is not a folder");
-        return ExitCode::from(2);
-    }
     let hub = MockHub::start();
-    hub.add_folder(repo, commit, Path::new(folder));
+    match env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [] => {}
+        [repo, commit, folder] if Path::new(folder).is_dir() => {
+            hub.add_folder(repo, commit, Path::new(folder))
+        }
+        [_, _, folder] => {
+            eprintln!("error: `{folder}` is not a folder");
+            return ExitCode::from(2);
+        }
+        _ => {
+            eprintln!("usage: serve [REPO COMMIT FOLDER]");
+            return ExitCode::from(2);
+        }
+    }
     println!("{}", hub.endpoint());
     loop {
         thread::park();

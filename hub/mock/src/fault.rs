@@ -3,18 +3,20 @@
 /// A fault or a variation of the Hub. Faults combine.
 #[derive(Clone, Debug)]
 pub enum Fault {
-    /// Closes the connection after this fraction of a file reply's body.
+    /// Closes the connection after this fraction of a file reply's body, an upload or a commit.
     Cut(f64),
-    /// Goes quiet after this fraction of a file reply's body, keeping the connection open.
+    /// Goes quiet where [`Self::Cut`] would close, keeping the connection open.
     Stall(f64),
     /// Answers a `Range` request with the whole file.
     IgnoreRange,
-    /// Inverts the middle byte of a file reply's body.
+    /// Inverts the middle byte of a file reply's body or of an upload.
     FlipByte,
     /// Accepts a request and never answers.
     Silence,
     /// Closes the connection without an answer.
     HangUp,
+    /// Carries out a request, then closes the connection without an answer.
+    LoseReply,
     /// Answers 429.
     RateLimit {
         /// The `Retry-After` header, in seconds.
@@ -33,6 +35,18 @@ pub enum Fault {
     },
     /// Lists this many entries a page, instead of 1,000.
     PageSize(usize),
+    /// Wants large files in parts of this many bytes, instead of [`PART_BYTES`](crate::PART_BYTES).
+    PartSize(u64),
+    /// Tells an uploader that a file is ignored, as a `.gitignore` would.
+    Ignore {
+        /// Its path in the repository.
+        path: String,
+    },
+    /// Accepts a commit, but leaves out what it says about one file.
+    DropFromCommit {
+        /// Its path in the repository.
+        path: String,
+    },
     /// A mirror with no revision look-up and no listing.
     NoApi,
     /// A mirror that sends neither `ETag` nor any `X-` header.
@@ -67,6 +81,16 @@ impl Faults {
             rule.times -= 1;
             Some(selected)
         })
+    }
+
+    /// After how many of `length` bytes a body stops, and whether it stalls there instead of being cut.
+    pub fn interruption(&mut self, target: &str, length: u64) -> Option<(u64, bool)> {
+        let (fraction, stall) = self.take(target, |fault| match fault {
+            Fault::Cut(fraction) => Some((*fraction, false)),
+            Fault::Stall(fraction) => Some((*fraction, true)),
+            _ => None,
+        })?;
+        Some((length.min((length as f64 * fraction) as u64), stall))
     }
 
     /// [`Self::take`] for a fault that carries no value.

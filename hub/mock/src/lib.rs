@@ -1,25 +1,37 @@
 //! A loopback Hugging Face Hub for tests.
 //!
 //! It listens on two origins, as the real one does: the Hub, and the storage that large files redirect to.
+//! It takes uploads too, and keeps them in a temporary folder. `official_client.py` holds it to the protocol
+//! that `huggingface_hub` speaks.
 
 mod fault;
+mod lfs;
+mod receive;
 mod repo;
 mod routes;
 mod wire;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use d3pack_base::hash::FileDigest;
+use tempfile::TempDir;
+
 pub use fault::Fault;
 use fault::Faults;
+use lfs::Multipart;
 use repo::Repo;
 
 /// The query of every storage URL. A client must keep it out of its messages.
 pub const SIGNATURE: &str = "signature=mock-secret-signature";
+
+/// An upload longer than this goes in parts of this length.
+pub const PART_BYTES: u64 = 5 << 20;
 
 /// Which of the two servers a request reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,17 +61,25 @@ pub struct Request {
     pub file: Option<String>,
     /// The bytes of body sent so far.
     pub bytes_sent: u64,
+    /// The `Content-Type` header.
+    pub content_type: Option<String>,
+    /// The bytes of the request's own body that have arrived.
+    pub bytes_received: u64,
+    /// The small files that a commit carried inside it.
+    pub inline: Vec<FileDigest>,
 }
 
 /// A running mock, which stops when dropped. Its methods panic on failure, as a test should.
 pub struct MockHub {
     shared: Arc<Shared>,
     listeners: Vec<(SocketAddr, JoinHandle<()>)>,
+    _store: TempDir,
 }
 
 struct Shared {
     hub_url: String,
     storage_url: String,
+    store: PathBuf,
     stopped: AtomicBool,
     state: Mutex<State>,
 }
@@ -69,6 +89,18 @@ struct State {
     repos: BTreeMap<String, Repo>,
     faults: Faults,
     log: Vec<Arc<Mutex<Request>>>,
+    /// The only token that counts, if any is singled out.
+    token: Option<String>,
+    /// By upload number. None once it has ended.
+    multiparts: Vec<Option<Multipart>>,
+}
+
+impl State {
+    /// Whether `request` may write, and read private repositories.
+    fn admits(&self, request: &Request) -> bool {
+        let given = request.authorization.as_deref().and_then(|value| value.strip_prefix("Bearer "));
+        given.is_some_and(|given| self.token.as_deref().is_none_or(|token| token == given))
+    }
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -84,7 +116,9 @@ impl MockHub {
         };
         // The official client tells storage from the Hub by host name, and ignores the port.
         let (hub, storage) = (bind(Origin::Hub, "127.0.0.1"), bind(Origin::Storage, "localhost"));
+        let store = TempDir::with_prefix("d3pack-mock-hub-").expect("a temporary folder");
         let shared = Arc::new(Shared {
+            store: store.path().into(),
             hub_url: format!("http://{}", hub.1),
             storage_url: format!("http://localhost:{}", storage.1.port()),
             stopped: AtomicBool::new(false),
@@ -94,7 +128,7 @@ impl MockHub {
             let shared = shared.clone();
             (address, thread::spawn(move || accept(&listener, origin, &shared)))
         });
-        Self { shared, listeners: listeners.into() }
+        Self { shared, listeners: listeners.into(), _store: store }
     }
 
     /// The value for `HF_ENDPOINT`.
@@ -128,12 +162,32 @@ impl MockHub {
             .insert(name.into(), commit.into());
     }
 
+    /// Lets only `token` write and see private repositories. Otherwise any token may, but one is needed.
+    pub fn require_token(&self, token: &str) {
+        locked(&self.shared.state).token = Some(token.into());
+    }
+
+    /// The commit that `revision` of `repo` names, if both exist.
+    pub fn head(&self, repo: &str, revision: &str) -> Option<String> {
+        Some(locked(&self.shared.state).repos.get(repo)?.resolve(revision)?.0.clone())
+    }
+
+    /// Each file of `repo` at `revision`, with where its content is on disk.
+    pub fn files(&self, repo: &str, revision: &str) -> BTreeMap<String, PathBuf> {
+        let state = locked(&self.shared.state);
+        let found = state.repos.get(repo).and_then(|repo| repo.resolve(revision));
+        let (_, tree) = found.unwrap_or_else(|| panic!("there is no `{repo}` at `{revision}`"));
+        tree.iter().map(|(path, file)| (path.clone(), file.source.clone())).collect()
+    }
+
     /// Applies `fault` to every request that it can affect, until [`Self::clear_faults`].
     pub fn inject(&self, fault: Fault) {
         self.inject_at("", usize::MAX, fault);
     }
 
     /// Applies `fault` to the next `times` requests that it can affect and whose target contains `part`.
+    ///
+    /// An upload's target has `/lfs/`, the content's SHA-256 and, for one part of it, `/part/NUMBER?`.
     pub fn inject_at(&self, part: &str, times: usize, fault: Fault) {
         locked(&self.shared.state).faults.add(part, times, fault);
     }
@@ -157,6 +211,15 @@ impl MockHub {
     pub fn bytes_sent(&self, path: &str) -> u64 {
         let requests = self.requests();
         requests.iter().filter(|sent| sent.file.as_deref() == Some(path)).map(|sent| sent.bytes_sent).sum()
+    }
+
+    /// How much of the content with this SHA-256 the log shows as uploaded, to storage or inside commits.
+    pub fn bytes_received(&self, sha256: &str) -> u64 {
+        let requests = self.requests();
+        let puts =
+            requests.iter().filter(|request| request.method == "PUT" && request.target.contains(sha256));
+        let inline = requests.iter().flat_map(|request| &request.inline).filter(|file| file.sha256 == sha256);
+        puts.map(|put| put.bytes_received).chain(inline.map(|file| file.bytes)).sum()
     }
 }
 

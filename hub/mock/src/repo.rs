@@ -18,8 +18,12 @@ pub(crate) type Tree = BTreeMap<String, StoredFile>;
 pub(crate) struct Repo {
     pub commits: BTreeMap<String, Tree>,
     pub refs: BTreeMap<String, String>,
+    pub private: bool,
+    /// Uploaded LFS content by its SHA-256, with its length.
+    pub objects: BTreeMap<String, (PathBuf, u64)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct StoredFile {
     pub source: PathBuf,
     pub bytes: u64,
@@ -28,6 +32,7 @@ pub(crate) struct StoredFile {
     pub lfs: Option<Lfs>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Lfs {
     pub sha256: String,
     pub pointer_bytes: usize,
@@ -41,6 +46,44 @@ impl Repo {
             self.commits.iter().filter(|(commit, _)| start.len() >= 5 && commit.starts_with(start));
         found.next().filter(|_| found.next().is_none())
     }
+
+    /// Where LFS content is, if it was uploaded or is in a commit.
+    pub fn object(&self, digest: &FileDigest) -> Option<PathBuf> {
+        let is_it = |file: &&StoredFile| file.lfs.as_ref().is_some_and(|lfs| lfs.sha256 == digest.sha256);
+        let committed = || self.commits.values().flat_map(Tree::values).find(is_it);
+        let (source, bytes) = (self.objects.get(&digest.sha256).cloned())
+            .or_else(|| committed().map(|file| (file.source.clone(), file.bytes)))?;
+        (bytes == digest.bytes).then_some(source)
+    }
+}
+
+impl StoredFile {
+    /// A file kept in git. The length of `commit` gives the repository's kind of hash.
+    pub fn small(source: PathBuf, content: &[u8], commit: &str) -> Self {
+        Self { source, bytes: content.len() as u64, oid: git_hash(content, commit), lfs: None }
+    }
+
+    /// A file kept in LFS.
+    pub fn large(source: PathBuf, FileDigest { sha256, bytes }: FileDigest, commit: &str) -> Self {
+        let pointer =
+            format!("version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {bytes}\n");
+        let lfs = Some(Lfs { sha256, pointer_bytes: pointer.len() });
+        Self { source, bytes, oid: git_hash(pointer.as_bytes(), commit), lfs }
+    }
+}
+
+fn git_hash(content: &[u8], commit: &str) -> String {
+    let object = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
+    if commit.len() == 64 { hex(&Sha256::digest(object)) } else { hex(&Sha1::digest(object)) }
+}
+
+/// Whether an upload must go through LFS: by its size, its name, or a `sample` that is not text.
+pub(crate) fn needs_lfs(path: &str, bytes: u64, sample: &[u8]) -> bool {
+    let is_binary =
+        sample.contains(&0) || str::from_utf8(sample).is_err_and(|error| error.error_len().is_some());
+    bytes >= LFS_FROM_BYTES
+        || is_binary
+        || [".safetensors", ".bin", ".mlmodel"].iter().any(|end| path.ends_with(end))
 }
 
 pub(crate) fn scan(folder: &Path, commit: &str) -> io::Result<Tree> {
@@ -53,18 +96,14 @@ pub(crate) fn scan(folder: &Path, commit: &str) -> io::Result<Tree> {
         let relative = entry.path().strip_prefix(folder).map_err(io::Error::other)?;
         let path = relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/");
         let (bytes, source) = (entry.metadata()?.len(), entry.into_path());
-        let (in_git, lfs) = if bytes >= LFS_FROM_BYTES || path.ends_with(".safetensors") {
-            let sha256 = FileDigest::of_file(&source, &Silent).map_err(io::Error::other)?.sha256;
-            let pointer =
-                format!("version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {bytes}\n");
-            let pointer_bytes = pointer.len();
-            (pointer.into_bytes(), Some(Lfs { sha256, pointer_bytes }))
+        let file = if bytes >= LFS_FROM_BYTES || path.ends_with(".safetensors") {
+            let digest = FileDigest::of_file(&source, &Silent).map_err(io::Error::other)?;
+            StoredFile::large(source, digest, commit)
         } else {
-            (fs::read(&source)?, None)
+            let content = fs::read(&source)?;
+            StoredFile::small(source, &content, commit)
         };
-        let object = [format!("blob {}\0", in_git.len()).into_bytes(), in_git].concat();
-        let oid = if commit.len() == 64 { hex(&Sha256::digest(object)) } else { hex(&Sha1::digest(object)) };
-        tree.insert(path, StoredFile { source, bytes, oid, lfs });
+        tree.insert(path, file);
     }
     Ok(tree)
 }

@@ -1,25 +1,31 @@
-//! The Hub's protocol: what each URL answers.
+//! The Hub's protocol: what each URL answers to a reader.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::fault::{Fault, Faults};
+use crate::receive::Upload;
 use crate::repo::{Repo, StoredFile, Tree};
 use crate::wire::{Answer, Body, Reply, Slice};
-use crate::{Origin, Request, SIGNATURE, Shared, State};
+use crate::writes::Write;
+use crate::{Origin, Request, SIGNATURE, Shared, locked};
 
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A reply, where `Err` is a refusal that ends the route early.
-type Routed<T = Reply> = Result<T, Reply>;
+pub(crate) type Routed<T = Reply> = Result<T, Reply>;
 
 struct Exchange<'a> {
     request: &'a Request,
     repos: &'a BTreeMap<String, Repo>,
     faults: &'a mut Faults,
     shared: &'a Shared,
+    /// Whether the request may see private repositories.
+    trusted: bool,
 }
 
 /// A repository at one commit.
@@ -27,11 +33,13 @@ struct Revision<'a> {
     repo: &'a str,
     commit: &'a str,
     tree: &'a Tree,
+    private: bool,
 }
 
-pub(crate) fn answer(request: &Request, state: &mut State, shared: &Shared) -> Answer {
-    let State { repos, faults, .. } = state;
-    let forced = faults.take(&request.target, |fault| {
+pub(crate) fn answer(logged: &Mutex<Request>, body: Option<Upload>, shared: &Shared) -> Answer {
+    let request = &locked(logged).clone();
+    let state = &mut *locked(&shared.state);
+    let forced = state.faults.take(&request.target, |fault| {
         Some(Answer::Reply(match fault {
             Fault::Silence => return Some(Answer::Silence),
             Fault::HangUp => return Some(Answer::HangUp),
@@ -46,24 +54,33 @@ pub(crate) fn answer(request: &Request, state: &mut State, shared: &Shared) -> A
         }))
     });
     forced.unwrap_or_else(|| {
-        let (Ok(mut reply) | Err(mut reply)) = Exchange { request, repos, faults, shared }.route();
-        if faults.strikes(&request.target, &Fault::NoHubHeaders) {
+        let (Ok(mut reply) | Err(mut reply)) = if matches!(request.method.as_str(), "GET" | "HEAD") {
+            let trusted = request.origin == Origin::Storage || state.admits(request);
+            Exchange { request, repos: &state.repos, faults: &mut state.faults, shared, trusted }.route()
+        } else {
+            Write { request, logged, state, shared }.route(body)
+        };
+        if state.faults.strikes(&request.target, &Fault::LoseReply) {
+            return Answer::HangUp;
+        }
+        if state.faults.strikes(&request.target, &Fault::NoHubHeaders) {
             reply.headers.retain(|(name, _)| !name.starts_with("X-") && *name != "ETag");
         }
         Answer::Reply(reply)
     })
 }
 
+/// The decoded parts of a target's path, and its query.
+pub(crate) fn split_target(target: &str) -> (Vec<Cow<'_, str>>, &str) {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    (path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect(), query)
+}
+
 impl<'a> Exchange<'a> {
     fn route(&mut self) -> Routed {
         let request = self.request;
-        let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-        let parts: Vec<_> =
-            path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
+        let (parts, query) = split_target(&request.target);
         let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
-        if !matches!(request.method.as_str(), "GET" | "HEAD") {
-            return Err(Reply::text(405, ""));
-        }
         match (request.origin, parts.as_slice()) {
             (Origin::Hub, ["api", "models", owner, name]) => Ok(info(&self.find(owner, name, "main")?)),
             (Origin::Hub, ["api", "models", owner, name, "revision", revision]) => {
@@ -95,10 +112,11 @@ impl<'a> Exchange<'a> {
         // The Hub does not tell strangers whether a private repository exists.
         let status = if self.request.authorization.is_some() { 404 } else { 401 };
         let (repo, content) = (self.repos.get_key_value(&format!("{owner}/{name}")))
+            .filter(|(_, content)| self.trusted || !content.private)
             .ok_or_else(|| refusal(status, "RepoNotFound", "Repository not found"))?;
         let (commit, tree) =
             content.resolve(revision).ok_or_else(|| refusal(404, "RevisionNotFound", "Invalid rev id"))?;
-        Ok(Revision { repo, commit, tree })
+        Ok(Revision { repo, commit, tree, private: content.private })
     }
 
     fn pass_gate(&mut self) -> Routed<()> {
@@ -168,14 +186,8 @@ impl<'a> Exchange<'a> {
         let mut slice =
             Slice { path, source, start, length, stop_after: length, stall: false, flip_at: None };
         if self.request.method == "GET" {
-            let interruption = self.faults.take(target, |fault| match fault {
-                Fault::Cut(fraction) => Some((*fraction, false)),
-                Fault::Stall(fraction) => Some((*fraction, true)),
-                _ => None,
-            });
-            if let Some((fraction, stall)) = interruption {
-                (slice.stop_after, slice.stall) = (length.min((length as f64 * fraction) as u64), stall);
-            }
+            (slice.stop_after, slice.stall) =
+                self.faults.interruption(target, length).unwrap_or((length, false));
             slice.flip_at = self.faults.strikes(target, &Fault::FlipByte).then_some(length / 2);
         }
         let reply = Reply { status: 200, headers: Vec::new(), body: Body::File(Box::new(slice)) };
@@ -203,7 +215,7 @@ fn parse_range(header: &str, bytes: u64) -> Option<(u64, u64)> {
 
 fn info(at: &Revision) -> Reply {
     let siblings: Vec<Value> = at.tree.keys().map(|path| json!({"rfilename": path})).collect();
-    json_reply(&json!({"id": at.repo, "sha": at.commit, "private": false, "siblings": siblings}))
+    json_reply(&json!({"id": at.repo, "sha": at.commit, "private": at.private, "siblings": siblings}))
 }
 
 fn listed(path: &str, file: &StoredFile, masked: bool) -> Value {
@@ -215,17 +227,17 @@ fn listed(path: &str, file: &StoredFile, masked: bool) -> Value {
     entry
 }
 
-fn json_reply(value: &Value) -> Reply {
+pub(crate) fn json_reply(value: &Value) -> Reply {
     Reply::text(200, value.to_string()).with("Content-Type", "application/json")
 }
 
-fn refusal(status: u16, code: &str, message: &str) -> Reply {
+pub(crate) fn refusal(status: u16, code: &str, message: &str) -> Reply {
     Reply { status, ..json_reply(&json!({"error": message})) }
         .with("X-Error-Code", code)
         .with("X-Error-Message", message)
         .with("X-Request-Id", "mock-request")
 }
 
-fn quoted(hash: &str) -> String {
+pub(crate) fn quoted(hash: &str) -> String {
     format!("\"{hash}\"")
 }

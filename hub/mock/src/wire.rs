@@ -6,12 +6,15 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
+use crate::receive::{self, Received};
 use crate::{Origin, Request, Shared, locked, routes};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 const BLOCK_BYTES: u64 = 256 << 10;
+const POLL: Duration = Duration::from_millis(50);
 
 pub(crate) enum Answer {
     Reply(Reply),
@@ -55,13 +58,24 @@ impl Reply {
 
 pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let request = read_request(&stream, origin)?;
+    let mut reader = BufReader::new(stream.try_clone()?);
+    let (request, body_bytes) = read_request(&mut reader, origin)?;
     let logged = Arc::new(Mutex::new(request.clone()));
-    let answer = {
-        let mut state = locked(&shared.state);
-        state.log.push(logged.clone());
-        routes::answer(&request, &mut state, shared)
-    };
+    locked(&shared.state).log.push(logged.clone());
+    let body =
+        match body_bytes.map(|length| receive::body(&mut reader, length, &logged, shared)).transpose()? {
+            None => None,
+            Some(Received::Whole(body)) => Some(body),
+            Some(Received::Cut) => return Ok(()),
+            Some(Received::Stalled) => {
+                // Reading would take in more of the body, so this cannot notice a client that has left.
+                while !shared.stopped.load(Ordering::SeqCst) {
+                    thread::sleep(POLL);
+                }
+                return Ok(());
+            }
+        };
+    let answer = routes::answer(&logged, body, shared);
     let reply = match answer {
         Answer::Reply(reply) => reply,
         Answer::Silence => return hold(&mut stream, shared),
@@ -88,8 +102,9 @@ pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> i
     }
 }
 
-fn read_request(stream: &TcpStream, origin: Origin) -> io::Result<Request> {
-    let mut reader = BufReader::new(stream.take(MAX_HEAD_BYTES));
+/// The request, and the length of its body if it states one.
+fn read_request(reader: &mut impl BufRead, origin: Origin) -> io::Result<(Request, Option<u64>)> {
+    let mut reader = reader.take(MAX_HEAD_BYTES);
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if reader.read_until(b'\n', &mut head)? == 0 {
@@ -103,7 +118,7 @@ fn read_request(stream: &TcpStream, origin: Origin) -> io::Result<Request> {
         let header = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
         Some(String::from_utf8_lossy(header.value).into_owned())
     };
-    Ok(Request {
+    let request = Request {
         origin,
         method: parsed.method.unwrap_or_default().into(),
         target: parsed.path.unwrap_or_default().into(),
@@ -112,7 +127,11 @@ fn read_request(stream: &TcpStream, origin: Origin) -> io::Result<Request> {
         status: 0,
         file: None,
         bytes_sent: 0,
-    })
+        content_type: header("content-type"),
+        bytes_received: 0,
+        inline: Vec::new(),
+    };
+    Ok((request, header("content-length").and_then(|length| length.parse().ok())))
 }
 
 fn send_slice(
@@ -143,7 +162,7 @@ fn send_slice(
 
 /// Keeps the connection open until the client gives up or the mock stops.
 fn hold(stream: &mut TcpStream, shared: &Shared) -> io::Result<()> {
-    stream.set_read_timeout(Some(Duration::from_millis(50)))?;
+    stream.set_read_timeout(Some(POLL))?;
     while !shared.stopped.load(Ordering::SeqCst) {
         match stream.read(&mut [0]) {
             Err(cause) if matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {}

@@ -2,23 +2,29 @@
 
 mod access;
 mod cache;
+#[path = "../common/mod.rs"]
+mod common;
+mod direct;
 mod faults;
 mod mirrors;
+mod owned;
+mod ranges;
 mod revisions;
+mod waits;
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use d3pack_base::{Error, ErrorKind, Progress, Result};
-use d3pack_hub::{Fetched, Hub, Settings, Snapshot};
+use common::{Recorder, TOKEN, assert_fails, reply};
+use d3pack_base::{ErrorKind, Progress, Result, Silent};
+use d3pack_hub::{Fetched, Hub, RemoteFile, Settings, Snapshot};
 use d3pack_mock_hub::{Fault, MockHub, SIGNATURE};
 use tempfile::TempDir;
 
 const REPO: &str = "acme/tiny";
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
-const TOKEN: &str = "hf_testSecret";
 const OTHER_SHA256: &str = "abababababababababababababababababababababababababababababababab";
 
 // The hashes are those of `sha256sum` and `git hash-object`.
@@ -48,9 +54,6 @@ impl Progress for Counter {
     }
     fn end(&self) {
         panic!("the bar is the caller's");
-    }
-    fn status(&self, _: &str, _: &str) {
-        panic!("the lines are the caller's");
     }
 }
 
@@ -113,6 +116,10 @@ impl World {
         Ok(fetched)
     }
 
+    fn content(&self, path: &str) -> Vec<u8> {
+        fs::read(self.source.path().join(path)).unwrap()
+    }
+
     fn cached(&self, path: &str) -> PathBuf {
         self.cache.path().join("models--acme--tiny").join(path)
     }
@@ -127,17 +134,6 @@ impl World {
     }
 }
 
-fn reply(status: u16, headers: &[(&'static str, &str)], body: &str) -> Fault {
-    let headers = headers.iter().map(|&(name, value)| (name, value.into())).collect();
-    Fault::Reply { status, headers, body: body.into() }
-}
-
-/// Every error has the right kind, a hint and no secret. `words` are in its message or its hint.
-#[track_caller]
-fn assert_fails<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, words: &[&str]) {
-    let error: Error = result.unwrap_err();
-    let text = format!("{error}\n{}", error.hint().expect("a hint"));
-    assert_eq!(error.kind(), kind, "{text}");
-    assert!(words.iter().all(|word| text.contains(word)), "{words:?} not in: {text}");
-    assert!(!text.contains(TOKEN) && !text.contains(SIGNATURE), "{text}");
+fn listed(snapshot: &Snapshot, path: &str) -> RemoteFile {
+    snapshot.file(path).unwrap().expect("the file exists")
 }
