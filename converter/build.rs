@@ -9,6 +9,7 @@ fn main() {
     println!("cargo::rustc-env=D3PACK_PYTHON_PROGRAM={}", lines.next().unwrap_or_default());
     println!("cargo::rustc-env=D3PACK_PYTHON_HOME={}", lines.next().unwrap_or_default());
     println!("cargo::rustc-env=D3PACK_PYTHON_VERSION={}", config.version());
+    println!("cargo::metadata=lib_dir={}", config.lib_dir().unwrap_or_default());
     pyo3_build_config::add_libpython_rpath_link_args();
     println!("cargo::rerun-if-changed=build.rs");
 }

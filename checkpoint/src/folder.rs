@@ -83,6 +83,11 @@ impl Outline {
         Ok(Self { folder: folder.to_owned(), description, weight_files, small_files, manifest })
     }
 
+    /// The SPDX identifier of the model's licence, where its manifest states one.
+    pub fn licence(&self) -> Option<&str> {
+        self.manifest.as_ref()?.licence.as_ref()?["spdx"].as_str()
+    }
+
     /// What to call the model in `folder`: the folder's name, or the repository's for a snapshot in the Hub's cache.
     pub fn default_name(folder: &Path) -> String {
         let folder = fs::canonicalize(folder).unwrap_or_else(|_| folder.to_owned());

@@ -14,6 +14,7 @@ const SCHEMA: &str = "d3-package-manifest/1";
 pub struct Manifest {
     schema: String,
     pub model_name: Option<String>,
+    pub licence: Option<serde_json::Value>,
     identity: Option<Identity>,
     files_sha256: BTreeMap<String, String>,
 }

@@ -79,7 +79,8 @@ impl Plan {
 }
 
 impl TensorFile {
-    pub(crate) fn pattern(&self) -> &str {
+    /// Its name in `tensors.json`.
+    pub fn pattern(&self) -> &str {
         self.tensors.first().map_or("", |(_, stored)| &stored.file)
     }
 

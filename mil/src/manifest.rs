@@ -33,11 +33,10 @@ struct Item {
     path: String,
 }
 
-/// The manifest of the package that holds `model`, with identifiers derived from those bytes.
-pub fn manifest_for(model: &[u8]) -> Vec<u8> {
-    let digest = sha256_hex(model);
+/// The manifest of every package that d3pack writes. Identifiers matter only inside it, so they are fixed.
+pub fn manifest() -> Vec<u8> {
     let item = |name: &str, description: &str| {
-        let hex = sha256_hex(format!("{name} {digest}").as_bytes()).to_uppercase();
+        let hex = sha256_hex(name.as_bytes()).to_uppercase();
         let identifier =
             format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32]);
         let author = "com.apple.CoreML".to_owned();

@@ -1,6 +1,5 @@
 """Rotary positions and softmax attention, for both the text model and the vision tower."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,7 +44,7 @@ def query_slices(length: int, heads: int, element_bytes: int) -> list[int]:
     return [min(size, length - start) for start in range(0, length, size)]
 
 
-def attend(b: Builder, q: Var, k: Var, v: Var, slices: Sequence[tuple[int, Var]]) -> Var:
+def attend(b: Builder, q: Var, k: Var, v: Var, scale: float, slices: Sequence[tuple[int, Var]]) -> Var:
     """`[1, heads, rows, width]` in, `[rows, heads * width]` out; each slice is its size and its additive mask.
 
     This exact sequence of five operations is the one that has run on Apple's GPUs.
@@ -53,6 +52,6 @@ def attend(b: Builder, q: Var, k: Var, v: Var, slices: Sequence[tuple[int, Var]]
     _, heads, rows, width = q.shape
     mixed = []
     for queries, (_, mask) in zip(b.split(q, [size for size, _ in slices], 2), slices, strict=True):
-        scores = b.mul(b.matmul(queries, k, transpose_y=True), 1 / math.sqrt(width))
+        scores = b.mul(b.matmul(queries, k, transpose_y=True), scale)
         mixed.append(b.matmul(b.op("softmax", x=b.add(scores, mask), axis=-1), v))
     return b.reshape(b.transpose(b.concat(mixed, 2), 0, 2, 1, 3), rows, heads * width)

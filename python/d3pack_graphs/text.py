@@ -1,5 +1,6 @@
 """The text graph: embeddings of one padded prompt in, its last token's normed hidden state out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -90,18 +91,22 @@ def _attention(
 ) -> Var:
     heads, width = text["num_attention_heads"], text["head_dim"]
 
-    def by_head(rows: Var, norm: str | None = None) -> Var:
-        rows = b.reshape(rows, 1, rows.shape[0], int(np.prod(rows.shape[1:])) // width, width)
+    # Only a power of two is exact in fp16. Any rest of 1/sqrt(width) goes into the queries while they are fp32.
+    root = 1 << (width.bit_length() - 1) // 2
+
+    def by_head(rows: Var, norm: str | None = None, factor: float = 1) -> Var:
+        rows = b.reshape(rows, 1, rows.shape[0], math.prod(rows.shape[1:]) // width, width)
         if norm:
-            rows = b.cast(b.rms_norm(rows, f"{layer}.{norm}", text["rms_norm_eps"]), "fp16")
+            rows = b.rms_norm(rows, f"{layer}.{norm}", text["rms_norm_eps"])
+            rows = b.cast(rows if factor == 1 else b.mul(rows, factor), "fp16")
         return b.transpose(rows, 0, 2, 1, 3)
 
     projected = b.linear(queries.keep(x), f"{layer}.q_proj")
     rows = projected.shape[0]
     q, gate = b.split(b.reshape(projected, rows, heads, 2 * width), [width, width], 2)
-    q = queries.rotation.apply(b, by_head(q, "q_norm"))
+    q = queries.rotation.apply(b, by_head(q, "q_norm", root / math.sqrt(width)))
     k = rotation.apply(b, by_head(b.linear(x, f"{layer}.k_proj"), "k_norm"))
     v = by_head(b.linear(x, f"{layer}.v_proj"))
-    mixed = attend(b, q, b.repeat_heads(k, heads), b.repeat_heads(v, heads), queries.slices)
+    mixed = attend(b, q, b.repeat_heads(k, heads), b.repeat_heads(v, heads), 1 / root, queries.slices)
     gate = b.op("sigmoid", x=b.reshape(gate, rows, heads * width))
     return b.linear(b.mul(mixed, gate), f"{layer}.o_proj")

@@ -174,6 +174,19 @@ impl BundleConfig {
         text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
     }
 
+    /// The raw tables that stay on the host, with their sizes in bytes.
+    pub fn tables(&self) -> Vec<(&'static str, u64)> {
+        let bytes = |rows: usize, columns: usize, width: u64| rows as u64 * columns as u64 * width;
+        let positions = self.vision.iter().map(|vision| {
+            (layout::POSITION_ROWS, bytes(vision.num_position_embeddings, vision.hidden_size, 4))
+        });
+        let text = [
+            (layout::EMBEDDINGS, bytes(self.vocab_size, self.hidden_size, 2)),
+            (layout::READOUT, bytes(CODES, self.hidden_size, 4)),
+        ];
+        text.into_iter().chain(positions).collect()
+    }
+
     /// Refuses values that would make later arithmetic divide by zero, overflow or misread a tensor.
     pub fn validate(&self) -> Result<()> {
         let text = &self.d3pack.text;

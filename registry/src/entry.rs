@@ -161,17 +161,31 @@ impl Entry {
 
     /// Parses the entry file called `name`.
     pub fn parse(bytes: &[u8], name: &str) -> Result<Self> {
+        Self::require_known_format(bytes, name)?;
+        files::parse_json(bytes, name)
+    }
+
+    /// Refuses an entry from a later release, which is not the same as a damaged one.
+    pub fn require_known_format(bytes: &[u8], name: &str) -> Result<()> {
         #[derive(Deserialize)]
         struct Version {
             format_version: u32,
         }
-        let Version { format_version } = files::parse_json(bytes, name)?;
-        if format_version != FORMAT_VERSION {
-            let message =
-                format!("`{name}` has format version {format_version}; this release reads {FORMAT_VERSION}");
-            return Err(Error::input(message).with_hint("upgrade d3pack"));
+        match files::parse_json(bytes, name) {
+            Ok(Version { format_version }) if format_version != FORMAT_VERSION => {
+                let message = format!(
+                    "`{name}` has format version {format_version}; this release reads {FORMAT_VERSION}"
+                );
+                Err(Error::input(message).with_hint("upgrade d3pack"))
+            }
+            _ => Ok(()),
         }
-        files::parse_json(bytes, name)
+    }
+
+    /// Replaces the files, and the digest that follows from them.
+    pub fn set_files(&mut self, files: BTreeMap<String, FileRecord>) {
+        self.bundle_digest = bundle_digest(&files);
+        self.files = files;
     }
 
     /// The content of `SHA256SUMS`, given the bytes of the entry's own file.

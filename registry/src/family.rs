@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::entry::Source;
+
 /// The table in `family.json`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Family {
@@ -57,9 +59,12 @@ impl Family {
         self.members.iter().find(|member| member.name == size || member.size() == size)
     }
 
-    /// The member that has these weights.
-    pub fn by_identity(&self, model_sha256: &str) -> Option<&Member> {
-        self.members.iter().find(|member| member.model_sha256 == model_sha256)
+    /// The member that has this source's weights and `config.json`, which the identity does not cover.
+    pub fn by_source(&self, source: &Source) -> Option<&Member> {
+        const CONFIG: &str = "config.json";
+        let config = source.files.get(CONFIG).map(|file| &file.sha256);
+        let has_config = |member: &Member| member.files.get(CONFIG).map(|file| &file.sha256) == config;
+        self.members.iter().find(|member| member.model_sha256 == source.model_sha256 && has_config(member))
     }
 
     /// The keys of a member's `decision_config.json` that d3pack reads.

@@ -6,6 +6,8 @@ use std::fmt;
 pub const ENTRY: &str = "registry.json";
 /// The listing for `sha256sum --check`.
 pub const CHECKSUMS: &str = "SHA256SUMS";
+/// A signature in the format of OpenSSF's `model-signing`.
+pub const SIGNATURE: &str = "model.sig";
 /// The model card.
 pub const CARD: &str = "README.md";
 /// See [`crate::BundleConfig`].

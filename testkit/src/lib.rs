@@ -13,6 +13,7 @@
 //! }
 //! ```
 
+pub mod cli;
 mod fixtures;
 mod random;
 mod recipe;

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use super::Findings;
 use crate::blob::{self, BLOCK, WeightFile};
-use crate::manifest::{MANIFEST_FILE, manifest_for};
+use crate::manifest::{MANIFEST_FILE, manifest};
 use crate::{Data, Package, encode_model};
 
 /// For each weight file, its valid records: their offset, and their data's start and end.
@@ -57,8 +57,9 @@ pub fn canonical(package: &Package, blobs: &Blobs, findings: &mut Findings) {
         || package.model().program.as_ref().is_some_and(|program| !program.attributes.is_empty());
     if is_annotated || fs::read(package.model_path()).ok().as_ref() != Some(&model) {
         findings.error("canonical", "the model has unsorted maps, unknown fields or build metadata".into());
-    } else if fs::read(package.folder().join(MANIFEST_FILE)).ok() != Some(manifest_for(&model)) {
-        findings.error("canonical", format!("{MANIFEST_FILE} is not the one derived from the model"));
+    }
+    if fs::read(package.folder().join(MANIFEST_FILE)).ok() != Some(manifest()) {
+        findings.error("canonical", format!("{MANIFEST_FILE} is not the fixed one that d3pack writes"));
     }
     for (name, records) in blobs {
         let file = &package.weight_files()[*name];

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::Checkpoint;
 pub use d3pack_kernels::Rounding;
+pub use d3pack_kernels::quantise::largest_magnitude;
+pub use d3pack_kernels::rows::sum_of_squares;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
 use tokenizers::Tokenizer;
@@ -41,9 +43,9 @@ pub enum Stimulus {
 
 impl Lab {
     /// On the source's weights.
-    pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn of_checkpoint(checkpoint: &Checkpoint, tokenizer: Tokenizer) -> Result<Self> {
         let (tables, weights) = (FileTables::of_checkpoint(checkpoint)?, Weights::of_checkpoint(checkpoint)?);
-        Ok(Self::new(checkpoint.config().clone(), checkpoint.tokenizer()?.tokenizer, tables, weights, None))
+        Ok(Self::new(checkpoint.config().clone(), tokenizer, tables, weights, None))
     }
 
     /// On the weights of the bundle in `folder`.

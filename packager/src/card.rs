@@ -1,0 +1,125 @@
+//! The model card. Names from the checkpoint or the command line stay text in it.
+
+use d3pack_base::text;
+use d3pack_registry::Entry;
+use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::layout::Graph;
+use d3pack_registry::memory::Need;
+
+use crate::verify::Report;
+
+/// `text` with nothing left that Markdown or HTML would act on.
+pub fn escape(text: &str) -> String {
+    let escape = |c: char| match c {
+        _ if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') => " ".into(),
+        '-' | ',' | '/' | '(' | ')' => c.to_string(),
+        _ if c.is_ascii_punctuation() => format!("&#{};", u32::from(c)),
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// The card of a bundle. `licence` is the source's SPDX identifier, where it states one.
+pub fn render(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
+    let sections =
+        [front_matter(entry, licence), about(entry), memory(entry), parity(entry, report), USE.to_owned()];
+    sections.join("\n")
+}
+
+fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
+    // A JSON string is also a YAML string, whatever it holds.
+    let line = |key: &str, value: &str| format!("{key}: {}\n", serde_json::json!(value));
+    let licence = licence.map(|licence| line("license", &licence.to_lowercase())).unwrap_or_default();
+    let base = entry
+        .source
+        .repo
+        .as_ref()
+        .map(|repo| line("base_model", repo) + "base_model_relation: quantized\n")
+        .unwrap_or_default();
+    format!("---\nlibrary_name: coreml\n{licence}{base}tags:\n- coreml\n- d3\n- d3pack\n---\n")
+}
+
+fn about(entry: &Entry) -> String {
+    let (source, recipe) = (&entry.source, &entry.recipe);
+    let origin = match (&source.repo, &source.revision) {
+        (Some(repo), Some(revision)) => format!("{} at {}", escape(repo), escape(revision)),
+        _ => "a local checkpoint".into(),
+    };
+    let kept = if recipe.keep_fp16.is_empty() {
+        String::new()
+    } else {
+        format!(", and fp16 for {}", escape(&recipe.keep_fp16.join(", ")))
+    };
+    let patches = if recipe.patches.is_empty() {
+        "none: text only, which `D3Manager` does not load".into()
+    } else {
+        text::join(&recipe.patches, ", ")
+    };
+    format!(
+        "# {name} for Core ML\n\n\
+         A Decision 3.0 model: given a state and named questions, it returns a probability for each option, and generates no text.\n\
+         Core ML runs it on macOS 15, iOS 18 or later.\n\n\
+         | | |\n|---|---|\n\
+         | Source | {origin} |\n\
+         | Source identity | {identity} |\n\
+         | Text weights | {weights}{kept} |\n\
+         | Prompt lengths | {buckets} |\n\
+         | Image patch counts | {patches} |\n\
+         | Bundle digest | {digest} |\n",
+        name = escape(&entry.name),
+        identity = escape(&source.model_sha256),
+        weights = recipe.weights,
+        buckets = text::join(&recipe.buckets, ", "),
+        digest = escape(&entry.bundle_digest),
+    )
+}
+
+fn memory(entry: &Entry) -> String {
+    let row = |what: &str, need: &Need| {
+        format!(
+            "| {what} | {} | {} | {} |\n",
+            text::size(need.minimum_bytes),
+            text::size(need.expanded_bytes),
+            need.mac()
+        )
+    };
+    let graphs = entry
+        .recipe
+        .buckets
+        .iter()
+        .copied()
+        .map(Graph::Text)
+        .chain(entry.recipe.patches.iter().copied().map(Graph::Vision));
+    let graphs: String = graphs
+        .filter_map(|graph| {
+            Some(row(&format!("`{graph}` alone"), &entry.memory.graphs.get(&graph.to_string())?.alone))
+        })
+        .collect();
+    format!(
+        "## Memory\n\nEstimated from the graphs, not measured.\n\n| Loaded | Minimum | If int8 is expanded | Fits |\n|---|---:|---:|---|\n{}{}{graphs}",
+        row("One graph at a time (`d3run`)", &entry.memory.d3run),
+        row("All at once (`D3Manager`)", &entry.memory.d3manager),
+    )
+}
+
+fn parity(entry: &Entry, report: &Report) -> String {
+    let verdict = match (entry.check.passed, entry.check.level) {
+        (false, _) => "**This bundle failed its checks and was kept only for study. Do not use it.**".into(),
+        (true, CheckLevel::None) => {
+            "It was converted with `--check none`, so its answers have not been compared with the source's."
+                .into()
+        }
+        (true, level) => format!("It passed `--check {level}` when it was converted."),
+    };
+    let device =
+        if report.passed_on_device() { "Core ML ran the probes." } else { "Core ML itself has not run it." };
+    let step = |step: &crate::verify::Step| {
+        format!("| {} | {:?} | {} |\n", escape(&step.name), step.outcome, escape(&step.detail))
+    };
+    format!(
+        "## Checks\n\n{verdict} {device}\n\n| Check | Outcome | Figures |\n|---|---|---|\n{}",
+        report.steps.iter().map(step).collect::<String>()
+    )
+}
+
+const USE: &str = include_str!("card_use.md");

@@ -1,0 +1,37 @@
+//! Checking for room before long work starts.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use d3pack_base::{Error, Result, text};
+
+/// Refuses unless each folder's disk has room for its bytes. Folders need not exist yet, and may share a disk.
+pub fn require(needs: &[(&Path, u64)]) -> Result<()> {
+    let mut disks: BTreeMap<u64, (PathBuf, u64)> = BTreeMap::new();
+    for &(folder, bytes) in needs {
+        let absolute = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+        if let Some((existing, metadata)) =
+            absolute.ancestors().find_map(|path| Some((path, path.metadata().ok()?)))
+        {
+            let (_, total) = disks.entry(metadata.dev()).or_insert((existing.to_owned(), 0));
+            *total = total.saturating_add(bytes);
+        }
+    }
+    for (folder, needed) in disks.into_values() {
+        // Some network disks cannot say, or report no size at all; a write that fails there says so itself.
+        let Some(disk) = rustix::fs::statvfs(&folder).ok().filter(|disk| disk.f_blocks > 0) else { continue };
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        if needed > free {
+            let (needed, free) = (text::size(needed), text::size(free));
+            return Err(Error::environment(format!(
+                "too little disk space at `{}`: {needed} is needed, and {free} is free",
+                folder.display()
+            ))
+            .with_hint(
+                "free some space, or use another disk: `--out` moves the output and HF_HOME the downloads",
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! Reading memory figures off graphs.
+
+use std::collections::BTreeMap;
+
+use d3pack_mil::{Data, DataType, Graph, proto};
+use d3pack_registry::memory::Footprint;
+use d3pack_registry::{BundleConfig, Memory, layout};
+
+/// The figures of each graph of a bundle.
+pub type Footprints = BTreeMap<layout::Graph, Footprint>;
+
+/// The figures of one graph.
+pub fn footprint(graph: &Graph) -> Footprint {
+    let weights = || {
+        graph
+            .vars
+            .iter()
+            .filter(|var| matches!(var.data, Some(Data::Blob { .. })))
+            .filter_map(|var| var.kind.as_ref())
+    };
+    Footprint {
+        weight_bytes: weights().map(|kind| kind.bytes()).fold(0, u64::saturating_add),
+        int8_bytes: weights()
+            .filter(|kind| kind.data_type == DataType::I8)
+            .map(|kind| kind.bytes())
+            .fold(0, u64::saturating_add),
+        peak_live_bytes: graph.peak_live_bytes(),
+    }
+}
+
+/// The figures of a model that has one function.
+pub fn footprint_of_model(model: &proto::Model) -> Footprint {
+    let function = model.program.as_ref().and_then(|program| program.functions.values().next());
+    footprint(&function.map(Graph::of_function).unwrap_or_default())
+}
+
+/// The entry's estimate for a bundle with this config and these graphs.
+pub fn estimate(config: &BundleConfig, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
+    let graphs = footprints.iter().map(|(graph, footprint)| (graph.to_string(), *footprint)).collect();
+    Memory::new(graphs, config.tables().into_iter().map(|(_, bytes)| bytes).sum(), upstream_minimum_gib)
+}

@@ -1,0 +1,121 @@
+//! A bundle's files against its entry, wherever those files are kept.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
+use d3pack_mil::manifest::WEIGHT_FILE;
+use d3pack_registry::entry::FileRecord;
+use d3pack_registry::{Entry, layout};
+
+use super::{Cause, Finding};
+
+/// Files that can be listed, hashed and, if small, read.
+pub trait Contents: Sync {
+    /// For messages.
+    fn location(&self) -> String;
+    /// Every file's path, with `/` between its parts.
+    fn paths(&self) -> BTreeSet<String>;
+    /// A whole file of at most `limit` bytes.
+    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>>;
+    /// The digest of each of `paths`, in order.
+    fn digests(&self, paths: &[&str], progress: &dyn Progress) -> Vec<Result<FileDigest>>;
+}
+
+/// Whether a file at `path` is no part of the bundle: a signature, or what Finder, git or the Hub's client leave.
+pub fn is_outside_entry(path: &str) -> bool {
+    let (top, name) = (path.split('/').next().unwrap_or(path), path.rsplit('/').next().unwrap_or(path));
+    [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, ".gitattributes", ".cache", ".git"].contains(&top)
+        || top.ends_with(COMPILED)
+        || name == ".DS_Store"
+        || name.starts_with("._")
+}
+
+/// `D3Manager` compiles each package into such a folder beside it, and later prefers that unchecked.
+const COMPILED: &str = ".mlmodelc";
+
+pub(super) fn read_entry(contents: &dyn Contents) -> Result<Result<(Entry, Vec<u8>), Finding>> {
+    if !contents.paths().contains(layout::ENTRY) {
+        let message = format!("`{}` is not a bundle: it has no {}", contents.location(), layout::ENTRY);
+        return Err(Error::input(message).with_hint("name a folder that `d3pack convert` wrote"));
+    }
+    let bytes = contents.read(layout::ENTRY, files::MAX_JSON_BYTES)?;
+    Entry::require_known_format(&bytes, layout::ENTRY)?;
+    Ok(Entry::parse(&bytes, layout::ENTRY)
+        .map(|entry| (entry, bytes))
+        .map_err(|error| Cause::Files.finding(layout::ENTRY, error)))
+}
+
+pub(super) fn check(
+    contents: &dyn Contents,
+    entry: &Entry,
+    entry_file: &[u8],
+    progress: &dyn Progress,
+) -> Result<Vec<Finding>> {
+    let present = contents.paths();
+    let compiled = compiled_weights(&present, entry);
+    let listed = entry.files.iter().map(|(path, record)| (path.as_str(), Some(record)));
+    let expected: BTreeMap<_, _> = listed.chain(compiled).collect();
+    let (found, missing): (Vec<_>, Vec<_>) =
+        expected.keys().copied().partition(|&path| present.contains(path));
+    let mut findings: Vec<_> =
+        missing.into_iter().map(|path| Cause::Files.finding(path, "missing")).collect();
+    for (path, digest) in found.iter().zip(contents.digests(&found, progress)) {
+        match (digest, expected[path]) {
+            (Err(error), _) if error.kind() == ErrorKind::Environment => return Err(error),
+            (Err(error), _) => findings.push(Cause::Files.finding(path, error)),
+            (Ok(digest), Some(record)) if digest.sha256 == record.sha256 && digest.bytes == record.bytes => {}
+            (Ok(digest), Some(record)) if entry.files.contains_key(*path) => findings.push(changed(contents, path, record, &digest)),
+            _ => findings.push(
+                Cause::Files.finding(path, "stale: compiled from other weights than its package's, and `D3Manager` would load it").then(format!("delete the {COMPILED} folder")),
+            ),
+        }
+    }
+    let extra = present.iter().filter(|path| !entry.files.contains_key(*path) && !is_outside_entry(path));
+    findings.extend(extra.map(|path| {
+        Cause::Files
+            .finding(path, "extra: the entry does not list it")
+            .then("move the extra files out of the bundle")
+    }));
+    if !present.contains(layout::CHECKSUMS) {
+        findings.push(Cause::Files.finding(layout::CHECKSUMS, "missing"));
+    } else if contents.read(layout::CHECKSUMS, files::MAX_JSON_BYTES)?
+        != entry.checksums(entry_file).as_bytes()
+    {
+        findings.push(Cause::Files.finding(
+            layout::CHECKSUMS,
+            format!("it does not agree with {}, so one of them was changed", layout::ENTRY),
+        ));
+    }
+    findings.sort_by(|a, b| a.subject.cmp(&b.subject));
+    Ok(findings)
+}
+
+/// The weight files of compiled folders, each with the record of its package's, which compiling leaves unchanged.
+fn compiled_weights<'a>(
+    present: &'a BTreeSet<String>,
+    entry: &'a Entry,
+) -> impl Iterator<Item = (&'a str, Option<&'a FileRecord>)> {
+    present.iter().filter_map(|path| {
+        let graph = path.strip_suffix("/weights/weight.bin")?.strip_suffix(COMPILED)?;
+        Some((path.as_str(), entry.files.get(&format!("{graph}.mlpackage/{WEIGHT_FILE}"))))
+    })
+}
+
+fn changed(contents: &dyn Contents, path: &str, record: &FileRecord, found: &FileDigest) -> Finding {
+    const IMPOSTOR_BYTES: u64 = 1 << 20;
+    let start = (found.bytes <= IMPOSTOR_BYTES).then(|| contents.read(path, IMPOSTOR_BYTES).ok()).flatten();
+    let what = match start.as_deref().and_then(files::impostor) {
+        Some(impostor) => impostor.into(),
+        None if found.bytes < record.bytes => format!("{} bytes, so it may be cut off", found.bytes),
+        None => format!("{} bytes with SHA-256 {}", found.bytes, text::short_hash(&found.sha256)),
+    };
+    Cause::Files.finding(
+        path,
+        format!(
+            "changed: expected {} bytes with SHA-256 {}, found {what}",
+            record.bytes,
+            text::short_hash(&record.sha256)
+        ),
+    )
+}

@@ -1,0 +1,249 @@
+//! The arguments and output of `d3pack convert`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args, ValueEnum};
+use d3pack::study::html;
+use d3pack::{Conversion, Converted, Origin, Preview};
+use d3pack_base::{Error, Progress, Result, text};
+use d3pack_converter::recipe;
+use d3pack_host::terminal::{self, Terminal};
+use d3pack_host::verify::{CheckFlag, installed_d3run};
+use d3pack_packager::staging::Staging;
+use d3pack_registry::entry::{CheckLevel, Recipe, Weights};
+use d3pack_registry::{Entry, Memory};
+use serde_json::json;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true), after_help = EXAMPLES)]
+pub struct Convert {
+    /// One or more members of the family (see `d3pack list`), or `demo`
+    #[arg(long, group = "source", value_name = "NAME[,NAME...]", value_delimiter = ',')]
+    size: Vec<String>,
+    /// A repository on the Hugging Face Hub
+    #[arg(long, group = "source", value_name = "OWNER/NAME")]
+    repo: Option<String>,
+    /// A local checkpoint folder
+    #[arg(long, group = "source", value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// A branch, tag or commit; with `--size`, the Hub's hashes then replace the pinned ones
+    #[arg(long, conflicts_with = "checkpoint", value_name = "REV")]
+    revision: Option<String>,
+    /// The text graphs' lengths in tokens, multiples of 64
+    #[arg(long, default_value = d3pack::DEFAULT_BUCKETS, value_name = "LIST", allow_hyphen_values = true)]
+    buckets: String,
+    /// The vision graphs' patch counts, multiples of 4, or `none` for a text-only bundle
+    #[arg(long, default_value = d3pack::DEFAULT_PATCHES, value_name = "LIST", allow_hyphen_values = true)]
+    patches: String,
+    /// How the text model's projections are stored
+    #[arg(long, value_enum, default_value = "int8")]
+    weights: WeightsFlag,
+    /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    keep_fp16: Vec<String>,
+    /// How far to check the bundle before it is moved into place
+    #[arg(long, value_enum, default_value = "quick")]
+    check: CheckFlag,
+    /// Keep a bundle that fails its checks as OUT.failed, for study
+    #[arg(long)]
+    keep_failed: bool,
+    /// Also write the checks' findings and figures as one self-contained page
+    #[arg(long, value_name = "FILE.html", conflicts_with = "dry_run")]
+    report: Option<PathBuf>,
+    /// The model's name in responses [default: its manifest's, else its repository's or folder's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The bundle's folder, or with several sizes their parent [default: dist/NAME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace a bundle that is already there, once the new one is complete
+    #[arg(long)]
+    force: bool,
+    /// Print the plan, and neither download weights nor write a bundle
+    #[arg(long)]
+    dry_run: bool,
+    /// Print one line of JSON for each bundle
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "Examples:
+  d3pack convert --size mini --buckets 1536,4096
+  d3pack convert --size lite --buckets 256,640,1536,4096    (faster answers to short prompts)
+  d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum WeightsFlag {
+    /// Symmetric, with a scale per output channel
+    Int8,
+    /// Twice the size
+    Fp16,
+}
+
+impl Convert {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        for conversion in self.conversions()? {
+            if self.dry_run {
+                let preview = d3pack::preview(&conversion, terminal)?;
+                if self.json {
+                    terminal::print_json_line(&preview)
+                } else {
+                    terminal::print(&describe_plan(&preview))
+                }?;
+            } else {
+                let out = conversion.destination(&conversion.origin.name());
+                self.report.iter().try_for_each(|page| html::check_destination(page, &out))?;
+                self.conclude(&d3pack::convert(&conversion, terminal)?, terminal)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every argument is checked before the first conversion starts.
+    fn conversions(&self) -> Result<Vec<Conversion>> {
+        let weights = if matches!(self.weights, WeightsFlag::Int8) { Weights::Int8 } else { Weights::Fp16 };
+        let (buckets, patches) = (
+            recipe::parse_sizes(&self.buckets, "--buckets")?,
+            recipe::parse_sizes(&self.patches, "--patches")?,
+        );
+        let recipe = recipe::new(&buckets, &patches, weights, &self.keep_fp16)?;
+        let origins = self.origins()?;
+        let is_several = self.size.len() > 1;
+        if is_several && (self.name.is_some() || self.report.is_some()) {
+            return Err(Error::input(
+                "`--name` and `--report` are for one model, but several sizes were given",
+            )
+            .with_hint("convert them one at a time"));
+        }
+        let runtimes = BTreeMap::from([(d3pack::TARGET.to_owned(), installed_d3run()?)]);
+        let conversion = |origin: Origin| {
+            let mut conversion = Conversion::new(origin, recipe.clone());
+            (conversion.force, conversion.check, conversion.keep_failed) =
+                (self.force, self.check.into(), self.keep_failed);
+            (conversion.name, conversion.runtimes) = (self.name.clone(), runtimes.clone());
+            match self.out.clone() {
+                Some(parent) if is_several => conversion.parent = parent,
+                out => conversion.out = out,
+            }
+            if !self.size.is_empty() && !self.dry_run {
+                let out =
+                    conversion.destination(&self.name.clone().unwrap_or_else(|| conversion.origin.name()));
+                Staging::check_destination(&out, self.force)?;
+                conversion.out = Some(out);
+            }
+            Ok(conversion)
+        };
+        origins.into_iter().map(conversion).collect()
+    }
+
+    fn origins(&self) -> Result<Vec<Origin>> {
+        let revision = self.revision.clone().unwrap_or_else(|| "main".into());
+        let mut origins: Vec<_> = self
+            .checkpoint
+            .clone()
+            .map(Origin::Folder)
+            .into_iter()
+            .chain(self.repo.clone().map(|repo| Origin::Repo { repo, revision }))
+            .collect();
+        for size in &self.size {
+            let origin = Origin::of_size(size, self.revision.as_deref())?;
+            if origins.iter().all(|known| known.name() != origin.name()) {
+                origins.push(origin);
+            }
+        }
+        Ok(origins)
+    }
+
+    fn conclude(&self, converted: &Converted, terminal: &Terminal) -> Result<()> {
+        let Converted { folder, entry, report, .. } = converted;
+        report.warnings.iter().for_each(|warning| terminal.warn(warning));
+        if let Some(folder) = folder {
+            let verb = if report.passed { "Wrote" } else { "Kept" };
+            terminal
+                .status(verb, &format!("{}, {}", folder.display(), text::count(entry.files.len(), "file")));
+        }
+        self.report.iter().try_for_each(|page| html::write(page, Some(entry), report))?;
+        if self.json {
+            terminal::print_json_line(&json!({
+                "name": entry.name,
+                "out": folder.as_ref().map(|folder| folder.display().to_string()),
+                "bundle_digest": entry.bundle_digest,
+                "distinct_bytes": entry.distinct_bytes(),
+                "copied_bytes": entry.copied_bytes(),
+                "memory": entry.memory,
+                "report": report,
+            }))?;
+        } else if let Some(folder) = folder.as_ref().filter(|_| report.passed) {
+            terminal::print(&describe_bundle(entry, folder))?;
+        }
+        let fate = if folder.is_some() {
+            "was kept for study, as it"
+        } else {
+            "was not written (`--keep-failed` keeps it), as it"
+        };
+        report.outcome(format!("the bundle of {} {fate}", entry.name))
+    }
+}
+
+fn describe_bundle(entry: &Entry, folder: &Path) -> String {
+    let level = if entry.check.level == CheckLevel::None { " --check none" } else { "" };
+    let mut lines = vec![("digest", entry.bundle_digest.clone())];
+    lines.extend(needs(entry.distinct_bytes(), entry.copied_bytes(), &entry.memory, &entry.recipe));
+    lines.push(("next", format!("d3pack verify {}{level}", text::shell_word(&folder.display().to_string()))));
+    block(lines)
+}
+
+fn describe_plan(plan: &Preview) -> String {
+    let source = plan
+        .repo
+        .as_ref()
+        .zip(plan.revision.as_ref())
+        .map_or("local".into(), |(repo, revision)| format!("{repo} at {revision}"));
+    let mut lines = vec![
+        ("model", plan.name.clone()),
+        ("source", source),
+        ("download", text::size(plan.download_bytes)),
+        (
+            "graphs",
+            format!("{} ({} text weights)", text::join(plan.memory.graphs.keys(), ", "), plan.recipe.weights),
+        ),
+        ("output", plan.out.clone()),
+        ("disk", format!("{} with the download", text::size(plan.download_bytes + plan.distinct_bytes))),
+    ];
+    lines.extend(needs(plan.distinct_bytes, plan.copied_bytes, &plan.memory, &plan.recipe));
+    block(lines)
+}
+
+fn needs(
+    distinct_bytes: u64,
+    copied_bytes: u64,
+    memory: &Memory,
+    recipe: &Recipe,
+) -> Vec<(&'static str, String)> {
+    /// A prompt with a short state is about 100 tokens.
+    const SHORT_BUCKET: usize = 640;
+    let [alone, together] = [memory.d3run, memory.d3manager]
+        .map(|need| format!("{} ({})", text::size(need.minimum_bytes), need.mac()));
+    let mut lines = vec![
+        (
+            "size",
+            format!("{} distinct, {} as a plain copy", text::size(distinct_bytes), text::size(copied_bytes)),
+        ),
+        ("memory", format!("{alone} for d3run, {together} for D3Manager; estimated")),
+    ];
+    if recipe.buckets.iter().all(|&bucket| bucket > SHORT_BUCKET) {
+        lines.push((
+            "tip",
+            format!(
+                "cost follows the bucket, so short prompts are faster with --buckets 256,640,{}",
+                text::join(&recipe.buckets, ",")
+            ),
+        ));
+    }
+    lines
+}
+
+fn block(lines: Vec<(&str, String)>) -> String {
+    lines.into_iter().map(|(label, value)| format!("\n  {label:9} {value}")).collect()
+}

@@ -1,0 +1,65 @@
+//! The converter's command line.
+
+mod convert;
+mod distribute;
+mod list;
+mod rebuild;
+mod study;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use d3pack_host::flags::CommonFlags;
+use d3pack_host::terminal;
+use d3pack_packager::staging;
+
+/// What a shell reports for a program ended by Ctrl-C.
+const INTERRUPTED: i32 = 130;
+
+/// Converts Decision 3.0 (d3) models to reproducible, verified Core ML bundles.
+#[derive(Parser)]
+#[command(name = "d3pack", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+const EXAMPLES: &str = "Examples:
+  d3pack convert --size demo
+  d3pack convert --size mini --buckets 1536,4096
+  d3pack verify dist/d3-mini --check full
+
+Exit status: 0 success, 1 a check failed, 2 bad arguments or input, 3 the environment or the network.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Convert a checkpoint to a bundle
+    Convert(Box<convert::Convert>),
+    /// Check a bundle against its entry and its source
+    Verify(verify::Verify),
+    /// Show the models that `--size` takes
+    List(list::List),
+    #[command(flatten)]
+    Study(study::Command),
+    #[command(flatten)]
+    Rebuild(rebuild::Command),
+    #[command(flatten)]
+    Distribute(distribute::Command),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    // Without a handler, the next run clears what was left.
+    let _ = ctrlc::set_handler(|| staging::abandon_and_exit(INTERRUPTED));
+    terminal::exit_code(common.apply().and_then(|terminal| match command {
+        Command::Convert(convert) => convert.run(&terminal),
+        Command::Verify(verify) => verify.run(&terminal),
+        Command::List(list) => list.run(),
+        Command::Study(command) => command.run(&terminal),
+        Command::Rebuild(command) => command.run(&terminal),
+        Command::Distribute(command) => command.run(&terminal),
+    }))
+}

@@ -1,0 +1,13 @@
+//! The commands that look into a bundle.
+
+use d3pack_base::Result;
+use d3pack_host::terminal::Terminal;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self, _terminal: &Terminal) -> Result<()> {
+        match self {}
+    }
+}

@@ -1,0 +1,188 @@
+//! `d3pack convert`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+use d3pack_checkpoint::{Outline, names};
+use d3pack_converter::python::COREMLTOOLS_VERSION;
+use d3pack_converter::{GraphBuilder, Plan};
+use d3pack_packager::parity::REPORT_FILE;
+use d3pack_packager::staging::Staging;
+use d3pack_packager::verify::{self, Report};
+use d3pack_packager::{BundleWriter, card, disk, memory};
+use d3pack_registry::entry::{self, CheckLevel, CheckRecord, FORMAT_VERSION, Recipe, Toolchain};
+use d3pack_registry::{Entry, Family, layout};
+
+use crate::source::Source;
+use crate::{Origin, model_files};
+
+/// What to convert, and how.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Conversion {
+    pub origin: Origin,
+    pub recipe: Recipe,
+    /// Replaces the model's own name.
+    pub name: Option<String>,
+    /// The bundle's folder; by default, one in `parent` that is named after the model.
+    pub out: Option<PathBuf>,
+    pub parent: PathBuf,
+    /// Replace a bundle that is already there.
+    pub force: bool,
+    pub check: CheckLevel,
+    /// Keep a bundle that fails its checks, as `<out>.failed`.
+    pub keep_failed: bool,
+    /// The `d3run` to bundle for each target triple.
+    pub runtimes: BTreeMap<String, PathBuf>,
+}
+
+/// A finished conversion, which may have failed its checks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Converted {
+    /// `None` for a failed bundle that was not kept.
+    pub folder: Option<PathBuf>,
+    pub entry: Entry,
+    pub report: Report,
+}
+
+/// Converts a checkpoint and checks the result. The output folder is touched only when the new bundle is complete.
+pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted> {
+    conversion.out.iter().try_for_each(|out| Staging::check_destination(out, conversion.force))?;
+    let options = d3pack_host::verify::local_options(conversion.check)?;
+    let source = conversion.resolve(progress)?;
+    let out = conversion.destination(&source.outline.description.config.model_name);
+    check_room(conversion, &source, &out)?;
+    let builder = GraphBuilder::prepare(progress)?;
+
+    let (checkpoint, mut digests) = source.open(progress)?;
+    let plan = Plan::new(checkpoint.config(), &conversion.recipe)?;
+    let staging = Staging::create(&out, conversion.force)?;
+    let writer = BundleWriter::new(&staging.path());
+    let footprints = model_files::write(&plan, &checkpoint, &mut digests, &builder, &writer, progress)?;
+    let model_sha256 = checkpoint.identify(&digests)?;
+    source.check_identity(&model_sha256)?;
+
+    let (repo, revision) = source
+        .remote
+        .as_ref()
+        .map(|remote| (remote.repo.clone(), remote.snapshot.commit().to_owned()))
+        .unzip();
+    let origin = entry::Source { repo, revision, model_sha256, files: digests };
+    let upstream_minimum = Family::pinned().by_source(&origin).map(|member| member.upstream_minimum_gib);
+    let mut entry = Entry {
+        format_version: FORMAT_VERSION,
+        name: plan.config.model_name.clone(),
+        source: origin,
+        toolchain: Toolchain {
+            d3pack: env!("CARGO_PKG_VERSION").into(),
+            coremltools: COREMLTOOLS_VERSION.into(),
+        },
+        bundle_digest: entry::bundle_digest(&writer.records()),
+        files: writer.records(),
+        memory: memory::estimate(&plan.config, &footprints, upstream_minimum),
+        recipe: plan.recipe,
+        check: CheckRecord { level: conversion.check, passed: false },
+    };
+    let (report, reference) = verify::check_new(&staging.path(), &entry, &checkpoint, &options, progress)?;
+    entry.check.passed = report.passed;
+    if !report.passed && !conversion.keep_failed {
+        return Ok(Converted { folder: None, entry, report });
+    }
+
+    reference
+        .iter()
+        .flat_map(|reference| reference.files())
+        .try_for_each(|(path, bytes)| writer.add_bytes(path, &bytes))?;
+    add_attachments(conversion, &source.outline, &entry, &report, &writer)?;
+    writer.seal(&mut entry)?;
+    progress.begin("Moving the bundle into place", 0);
+    let folder =
+        if report.passed { staging.commit().map(|()| out)? } else { staging.commit_beside(".failed")? };
+    progress.end();
+    Ok(Converted { folder: Some(folder), entry, report })
+}
+
+impl Conversion {
+    /// A conversion into `dist/`, checked at `quick`, that bundles no `d3run`.
+    pub fn new(origin: Origin, recipe: Recipe) -> Self {
+        let (parent, check, runtimes) = ("dist".into(), CheckLevel::Quick, BTreeMap::new());
+        Self {
+            origin,
+            recipe,
+            name: None,
+            out: None,
+            parent,
+            force: false,
+            check,
+            keep_failed: false,
+            runtimes,
+        }
+    }
+
+    /// Where the bundle of a model with this name goes. A name from a manifest cannot lead out of `parent`.
+    pub fn destination(&self, name: &str) -> PathBuf {
+        let plain: String =
+            name.chars().map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' }).collect();
+        let plain = plain.trim_matches(['.', '-']);
+        self.out.clone().unwrap_or_else(|| self.parent.join(if plain.is_empty() { "bundle" } else { plain }))
+    }
+
+    pub(crate) fn resolve(&self, progress: &dyn Progress) -> Result<Source> {
+        let mut source = Source::resolve(&self.origin, progress)?;
+        if let Some(name) = &self.name {
+            source.outline.description.config.model_name.clone_from(name);
+        }
+        Ok(source)
+    }
+
+    pub(crate) fn runtime_bytes(&self) -> Result<u64> {
+        self.runtimes.values().map(|path| Ok(files::open(path)?.metadata().reading(path)?.len())).sum()
+    }
+}
+
+/// Refuses, before any long work, an output that is taken or that the disks have no room for.
+fn check_room(conversion: &Conversion, source: &Source, out: &Path) -> Result<()> {
+    /// Over what the tokenizer, the graphs and the reports of any usual bundle take.
+    const SMALL_FILES_BYTES: u64 = 64 << 20;
+    Staging::check_destination(out, conversion.force)?;
+    if let (Ok(out), Ok(folder)) = (out.canonicalize(), source.outline.folder.canonicalize())
+        && folder.starts_with(&out)
+    {
+        return Err(Error::input(format!(
+            "the checkpoint is inside `{}`, which would be replaced",
+            out.display()
+        ))
+        .with_hint("choose another folder with `--out`"));
+    }
+    Staging::clear_leftovers(out);
+    let plan = Plan::new(&source.outline.description.config, &conversion.recipe)?;
+    let bundle = plan.files.iter().map(|file| file.bytes).sum::<u64>()
+        + conversion.runtime_bytes()?
+        + SMALL_FILES_BYTES;
+    disk::require(&[(out, bundle), (&source.outline.folder, source.bytes_to_download()?)])
+}
+
+fn add_attachments(
+    conversion: &Conversion,
+    outline: &Outline,
+    entry: &Entry,
+    report: &Report,
+    writer: &BundleWriter,
+) -> Result<()> {
+    let notices = names::NOTICES.into_iter().filter(|name| entry.source.files.contains_key(*name));
+    let notices = notices.map(|name| (name.to_owned(), outline.folder.join(name)));
+    let runtimes = conversion
+        .runtimes
+        .iter()
+        .map(|(triple, path)| (text::join([layout::BINARIES, triple, "d3run"], "/"), path.clone()));
+    for (path, original) in notices.chain(runtimes) {
+        writer.add(std::slice::from_ref(&path), |output| {
+            io::copy(&mut files::open(&original)?, output).map(drop).writing(Path::new(&path))
+        })?;
+    }
+    writer.add_bytes(REPORT_FILE, &files::json_bytes(report))?;
+    writer.add_bytes(layout::CARD, card::render(entry, report, outline.licence()).as_bytes())
+}

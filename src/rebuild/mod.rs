@@ -1,0 +1,1 @@
+//! The commands that trace a bundle to its source, and look after the machine.

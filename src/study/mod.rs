@@ -1,0 +1,3 @@
+//! The commands that look into a bundle.
+
+pub mod html;
