@@ -10,6 +10,7 @@ use d3pack_registry::layout::Graph;
 
 use crate::engine::{Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
+use crate::synthetic;
 
 /// What the vision mask adds to the score of a key that must not be seen.
 const MASKED: f32 = -10_000.0;
@@ -86,8 +87,19 @@ impl Engine for GraphEngine {
         Ok(merged)
     }
 
+    /// Largest first, so that under a memory budget the small text graphs are the ones left loaded.
     fn preload(&mut self) -> Result<()> {
-        self.config.graphs().try_for_each(|graph| self.runner.load(graph))
+        let config = self.config.clone();
+        if let Some(vision) = &config.vision {
+            for &patches in config.vision_buckets.iter().rev() {
+                self.vision(&synthetic::vision_input(patches, vision))?;
+            }
+        }
+        for &tokens in config.text_buckets.iter().rev() {
+            let (cos, sin) = synthetic::no_rotation(tokens * config.rope.rotary_dim);
+            self.text(&TextInput { tokens, hidden: self.pad_embedding.repeat(tokens), cos, sin })?;
+        }
+        Ok(())
     }
 }
 

@@ -4,17 +4,18 @@
 //! [`Response`], which serialises as upstream's. [`Prompter`] gives the token ids alone, and
 //! [`RequestReader`] splits a file or a pipe into requests.
 //!
-//! ```
-//! use d3pack_runtime::{Answer, Model, Request, Result};
+//! ```no_run
+//! use d3pack_runtime::{Answer, Model, Options, Request};
 //!
-//! fn is_urgent(model: &mut Model, ticket: &str) -> Result<bool> {
-//!     let request = Request::from_value(&serde_json::json!({
-//!         "state": ticket,
-//!         "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}},
-//!     }))?;
-//!     let response = model.answer(&request)?;
-//!     Ok(matches!(response.get("urgent"), Some(Ok(Answer::Noul { probability })) if *probability > 0.5))
+//! let mut model = Model::open("dist/d3-mini".as_ref(), &Options::default())?;
+//! let request = Request::from_value(&serde_json::json!({
+//!     "state": "The dashboard is down for all of us.",
+//!     "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}},
+//! }))?;
+//! if let Some(Ok(Answer::Noul { probability })) = model.answer(&request)?.get("urgent") {
+//!     println!("urgent with probability {probability:.2}");
 //! }
+//! # Ok::<(), d3pack_runtime::Error>(())
 //! ```
 //!
 //! A fault of the whole request is an [`Error`]. A fault of one question is a [`QuestionError`] in place
@@ -22,6 +23,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(any(test, target_vendor = "apple"))]
+mod coreml;
 mod engine;
 mod graph_engine;
 mod json;
@@ -40,15 +43,17 @@ mod reader;
 mod readout;
 mod request;
 mod response;
+mod synthetic;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod weights;
 
 pub use d3pack_base::{Error, ErrorKind, Result};
+pub use d3pack_registry::layout::Graph;
 pub use media::{MediaPolicy, RgbImage};
-pub use model::Model;
-pub use open::{Backend, Options, Precision};
+pub use model::{Failure, Model};
+pub use open::{Backend, ComputeUnits, Options, Precision};
 pub use prompt::{Prompter, Tokens};
 pub use question::{QuestionError, QuestionErrorKind};
 pub use reader::{RequestItem, RequestReader};

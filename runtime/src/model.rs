@@ -1,7 +1,8 @@
 //! Runs a request's prompts through an engine.
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, ErrorKind, Result};
 use d3pack_registry::BundleConfig;
+use d3pack_registry::layout::Graph;
 use tokenizers::Tokenizer;
 
 use crate::engine::{Engine, Tables, TextInput, VisionInput};
@@ -17,6 +18,15 @@ pub struct Model {
     pub(crate) engine: Box<dyn Engine>,
     confidence: Confidence,
     permutation_averaging: bool,
+}
+
+/// Why a whole request has no response.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The request cannot be answered as it is.
+    Request(Error),
+    /// The bundle, the backend or the machine is at fault.
+    Model(Error),
 }
 
 impl Model {
@@ -52,14 +62,31 @@ impl Model {
         self.permutation_averaging = on;
     }
 
-    /// Loads now whatever the first requests would otherwise wait for.
+    /// Loads and runs every graph once, so that no request waits for a compilation or a first prediction.
+    /// The native engine, which has no graphs, reads its weights in.
     pub fn preload(&mut self) -> Result<()> {
-        self.engine.preload()
+        self.engine.preload()?;
+        if !self.config().vision_buckets.is_empty() {
+            self.run_synthetic(Graph::Vision(4))?;
+        }
+        self.run_synthetic(Graph::Text(1))
     }
 
     /// Answers each question. One that fails alone has its error in the response.
     pub fn answer(&mut self, request: &Request) -> Result<Response> {
-        let Prepared { visuals, questions } = self.prompter.prepare(request, self.permutation_averaging)?;
+        self.try_answer(request).map_err(|(Failure::Request(error) | Failure::Model(error))| error)
+    }
+
+    /// Like [`Self::answer`], for a service that must tell its client's faults from its own.
+    pub fn try_answer(&mut self, request: &Request) -> Result<Response, Failure> {
+        match self.prompter.prepare(request, self.permutation_averaging) {
+            Ok(prepared) => self.run(prepared).map_err(Failure::Model),
+            Err(error) if error.kind() == ErrorKind::Input => Err(Failure::Request(error)),
+            Err(error) => Err(Failure::Model(error)),
+        }
+    }
+
+    fn run(&mut self, Prepared { visuals, questions }: Prepared) -> Result<Response> {
         let mut media_rows = Vec::new();
         if questions.iter().any(|(_, prompt)| prompt.is_ok()) {
             for visual in &visuals {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::Result;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_kernels::Rounding;
 use d3pack_registry::BundleConfig;
 
 use crate::Model;
-use crate::engine::Engine;
+use crate::engine::{Engine, GraphRunner};
 use crate::graph_engine::GraphEngine;
 use crate::mil::MilRunner;
 use crate::native::NativeEngine;
@@ -31,6 +31,32 @@ pub enum Backend {
     Native,
 }
 
+impl Backend {
+    /// The backend that runs when this one is asked for: never [`Self::Auto`].
+    pub fn resolved(self) -> Self {
+        match self {
+            Self::Auto if cfg!(target_vendor = "apple") => Self::CoreMl,
+            Self::Auto => Self::Native,
+            chosen => chosen,
+        }
+    }
+}
+
+/// The processors that Core ML may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ComputeUnits {
+    /// The CPU and the GPU, which others have found fastest for this architecture.
+    #[default]
+    CpuAndGpu,
+    /// The CPU alone.
+    Cpu,
+    /// The CPU and the Neural Engine.
+    CpuAndNeuralEngine,
+    /// Whichever Core ML chooses.
+    All,
+}
+
 /// The arithmetic of the two CPU backends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,6 +76,11 @@ pub struct Options {
     pub backend: Backend,
     /// The arithmetic of the CPU backends.
     pub precision: Precision,
+    /// The processors that Core ML may use.
+    pub compute_units: ComputeUnits,
+    /// The bytes that Core ML's loaded graphs and the host may take together, by the entry's estimates. By
+    /// default, what Metal lets the GPU use. A graph that is over it by itself is loaded alone.
+    pub memory_budget: Option<u64>,
 }
 
 impl Model {
@@ -58,7 +89,7 @@ impl Model {
         let config = BundleConfig::read(bundle)?;
         let tables = FileTables::of_bundle(bundle, &config)?;
         let exact = options.precision == Precision::Fp32;
-        let engine: Box<dyn Engine> = match options.backend {
+        let engine: Box<dyn Engine> = match options.backend.resolved() {
             Backend::Auto | Backend::Native => Box::new(NativeEngine {
                 weights: Weights::of_bundle(bundle, &config)?,
                 config: config.clone(),
@@ -70,10 +101,7 @@ impl Model {
                     MilRunner::new(bundle, if exact { Rounding::None } else { Rounding::Half }, None);
                 Box::new(GraphEngine::new(&config, &tables, Box::new(runner))?)
             }
-            Backend::CoreMl => {
-                return Err(Error::environment("Core ML exists only on Apple systems")
-                    .with_hint("use `--backend native`"));
-            }
+            Backend::CoreMl => Box::new(GraphEngine::new(&config, &tables, core_ml(bundle, options)?)?),
         };
         Ok(Self::from_parts(config, read_tokenizer(bundle)?, Box::new(tables), engine))
     }
@@ -90,4 +118,16 @@ impl Model {
         };
         Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
     }
+}
+
+#[cfg(target_vendor = "apple")]
+fn core_ml(bundle: &Path, options: &Options) -> Result<Box<dyn GraphRunner>> {
+    use crate::coreml::{Apple, CoreMlRunner};
+    Ok(Box::new(CoreMlRunner::new(Apple, bundle, &d3pack_base::files::cache_dir()?, options)?))
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn core_ml(_: &Path, _: &Options) -> Result<Box<dyn GraphRunner>> {
+    Err(d3pack_base::Error::environment("Core ML exists only on Apple systems")
+        .with_hint("use `--backend native`"))
 }

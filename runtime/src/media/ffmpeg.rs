@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, Read};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
@@ -24,7 +25,7 @@ const FALLBACK_FPS: f64 = 24.0;
 
 pub(super) struct Video {
     input: OsString,
-    formats: &'static str,
+    serving: bool,
     limits: MediaLimits,
     deadline: Instant,
 }
@@ -40,9 +41,8 @@ impl Video {
         // The prefix keeps a name such as `-x` or `concat:a` from being taken for anything but a file.
         let mut input = OsString::from("file:");
         input.push(std::path::absolute(path).reading(path)?);
-        let formats = if *policy == MediaPolicy::DataUrls { SERVER_FORMATS } else { LOCAL_FORMATS };
-        let limits = policy.limits();
-        Ok(Self { input, formats, limits, deadline: Instant::now() + limits.decoding_time })
+        let (serving, limits) = (*policy == MediaPolicy::DataUrls, policy.limits());
+        Ok(Self { input, serving, limits, deadline: Instant::now() + limits.decoding_time })
     }
 
     /// Refuses a video past the limits on pixels and length.
@@ -110,8 +110,13 @@ impl Video {
     fn command(&self, program: &str) -> Command {
         // Decoders count their own padding, and a frame just over the limit gets a clearer message from us.
         let max_pixels = (2 * self.limits.frame_pixels).to_string();
+        let formats = if self.serving { SERVER_FORMATS } else { LOCAL_FORMATS };
         let mut command = Command::new(program);
-        command.args(["-v", "error", "-protocol_whitelist", "file", "-format_whitelist", self.formats]);
+        if self.serving {
+            // Ctrl-C goes to the whole foreground group, and a server finishes its requests after one.
+            command.process_group(0);
+        }
+        command.args(["-v", "error", "-protocol_whitelist", "file", "-format_whitelist", formats]);
         command.args(["-max_pixels", &max_pixels]).env("AV_LOG_FORCE_NOCOLOR", "1").env_remove("FFREPORT");
         command
     }

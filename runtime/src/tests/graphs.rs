@@ -130,10 +130,11 @@ fn pairs_are_packed_only_where_that_is_cheaper() {
 }
 
 #[test]
-fn preloading_loads_every_graph() {
+fn preloading_runs_every_graph_and_the_smallest_last() {
     let (mut engine, log) = engine(&[2, 5], &[8]);
     engine.preload().unwrap();
-    assert_eq!(graphs(&log), [Graph::Text(2), Graph::Text(5), Graph::Vision(8)]);
+    assert_eq!(graphs(&log), [Graph::Vision(8), Graph::Text(5), Graph::Text(2)]);
+    assert!((0..3).all(|call| feeds(&log, call).len() == 5));
 }
 
 #[test]

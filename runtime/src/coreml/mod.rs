@@ -1,0 +1,149 @@
+//! Runs a bundle's graphs through Core ML. Only `apple.rs` calls it; the rest is tested on any system.
+
+#[cfg(target_vendor = "apple")]
+mod apple;
+mod array;
+mod cache;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use d3pack_base::{Error, Result};
+use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::memory::gpu_working_set;
+use d3pack_registry::{Entry, Memory};
+
+#[cfg(target_vendor = "apple")]
+pub(crate) use self::apple::Apple;
+use self::array::{Element, Input};
+use self::cache::{Cache, Package};
+use crate::engine::{Feed, GraphRunner};
+use crate::{ComputeUnits, Options};
+
+/// Core ML's own words for a failure.
+type Complaint = String;
+
+/// What is needed from an Apple system.
+pub(crate) trait Framework: Send {
+    /// A loaded graph. Dropping it gives its memory back.
+    type Model: Send;
+
+    /// Text that changes with every update of the system.
+    fn os_build(&self) -> String;
+    fn installed_bytes(&self) -> u64;
+    /// Compiles a package into a new folder, which the caller then owns.
+    fn compile(&self, package: &Path) -> Result<PathBuf, Complaint>;
+    fn load(&self, compiled: &Path, units: ComputeUnits) -> Result<Self::Model, Complaint>;
+    /// The type and the shape of an input, if the model has an array of numbers by that name.
+    fn declared(&self, model: &Self::Model, input: &str) -> Option<(Element, Vec<usize>)>;
+    /// The output of that name, dense and row-major.
+    fn predict(&self, model: &Self::Model, inputs: &[Input], output: &str) -> Result<Vec<f32>, Complaint>;
+}
+
+/// Loads graphs as they are needed, and unloads those unused for longest to stay within a budget.
+pub(crate) struct CoreMlRunner<F: Framework> {
+    framework: F,
+    bundle: PathBuf,
+    entry: Option<Entry>,
+    cache: Cache,
+    units: ComputeUnits,
+    /// What is left for graphs after the host's own needs.
+    budget: u64,
+    /// The last is the one most recently used.
+    loaded: Vec<Loaded<F::Model>>,
+}
+
+struct Loaded<M> {
+    graph: Graph,
+    bytes: u64,
+    model: M,
+}
+
+impl<F: Framework> CoreMlRunner<F> {
+    /// `cache` is d3pack's cache folder.
+    pub fn new(framework: F, bundle: &Path, cache: &Path, options: &Options) -> Result<Self> {
+        let entry = bundle.join(layout::ENTRY).exists().then(|| Entry::read(bundle)).transpose()?;
+        let entry = entry.map(|(entry, _)| entry);
+        let host_bytes = |memory: &Memory| memory.host_tables_bytes.saturating_add(memory.overhead_bytes);
+        let budget = options.memory_budget.unwrap_or_else(|| gpu_working_set(framework.installed_bytes()));
+        Ok(Self {
+            budget: budget.saturating_sub(entry.as_ref().map_or(0, |entry| host_bytes(&entry.memory))),
+            cache: Cache::new(cache, &framework.os_build()),
+            bundle: bundle.to_owned(),
+            units: options.compute_units,
+            loaded: Vec::new(),
+            framework,
+            entry,
+        })
+    }
+
+    /// The entry's estimate. Off the GPU, Core ML expands int8 weights to fp16 as it loads them.
+    fn estimate(&self, graph: Graph) -> Option<u64> {
+        let footprint = self.entry.as_ref()?.memory.graphs.get(&graph.to_string())?.measured;
+        let expansion = if self.units == ComputeUnits::CpuAndGpu { 0 } else { footprint.int8_bytes };
+        Some(footprint.weight_bytes.saturating_add(footprint.peak_live_bytes).saturating_add(expansion))
+    }
+
+    fn make_room(&mut self, bytes: u64) {
+        let total =
+            |loaded: &[Loaded<_>]| loaded.iter().map(|graph| graph.bytes).fold(bytes, u64::saturating_add);
+        while !self.loaded.is_empty() && total(&self.loaded) > self.budget {
+            self.loaded.remove(0);
+        }
+    }
+
+    fn load_compiled(&self, graph: Graph, package: &Package) -> Result<F::Model> {
+        let compiled = self.cache.path(package);
+        if compiled.is_dir() {
+            match self.framework.load(&compiled, self.units) {
+                Ok(model) => return Ok(model),
+                // Disk cleaners and crashes leave such folders, and nothing else would ever repair one.
+                Err(_) => self.cache.discard(package)?,
+            }
+        }
+        let compile = |staged: &Path| self.framework.compile(staged).map_err(failed("compile", graph));
+        self.cache.insert(package, compile)?;
+        self.framework.load(&compiled, self.units).map_err(failed("load", graph))
+    }
+}
+
+impl<F: Framework> GraphRunner for CoreMlRunner<F> {
+    fn load(&mut self, graph: Graph) -> Result<()> {
+        if let Some(index) = self.loaded.iter().position(|loaded| loaded.graph == graph) {
+            self.loaded[index..].rotate_left(1);
+            return Ok(());
+        }
+        let package = Package::find(&self.bundle, graph, self.entry.as_ref())?;
+        let bytes = self.estimate(graph).unwrap_or_else(|| package.bytes());
+        self.make_room(bytes);
+        let model = self.load_compiled(graph, &package)?;
+        self.loaded.push(Loaded { graph, bytes, model });
+        Ok(())
+    }
+
+    fn run(&mut self, graph: Graph, feeds: Vec<Feed>) -> Result<Vec<f32>> {
+        self.load(graph)?;
+        let model = &self.loaded.last().expect("the graph was just loaded").model;
+        let inputs = feeds.into_iter().map(|feed| match self.framework.declared(model, feed.name) {
+            Some((element, shape)) if shape == feed.shape => Ok(Input { feed, element }),
+            _ => Err(Error::input(format!(
+                "{} has no input `{}` of shape {:?}",
+                graph.package(),
+                feed.name,
+                feed.shape
+            ))
+            .with_hint("check the bundle with `d3run verify`")),
+        });
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        self.framework.predict(model, &inputs, graph.output()).map_err(failed("run", graph))
+    }
+}
+
+fn failed(action: &str, graph: Graph) -> impl FnOnce(Complaint) -> Error {
+    move |complaint| {
+        Error::environment(format!("Core ML cannot {action} {}: {complaint}", graph.package())).with_hint(
+            "bundles need macOS 15 or later; try `--compute-units cpu`, or `--backend native`, which needs no Core ML",
+        )
+    }
+}
