@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use d3pack_base::{Error, Result};
-use d3pack_runtime::{Backend, Confidence, Model, Options, Precision};
+use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
 
 use crate::terminal::Terminal;
 
@@ -39,9 +40,8 @@ pub struct ModelFlags {
     /// What computes the model
     #[arg(long, value_enum, default_value = "auto")]
     backend: BackendFlag,
-    /// The arithmetic of the CPU backends
-    #[arg(long, value_enum, default_value = "fp16")]
-    precision: PrecisionFlag,
+    #[command(flatten)]
+    tuning: TuningFlags,
     /// The formula for `confidence`
     #[arg(long, value_enum, default_value = "entropy")]
     confidence: ConfidenceFlag,
@@ -50,8 +50,38 @@ pub struct ModelFlags {
     permutation_averaging: bool,
 }
 
+/// The settings of each backend.
+#[derive(Args)]
+pub(crate) struct TuningFlags {
+    /// The arithmetic of the CPU backends
+    #[arg(long, value_enum, default_value = "fp16")]
+    precision: PrecisionFlag,
+    /// The processors that Core ML may use
+    #[arg(long, value_enum, default_value = "cpu-and-gpu")]
+    compute_units: ComputeUnitsFlag,
+    /// The memory that Core ML's loaded graphs must fit, such as 12GB [default: the GPU's share]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_budget: Option<u64>,
+}
+
+/// A size with its unit. A bare `12` would be twelve bytes, which nobody means.
+pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
+    match text.parse() {
+        Ok(ByteSize(bytes @ 1..)) if text.ends_with(char::is_alphabetic) => Ok(bytes),
+        _ => Err("give a size above zero with its unit, such as 12GB or 48MiB"),
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
-enum BackendFlag {
+enum ComputeUnitsFlag {
+    CpuAndGpu,
+    Cpu,
+    CpuAndNeuralEngine,
+    All,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum BackendFlag {
     /// `coreml` on a Mac, `native` elsewhere
     Auto,
     /// The graphs, through Apple's Core ML
@@ -78,12 +108,11 @@ enum ConfidenceFlag {
     Router,
 }
 
-impl ModelFlags {
-    /// The library's options for these flags.
-    pub fn options(&self) -> Options {
+impl TuningFlags {
+    pub fn options(&self, backend: BackendFlag) -> Options {
         let mut options = Options::default();
-        options.backend = match self.backend {
-            BackendFlag::Auto => Backend::Auto,
+        options.backend = match backend {
+            BackendFlag::Auto => Backend::Auto.resolved(),
             BackendFlag::Coreml => Backend::CoreMl,
             BackendFlag::Mil => Backend::Mil,
             BackendFlag::Native => Backend::Native,
@@ -92,7 +121,21 @@ impl ModelFlags {
             PrecisionFlag::Fp16 => Precision::Fp16,
             PrecisionFlag::Fp32 => Precision::Fp32,
         };
+        options.compute_units = match self.compute_units {
+            ComputeUnitsFlag::CpuAndGpu => ComputeUnits::CpuAndGpu,
+            ComputeUnitsFlag::Cpu => ComputeUnits::Cpu,
+            ComputeUnitsFlag::CpuAndNeuralEngine => ComputeUnits::CpuAndNeuralEngine,
+            ComputeUnitsFlag::All => ComputeUnits::All,
+        };
+        options.memory_budget = self.memory_budget;
         options
+    }
+}
+
+impl ModelFlags {
+    /// The library's options for these flags.
+    pub fn options(&self) -> Options {
+        self.tuning.options(self.backend)
     }
 
     /// Opens the bundle in this folder.
@@ -104,5 +147,19 @@ impl ModelFlags {
             ConfidenceFlag::Router => Confidence::Router,
         });
         Ok(model)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_need_a_unit() {
+        assert_eq!(
+            ["12GB", "1.5 gb", "48MiB"].map(parse_size),
+            [12_000_000_000, 1_500_000_000, 48 << 20].map(Ok)
+        );
+        assert!(["12", "0GB", "-1GB", "GB", "12 parsecs", ""].map(parse_size).iter().all(Result::is_err));
     }
 }

@@ -1,8 +1,11 @@
 //! The `d3run` command line, and the terminal output that it shares with `d3pack`. It links no Python.
 
 mod ask;
+mod bench;
 pub mod flags;
+mod serve;
 pub mod terminal;
+pub mod verify;
 
 use std::process::ExitCode;
 
@@ -22,6 +25,7 @@ struct Arguments {
 
 const EXAMPLES: &str = "Examples:
   d3run ask dist/d3-mini requests.jsonl
+  d3run serve dist/d3-mini --preload
   echo '{\"state\": \"Checkout fails.\", \"questions\": {\"down\": {\"type\": \"noul\"}}}' | d3run ask dist/d3-mini -";
 
 #[derive(Subcommand)]
@@ -30,6 +34,12 @@ enum Command {
     Ask(ask::Ask),
     /// Print each question's token ids, one request per line
     Tokens(ask::Requests),
+    /// Answer requests over HTTP, as upstream's server does
+    Serve(serve::Serve),
+    /// Measure latency and memory for each bucket, and the cost of padding
+    Bench(bench::Bench),
+    /// Check a bundle against its entry and its recorded answers
+    Verify(verify::Verify),
 }
 
 /// Runs `d3run` with the process's arguments.
@@ -38,5 +48,8 @@ pub fn main() -> ExitCode {
     terminal::exit_code(common.apply().and_then(|terminal| match command {
         Command::Ask(ask) => ask.run(&terminal),
         Command::Tokens(requests) => requests.print_tokens(&terminal),
+        Command::Serve(serve) => serve.run(&terminal),
+        Command::Bench(bench) => bench.run(&terminal),
+        Command::Verify(verify) => verify.run(&terminal),
     }))
 }

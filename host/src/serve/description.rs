@@ -1,0 +1,43 @@
+//! What the server says about its model.
+
+use d3pack_runtime::{Prompter, limits};
+use serde_json::{Value, json};
+
+/// The bodies of the two `GET` routes.
+#[derive(Default)]
+pub struct Description {
+    pub health: Value,
+    pub models: Value,
+}
+
+impl Description {
+    pub fn of(prompter: &Prompter, authentication: bool) -> Self {
+        let (config, max_input_tokens) = (prompter.config(), prompter.max_input_tokens());
+        let sees = !config.vision_buckets.is_empty();
+        let modalities: &[&str] = if sees { &["text", "image", "video"] } else { &["text"] };
+        let mut model = json!({
+            "name": config.model_name,
+            "description": "A Decision 3.0 model that answers choice, noul and score questions",
+            "max_input_tokens": max_input_tokens,
+            "modalities": modalities,
+        });
+        if sees {
+            model["image_max_pixels"] = config.image.max_pixels.into();
+            model["video"] = json!({
+                "fps": limits::VIDEO_FRAMES_PER_SECOND,
+                "max_frames": limits::MAX_SAMPLED_FRAMES,
+                "max_pixels_per_frame": limits::MAX_SAMPLED_FRAME_PIXELS,
+                "max_tokens_per_request": limits::MAX_VIDEO_TOKENS,
+                "max_bytes": limits::SERVER_MEDIA.video_bytes,
+            });
+        }
+        let health = json!({
+            "status": "ready",
+            "model": config.model_name,
+            "max_input_tokens": max_input_tokens,
+            "modalities": modalities,
+            "authentication": authentication,
+        });
+        Self { health, models: json!({"models": [model]}) }
+    }
+}
