@@ -85,6 +85,7 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
         memory: memory::estimate(&plan.config, &footprints, upstream_minimum),
         recipe: plan.recipe,
         check: CheckRecord { level: conversion.check, passed: false },
+        parent: None,
     };
     let (report, reference) = verify::check_new(&staging.path(), &entry, &checkpoint, &options, progress)?;
     entry.check.passed = report.passed;

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::config::refuse_other_architectures;
 use crate::manifest::Manifest;
-use crate::shard::{Shard, refuse_format};
+use crate::shard::{LocalFile, Shard, WeightFile, refuse_format};
 use crate::{Description, EffectiveTokenizer, SourceTensor, architecture, model_sha256, names};
 
 /// What a checkpoint's small files say, before any weight file is opened or downloaded.
@@ -116,14 +116,22 @@ impl Checkpoint {
     }
 
     /// Reads the weight files' headers, and no weight.
-    pub fn open(mut outline: Outline) -> Result<Self> {
+    pub fn open(outline: Outline) -> Result<Self> {
+        let folder = outline.folder.clone();
+        Self::open_with(outline, |file| {
+            let path = folder.join(file);
+            if path.exists() { Ok(Arc::new(LocalFile::open(&path)?)) } else { Err(missing(&folder, file)) }
+        })
+    }
+
+    /// The same, with the weight files that `open` gives for their names.
+    pub fn open_with(
+        mut outline: Outline,
+        open: impl Fn(&str) -> Result<Arc<dyn WeightFile>>,
+    ) -> Result<Self> {
         let (mut shards, mut tensors) = (Vec::new(), BTreeMap::new());
         for file in &outline.weight_files {
-            let path = outline.folder.join(file);
-            if !path.exists() {
-                return Err(missing(&outline.folder, file));
-            }
-            let (shard, metadata) = Shard::open(&path)?;
+            let (shard, metadata) = Shard::open(&outline.folder.join(file), open(file)?)?;
             for (stored_name, info) in metadata.tensors().into_iter().collect::<BTreeMap<_, _>>() {
                 let name = if file == names::READOUT {
                     format!("readout.{stored_name}")
@@ -170,7 +178,7 @@ impl Checkpoint {
 
     /// Given the digests of [`Self::files`], checks the manifest if there is one, and returns upstream's identity.
     pub fn identify(&self, digests: &BTreeMap<String, FileDigest>) -> Result<String> {
-        self.shards.iter().try_for_each(|shard| shard.check_unchanged())?;
+        self.shards.iter().try_for_each(|shard| shard.file.check_unchanged())?;
         let hashes = digests.iter().map(|(name, digest)| (name.as_str(), digest.sha256.as_str()));
         let identity = model_sha256(&self.outline.description.decision, hashes);
         self.outline.manifest.iter().try_for_each(|manifest| manifest.check(digests, &identity))?;

@@ -12,5 +12,5 @@ mod tokenizer;
 pub use config::Description;
 pub use folder::{Checkpoint, Outline};
 pub use identity::model_sha256;
-pub use shard::SourceTensor;
+pub use shard::{SourceTensor, WeightFile};
 pub use tokenizer::{EffectiveTokenizer, SPLIT_PATTERN};

@@ -1,5 +1,6 @@
 //! One safetensors file, read by offset so that no page of it stays resident.
 
+use std::fmt::Debug;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -15,12 +16,30 @@ use safetensors::tensor::{Metadata, TensorInfo};
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const DOWNLOAD_AGAIN: &str = "download the file again";
 
+/// The bytes of a weight file, wherever they are. Threads may share it.
+pub trait WeightFile: Debug + Send + Sync {
+    /// Its length.
+    fn bytes(&self) -> u64;
+    /// Fills `buffer` with the bytes from `offset` on.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()>;
+    /// Hashing and converting read the file separately, so both must have seen the same one.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub struct LocalFile {
+    path: PathBuf,
+    file: File,
+    stamp: Stamp,
+}
+
 #[derive(Debug)]
 pub struct Shard {
     path: PathBuf,
-    file: File,
+    pub file: Arc<dyn WeightFile>,
     data_start: u64,
-    stamp: Stamp,
 }
 
 type Stamp = (u64, Option<SystemTime>);
@@ -37,13 +56,11 @@ pub struct SourceTensor {
 
 impl Shard {
     /// Reads the header, which must account for the whole file.
-    pub fn open(path: &Path) -> Result<(Arc<Self>, Metadata)> {
-        let file = files::open(path)?;
-        let (stamp, name) = (stamp(&file, path)?, path.display().to_string());
-        let length = stamp.0;
+    pub fn open(path: &Path, file: Arc<dyn WeightFile>) -> Result<(Arc<Self>, Metadata)> {
+        let (length, name) = (file.bytes(), path.display().to_string());
         let fault = |what: String| Error::input(format!("`{name}` {what}")).with_hint(DOWNLOAD_AGAIN);
         let mut start = vec![0; length.min(64) as usize];
-        file.read_exact_at(&mut start, 0).reading(path)?;
+        file.read_at(&mut start, 0)?;
         if let Some(error) = files::impostor_error(&start, &name) {
             return Err(error);
         }
@@ -59,7 +76,7 @@ impl Shard {
             return Err(fault(format!("is truncated: it ends inside its header, after {length} bytes")));
         }
         let mut header = vec![0; header_bytes as usize];
-        file.read_exact_at(&mut header, 8).reading(path)?;
+        file.read_at(&mut header, 8)?;
         let metadata: Metadata = serde_json::from_slice(&header)
             .map_err(|cause| fault(format!("has a damaged header: {cause}")))?;
         let expected = data_start.saturating_add(metadata.data_len() as u64);
@@ -73,7 +90,7 @@ impl Shard {
                 .map_or("is too long".into(), |(tensor, _)| format!("is truncated at the tensor `{tensor}`"));
             return Err(fault(format!("{what}: it has {length} bytes, but its header describes {expected}")));
         }
-        Ok((Arc::new(Self { path: path.to_owned(), file, data_start, stamp }), metadata))
+        Ok((Arc::new(Self { path: path.to_owned(), file, data_start }), metadata))
     }
 
     pub fn tensor(self: &Arc<Self>, name: &str, info: &TensorInfo) -> Result<SourceTensor> {
@@ -94,9 +111,25 @@ impl Shard {
             shard: self.clone(),
         })
     }
+}
 
-    /// Hashing and converting read the file separately, so both must have seen the same one.
-    pub fn check_unchanged(&self) -> Result<()> {
+impl LocalFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = files::open(path)?;
+        Ok(Self { path: path.to_owned(), stamp: stamp(&file, path)?, file })
+    }
+}
+
+impl WeightFile for LocalFile {
+    fn bytes(&self) -> u64 {
+        self.stamp.0
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.file.read_exact_at(buffer, offset).reading(&self.path)
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
         if stamp(&self.file, &self.path)? == self.stamp
             && stamp(&files::open(&self.path)?, &self.path)? == self.stamp
         {
@@ -129,10 +162,7 @@ impl SourceTensor {
     pub fn read(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
         let width = self.float.width();
         bytes.resize(values.len() * width, 0);
-        self.shard
-            .file
-            .read_exact_at(bytes, self.offset + (first * width) as u64)
-            .reading(&self.shard.path)?;
+        self.shard.file.read_at(bytes, self.offset + (first * width) as u64)?;
         self.float.decode(bytes, values);
         Ok(())
     }

@@ -15,6 +15,7 @@ pub const MAX_DIMENSION: usize = 1 << 20;
 
 /// The keys that `D3Manager` reads, with d3pack's own under `d3pack`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BundleConfig {
     pub model_name: String,
     pub codes: Vec<String>,
@@ -39,6 +40,7 @@ pub struct BundleConfig {
 
 /// The text model's interleaved M-RoPE.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Rope {
     pub rotary_dim: usize,
     pub theta: f64,
@@ -47,6 +49,7 @@ pub struct Rope {
 
 /// The vision tower's shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Vision {
     pub patch_size: usize,
     pub merge_size: usize,
@@ -78,6 +81,7 @@ impl Vision {
 
 /// How images are sized and normalised.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Image {
     pub min_pixels: usize,
     pub max_pixels: usize,
@@ -101,6 +105,7 @@ impl Default for Image {
 
 /// What `d3run` needs beyond `D3Manager`'s keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Extension {
     pub attention_mode: AttentionMode,
     pub video_token_id: u32,
@@ -111,6 +116,7 @@ pub struct Extension {
 
 /// Which keys a query of a full-attention layer sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum AttentionMode {
     Causal,
@@ -119,6 +125,7 @@ pub enum AttentionMode {
 
 /// How a layer mixes tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LayerType {
     LinearAttention,
@@ -127,6 +134,7 @@ pub enum LayerType {
 
 /// The text model's shape, under the names of Transformers' `text_config`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Text {
     pub layer_types: Vec<LayerType>,
     pub intermediate_size: usize,

@@ -15,6 +15,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// A bundle's registry entry. It holds no time, host name or absolute path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Entry {
     pub format_version: u32,
     pub name: String,
@@ -23,14 +24,27 @@ pub struct Entry {
     pub toolchain: Toolchain,
     /// Every file but the entry, `SHA256SUMS` and signatures.
     pub files: BTreeMap<String, FileRecord>,
-    /// See [`bundle_digest`].
+    /// The SHA-256 of the model files' listing in `sha256sum` format, sorted by path.
     pub bundle_digest: String,
     pub memory: Memory,
     pub check: CheckRecord,
+    /// Present only in a subset that was pulled from a larger bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
+}
+
+/// The bundle that a subset was cut from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Parent {
+    pub bundle_digest: String,
+    /// That bundle's model files.
+    pub files: BTreeMap<String, FileRecord>,
 }
 
 /// The checkpoint that was converted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Source {
     /// Null for a local folder, as is `revision`.
     pub repo: Option<String>,
@@ -38,11 +52,13 @@ pub struct Source {
     pub revision: Option<String>,
     /// Upstream's identity of the weights, tokenizer and decision settings.
     pub model_sha256: String,
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, crate::schemas::FileDigest>"))]
     pub files: BTreeMap<String, FileDigest>,
 }
 
 /// With the source, all that decides the model files' bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Recipe {
     pub buckets: Vec<usize>,
     pub patches: Vec<usize>,
@@ -55,6 +71,7 @@ pub struct Recipe {
 
 /// How the text model's projections are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Weights {
     Int8,
@@ -63,6 +80,7 @@ pub enum Weights {
 
 /// The programs that wrote the bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Toolchain {
     pub d3pack: String,
     pub coremltools: String,
@@ -70,6 +88,7 @@ pub struct Toolchain {
 
 /// One file of the bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FileRecord {
     pub sha256: String,
     pub bytes: u64,
@@ -78,6 +97,7 @@ pub struct FileRecord {
 
 /// Whether a file counts towards the bundle digest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// The same bytes on every platform.
@@ -88,6 +108,7 @@ pub enum Role {
 
 /// How far the conversion itself checked the bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CheckRecord {
     pub level: CheckLevel,
     /// False in a bundle that was kept for study after failing.
@@ -96,6 +117,7 @@ pub struct CheckRecord {
 
 /// How much is run to check a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CheckLevel {
     None,

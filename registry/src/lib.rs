@@ -3,12 +3,18 @@
 pub mod bundle_config;
 pub mod entry;
 pub mod family;
+mod index;
 pub mod layout;
+mod location;
 pub mod memory;
+#[cfg(test)]
+mod schemas;
 pub mod tensors;
 
 pub use bundle_config::BundleConfig;
-pub use entry::Entry;
+pub use entry::{Entry, Parent};
 pub use family::{Family, Member};
+pub use index::{Index, IndexItem, Publication};
+pub use location::HubLocation;
 pub use memory::Memory;
 pub use tensors::TensorMap;

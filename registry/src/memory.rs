@@ -12,6 +12,7 @@ const MAC_SIZES: [u64; 13] = [8, 16, 18, 24, 32, 36, 48, 64, 96, 128, 192, 256, 
 
 /// The entry's `memory`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Memory {
     /// Always true: no figure here was measured on a Mac.
     pub estimate: bool,
@@ -29,6 +30,7 @@ pub struct Memory {
 
 /// The memory for one way of running.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Need {
     pub minimum_bytes: u64,
     /// The same on a device that expands int8 weights to fp16 when it loads them.
@@ -39,6 +41,7 @@ pub struct Need {
 
 /// One graph's figures, and the need of running it alone.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GraphMemory {
     #[serde(flatten)]
     pub measured: Footprint,
@@ -48,6 +51,7 @@ pub struct GraphMemory {
 
 /// What is read off a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Footprint {
     /// All constants.
     pub weight_bytes: u64,

@@ -20,12 +20,14 @@ pub const POSITION_ROWS: &str = "visual.pos_embed.weight";
 
 /// Every tensor of the source, by its name without any `model.` in front.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TensorMap {
     pub tensors: BTreeMap<String, StoredTensor>,
 }
 
 /// One tensor in the bundle: row-major and little-endian.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct StoredTensor {
     /// A path in the bundle, in which `*` is any bucket.
     pub file: String,
@@ -43,6 +45,7 @@ pub struct StoredTensor {
 
 /// An element type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Storage {
     Int8,
@@ -63,6 +66,7 @@ impl Storage {
 
 /// What was done to each source value `w` before storing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Transform {
     None,

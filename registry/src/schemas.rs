@@ -1,0 +1,34 @@
+//! Keeps `schemas/` in step with the types. Only tests link `schemars`.
+
+use std::path::Path;
+
+use d3pack_base::files;
+use schemars::{JsonSchema, schema_for};
+
+use crate::{BundleConfig, Entry, Index, TensorMap};
+
+/// What identifies a file's content.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it stands in for the type of that name in d3pack-base")]
+pub struct FileDigest {
+    /// Lowercase hex.
+    sha256: String,
+    bytes: u64,
+}
+
+#[test]
+fn the_published_schemas_are_current() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../schemas");
+    for (name, schema) in [
+        ("registry", schema_for!(Entry)),
+        ("index", schema_for!(Index)),
+        ("coreml_config", schema_for!(BundleConfig)),
+        ("tensors", schema_for!(TensorMap)),
+    ] {
+        let (path, current) = (folder.join(format!("{name}.schema.json")), files::json_bytes(&schema));
+        if files::env_path("D3PACK_UPDATE").is_some() {
+            std::fs::write(&path, &current).unwrap();
+        }
+        assert!(std::fs::read(&path).unwrap() == current, "{name} is stale; D3PACK_UPDATE=1 rewrites it");
+    }
+}
