@@ -1,0 +1,130 @@
+//! From replies and labels to figures.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::cases::{Case, Label};
+use super::results::{Record, Reply};
+
+/// How one model did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// The questions whose likeliest option is their label.
+    pub correct: usize,
+    /// Over all questions, so one that failed counts as wrong.
+    pub accuracy: f64,
+    /// The squared error summed over the options, from 0 to 2, averaged over the answered questions.
+    pub brier: Option<f64>,
+    /// Over the requests whose every question was answered.
+    pub median_latency_ms: Option<f64>,
+    pub failures: Vec<Unanswered>,
+}
+
+/// A question that a model did not answer.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Unanswered {
+    pub line: usize,
+    pub question: String,
+    pub message: String,
+}
+
+/// The bundle against its source, on the questions that both answered.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    pub questions: usize,
+    /// The share of them with the same likeliest option.
+    pub agreement: Option<f64>,
+    /// The largest change of any probability.
+    pub largest_difference: Option<f64>,
+    pub flipped: Vec<Flip>,
+}
+
+/// A question whose likeliest option changed. Options are written as labels are.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Flip {
+    pub line: usize,
+    pub question: String,
+    pub source: Value,
+    pub bundle: Value,
+    pub gold: Value,
+}
+
+/// `records` has one for each case.
+pub fn score(cases: &[Case], records: &[Record]) -> Scores {
+    let (mut correct, mut errors, mut failures) = (0, Vec::new(), Vec::new());
+    for (line, label, reply) in replies(cases, records) {
+        match reply {
+            Reply::Probabilities(probabilities) => {
+                correct += usize::from(likeliest(probabilities) == label.gold);
+                let error = |(option, p): (usize, &f64)| (p - f64::from(option == label.gold)).powi(2);
+                errors.push(probabilities.iter().enumerate().map(error).sum::<f64>());
+            }
+            Reply::Error(message) => {
+                failures.push(Unanswered {
+                    line,
+                    question: label.question.clone(),
+                    message: message.clone(),
+                });
+            }
+        }
+    }
+    let is_whole =
+        |record: &&Record| record.answers.iter().all(|reply| matches!(reply, Reply::Probabilities(_)));
+    Scores {
+        correct,
+        accuracy: correct as f64 / (errors.len() + failures.len()) as f64,
+        brier: per(errors.iter().sum(), errors.len()),
+        median_latency_ms: median(
+            records.iter().filter(is_whole).map(|record| record.seconds * 1e3).collect(),
+        ),
+        failures,
+    }
+}
+
+pub fn compare(cases: &[Case], source: &[Record], bundle: &[Record]) -> Comparison {
+    let (mut questions, mut differences, mut flipped) = (0, Vec::new(), Vec::new());
+    for ((line, label, before), (_, _, after)) in replies(cases, source).zip(replies(cases, bundle)) {
+        let (Reply::Probabilities(before), Reply::Probabilities(after)) = (before, after) else { continue };
+        questions += 1;
+        differences.extend(before.iter().zip(after).map(|(a, b)| (a - b).abs()));
+        if likeliest(before) != likeliest(after) {
+            let [source, bundle, gold] =
+                [likeliest(before), likeliest(after), label.gold].map(|option| label.options[option].clone());
+            flipped.push(Flip { line, question: label.question.clone(), source, bundle, gold });
+        }
+    }
+    Comparison {
+        questions,
+        agreement: per((questions - flipped.len()) as f64, questions),
+        largest_difference: differences.into_iter().reduce(f64::max),
+        flipped,
+    }
+}
+
+fn replies<'a>(
+    cases: &'a [Case],
+    records: &'a [Record],
+) -> impl Iterator<Item = (usize, &'a Label, &'a Reply)> {
+    cases.iter().zip(records).flat_map(|(case, record)| {
+        case.labels.iter().zip(&record.answers).map(|(label, reply)| (case.line, label, reply))
+    })
+}
+
+/// The first on a tie, as in a response's `choice`.
+fn likeliest(probabilities: &[f64]) -> usize {
+    (0..probabilities.len())
+        .fold(0, |best, option| if probabilities[option] > probabilities[best] { option } else { best })
+}
+
+fn per(total: f64, count: usize) -> Option<f64> {
+    (count > 0).then(|| total / count as f64)
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some((values.get(values.len().checked_sub(1)? / 2)? + values[values.len() / 2]) / 2.0)
+}

@@ -1,0 +1,25 @@
+//! `inspect`, `--report` and `eval`.
+
+mod eval;
+mod inspect;
+mod report;
+
+// The library cannot be linked without libpython's rpath, and no real model gives these figures on demand.
+#[path = "../../src/study/destination.rs"]
+mod destination;
+#[path = "../../src/study/html/mod.rs"]
+mod html;
+
+use std::fs;
+use std::path::Path;
+
+/// The smallest recipe that has both kinds of graph.
+const SMALL: &str = "--buckets 256 --patches 256 --check none";
+
+/// Replaces a file of a bundle, which may be read-only or a hard link.
+fn rewrite(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::remove_file(path).unwrap();
+    fs::write(path, bytes).unwrap();
+}
