@@ -13,7 +13,7 @@ use d3pack_packager::staging::Staging;
 use d3pack_packager::verify::{self, Report};
 use d3pack_packager::{BundleWriter, card, disk, memory};
 use d3pack_registry::entry::{self, CheckLevel, CheckRecord, FORMAT_VERSION, Recipe, Toolchain};
-use d3pack_registry::{Entry, Family, layout};
+use d3pack_registry::{Entry, Family, Index, layout};
 
 use crate::source::Source;
 use crate::{Origin, model_files};
@@ -36,6 +36,8 @@ pub struct Conversion {
     pub keep_failed: bool,
     /// The `d3run` to bundle for each target triple.
     pub runtimes: BTreeMap<String, PathBuf>,
+    /// An index to add the bundle to, once it has passed its checks.
+    pub registry: Option<PathBuf>,
 }
 
 /// A finished conversion, which may have failed its checks.
@@ -51,9 +53,11 @@ pub struct Converted {
 /// Converts a checkpoint and checks the result. The output folder is touched only when the new bundle is complete.
 pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted> {
     conversion.out.iter().try_for_each(|out| Staging::check_destination(out, conversion.force))?;
+    conversion.check_registry(conversion.out.as_deref())?;
     let options = d3pack_host::verify::local_options(conversion.check)?;
     let source = conversion.resolve(progress)?;
     let out = conversion.destination(&source.outline.description.config.model_name);
+    conversion.check_registry(Some(&out))?;
     check_room(conversion, &source, &out)?;
     let builder = GraphBuilder::prepare(progress)?;
 
@@ -103,6 +107,13 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
     let folder =
         if report.passed { staging.commit().map(|()| out)? } else { staging.commit_beside(".failed")? };
     progress.end();
+    if let Some(index) = conversion.registry.as_ref().filter(|_| report.passed) {
+        let path = Index::relative_path(index, &folder);
+        Index::update(index, |index| index.add(entry.clone(), path)).map_err(|error| {
+            error.at(format!("`{}` was written, but is not in the index", folder.display()))
+        })?;
+        progress.status("Indexed", &format!("{} in {}", entry.name, index.display()));
+    }
     Ok(Converted { folder: Some(folder), entry, report })
 }
 
@@ -120,6 +131,7 @@ impl Conversion {
             check,
             keep_failed: false,
             runtimes,
+            registry: None,
         }
     }
 
@@ -129,6 +141,17 @@ impl Conversion {
             name.chars().map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' }).collect();
         let plain = plain.trim_matches(['.', '-']);
         self.out.clone().unwrap_or_else(|| self.parent.join(if plain.is_empty() { "bundle" } else { plain }))
+    }
+
+    /// Refuses an index that could not be updated, or that would lie in the bundle at `out`.
+    pub fn check_registry(&self, out: Option<&Path>) -> Result<()> {
+        let Some(index) = &self.registry else { return Ok(()) };
+        let from_bundle = out.and_then(|out| Index::relative_path(&out.join(layout::ENTRY), index));
+        if from_bundle.is_some_and(|path| !Path::new(&path).starts_with("..")) {
+            return Err(Error::input(format!("the index `{}` would be inside the bundle", index.display()))
+                .with_hint("keep it beside the bundle's folder"));
+        }
+        Index::check_updatable(index)
     }
 
     pub(crate) fn resolve(&self, progress: &dyn Progress) -> Result<Source> {

@@ -1,6 +1,7 @@
 //! Writing a bundle's model files. Weights stream and the source is hashed while Python builds the graphs.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
@@ -17,13 +18,34 @@ use d3pack_registry::tensors::{Storage, TEXT_WEIGHTS};
 
 use crate::jobs::{self, Job};
 
+/// Writes one file's content.
+pub type Produce<'a> = &'a dyn Fn(&mut (dyn Write + Send)) -> Result<()>;
+
+/// What takes the model files, as a [`BundleWriter`] does.
+pub trait Sink: Sync {
+    /// One of the plan's files of tensors.
+    fn add(&self, paths: &[String], produce: Produce) -> Result<()>;
+    /// Any other file.
+    fn add_bytes(&self, path: &str, bytes: &[u8]) -> Result<()>;
+}
+
+impl Sink for BundleWriter {
+    fn add(&self, paths: &[String], produce: Produce) -> Result<()> {
+        Self::add(self, paths, produce)
+    }
+
+    fn add_bytes(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        Self::add_bytes(self, path, bytes)
+    }
+}
+
 /// Writes every model file, and adds to `digests` those of the source's files that it lacks.
 pub fn write(
     plan: &Plan,
     checkpoint: &Checkpoint,
     digests: &mut BTreeMap<String, FileDigest>,
     builder: &GraphBuilder,
-    writer: &BundleWriter,
+    writer: &dyn Sink,
     progress: &dyn Progress,
 ) -> Result<Footprints> {
     let (start, folder) = (Instant::now(), &checkpoint.outline().folder);
@@ -33,7 +55,7 @@ pub fn write(
     for file in &plan.files {
         by_size.push((
             file.bytes,
-            Box::new(|progress| writer.add(&file.paths, |output| file.write(checkpoint, output, progress))),
+            Box::new(|progress| writer.add(&file.paths, &|output| file.write(checkpoint, output, progress))),
         ));
     }
     for name in unhashed {
@@ -68,7 +90,7 @@ pub fn write(
 pub fn write_graphs(
     plan: &Plan,
     builder: &GraphBuilder,
-    writer: &BundleWriter,
+    writer: &dyn Sink,
     progress: &dyn Progress,
 ) -> Result<Footprints> {
     let (start, mut footprints) = (Instant::now(), Footprints::new());
@@ -86,7 +108,7 @@ pub fn write_graphs(
     Ok(footprints)
 }
 
-fn write_descriptions(plan: &Plan, checkpoint: &Checkpoint, writer: &BundleWriter) -> Result<()> {
+fn write_descriptions(plan: &Plan, checkpoint: &Checkpoint, writer: &dyn Sink) -> Result<()> {
     writer.add_bytes(layout::TOKENIZER, &checkpoint.tokenizer()?.json)?;
     writer.add_bytes(layout::CONFIG, &files::json_bytes(&plan.config))?;
     writer.add_bytes(layout::TENSORS, &files::json_bytes(&plan.tensor_map()))

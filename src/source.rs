@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::demo;
 use crate::jobs::{self, Job};
 
-const DOWNLOADS_AT_ONCE: usize = 4;
+pub const DOWNLOADS_AT_ONCE: usize = 4;
 
 /// Where a checkpoint comes from.
 #[derive(Clone, Debug)]

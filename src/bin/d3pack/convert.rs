@@ -60,6 +60,12 @@ pub struct Convert {
     /// Replace a bundle that is already there, once the new one is complete
     #[arg(long)]
     force: bool,
+    /// Add each bundle to this index, which is created if need be
+    #[arg(long, value_name = "INDEX.json")]
+    registry: Option<PathBuf>,
+    /// Also bundle this d3run, built for another platform or in place of this one's; may be repeated
+    #[arg(long, value_name = "TRIPLE=PATH")]
+    runtime: Vec<String>,
     /// Print the plan, and neither download weights nor write a bundle
     #[arg(long)]
     dry_run: bool,
@@ -116,7 +122,7 @@ impl Convert {
             )
             .with_hint("convert them one at a time"));
         }
-        let runtimes = BTreeMap::from([(d3pack::TARGET.to_owned(), installed_d3run()?)]);
+        let runtimes = self.runtimes()?;
         let conversion = |origin: Origin| {
             let mut conversion = Conversion::new(origin, recipe.clone());
             (conversion.force, conversion.check, conversion.keep_failed) =
@@ -132,9 +138,31 @@ impl Convert {
                 Staging::check_destination(&out, self.force)?;
                 conversion.out = Some(out);
             }
+            conversion.registry.clone_from(&self.registry);
+            conversion.check_registry(conversion.out.as_deref())?;
             Ok(conversion)
         };
         origins.into_iter().map(conversion).collect()
+    }
+
+    fn runtimes(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut runtimes = BTreeMap::new();
+        for given in &self.runtime {
+            let (triple, path) = given.split_once('=').ok_or_else(|| {
+                Error::input(format!("`--runtime` is {given:?}, not TRIPLE=PATH"))
+                    .with_hint("write it as `--runtime aarch64-apple-darwin=path/to/d3run`")
+            })?;
+            d3pack::rebuild::check_runtime(triple, path.as_ref())?;
+            if runtimes.insert(triple.to_owned(), path.into()).is_some() {
+                return Err(
+                    Error::input(format!("`--runtime` names {triple} twice")).with_hint("keep one of them")
+                );
+            }
+        }
+        if !runtimes.contains_key(d3pack::TARGET) {
+            runtimes.insert(d3pack::TARGET.into(), installed_d3run()?);
+        }
+        Ok(runtimes)
     }
 
     fn origins(&self) -> Result<Vec<Origin>> {

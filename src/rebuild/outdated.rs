@@ -1,0 +1,140 @@
+//! `d3pack outdated`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use d3pack_base::hash::sha256_hex;
+use d3pack_base::{Error, Progress, Result, files};
+use d3pack_checkpoint::names;
+use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
+use d3pack_registry::{Entry, Family, Member};
+use serde::Serialize;
+
+use super::Subject;
+use super::recorded::is_part_of_model;
+
+/// How one model compares with its repository's `main`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Standing {
+    pub name: String,
+    /// Null for a member of the pinned family.
+    pub bundle_digest: Option<String>,
+    pub repo: Option<String>,
+    pub revision: Option<String>,
+    /// The commit that `main` is at.
+    pub latest: Option<String>,
+    pub state: State,
+    /// The weights, tokenizer files and configs that were changed, added or removed.
+    pub changed: Vec<String>,
+    /// Why the state is unknown.
+    #[serde(skip)]
+    pub error: Option<Error>,
+}
+
+/// The verdict on one model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// `main` has the same model, perhaps at a later commit.
+    Current,
+    Outdated,
+    /// Outdated, but the index also has a current bundle of that repository.
+    Superseded,
+    /// Converted from a folder, so there is no upstream.
+    Local,
+    /// Upstream could not be asked.
+    Unknown,
+}
+
+/// A standing to fill in, and the SHA-256 of each of the source's files.
+type Question<'a> = (Standing, BTreeMap<&'a str, &'a str>);
+
+/// Compares these bundles' sources, or with none the pinned family, with upstream. No weight is downloaded.
+pub fn outdated(subjects: Option<&[Subject]>, progress: &dyn Progress) -> Result<Vec<Standing>> {
+    let questions: Vec<_> = match subjects {
+        Some(subjects) => subjects.iter().map(|subject| of_entry(&subject.entry)).collect(),
+        None => Family::pinned().members.iter().map(of_member).collect(),
+    };
+    let settings = Settings::from_env()?;
+    if settings.offline && questions.iter().any(|(standing, _)| standing.repo.is_some()) {
+        return Err(Error::environment("offline mode is on, and only the Hub knows what `main` holds now")
+            .with_hint("unset HF_HUB_OFFLINE"));
+    }
+    let (hub, mut heads, mut standings) = (Hub::new(settings)?, BTreeMap::new(), Vec::new());
+    for (mut standing, recorded) in questions {
+        if let Some(repo) = standing.repo.clone() {
+            progress.begin(&format!("Asking about {repo}"), 0);
+            let head = heads.entry(repo).or_insert_with_key(|repo| hub.snapshot(repo, "main"));
+            let compared =
+                head.as_ref().map_err(Error::clone).and_then(|head| standing.compare(&recorded, head));
+            standing.error = compared.err();
+            progress.end();
+        }
+        standings.push(standing);
+    }
+    let current: BTreeSet<_> =
+        standings.iter().filter(|it| it.state == State::Current).map(|it| it.repo.clone()).collect();
+    for standing in
+        standings.iter_mut().filter(|it| it.state == State::Outdated && current.contains(&it.repo))
+    {
+        standing.state = State::Superseded;
+    }
+    Ok(standings)
+}
+
+fn of_entry(entry: &Entry) -> Question<'_> {
+    let source = &entry.source;
+    let mut standing = Standing::new(&entry.name, source.repo.clone(), source.revision.clone());
+    standing.bundle_digest = Some(entry.bundle_digest.clone());
+    (standing, source.files.iter().map(|(name, file)| (name.as_str(), file.sha256.as_str())).collect())
+}
+
+fn of_member(member: &Member) -> Question<'_> {
+    let standing = Standing::new(&member.name, Some(member.repo.clone()), Some(member.revision.clone()));
+    (standing, member.files.iter().map(|(name, file)| (name.as_str(), file.sha256.as_str())).collect())
+}
+
+impl Standing {
+    fn new(name: &str, repo: Option<String>, revision: Option<String>) -> Self {
+        let (name, state) = (name.into(), if repo.is_some() { State::Unknown } else { State::Local });
+        Self {
+            name,
+            bundle_digest: None,
+            repo,
+            revision,
+            latest: None,
+            state,
+            changed: Vec::new(),
+            error: None,
+        }
+    }
+
+    fn compare(&mut self, recorded: &BTreeMap<&str, &str>, head: &Snapshot) -> Result<()> {
+        self.latest = Some(head.commit().into());
+        if self.latest != self.revision {
+            // New shards need no search, since they come with a new index.
+            let all: BTreeSet<_> =
+                recorded.keys().copied().chain(names::REQUIRED).chain(names::OPTIONAL).collect();
+            for name in all.into_iter().filter(|name| is_part_of_model(name)) {
+                let now = head.file(name)?.map(|file| sha256(head, &file)).transpose()?;
+                if now.as_deref() != recorded.get(name).copied() {
+                    self.changed.push(name.into());
+                }
+            }
+        }
+        self.state = if self.changed.is_empty() { State::Current } else { State::Outdated };
+        Ok(())
+    }
+}
+
+fn sha256(head: &Snapshot, file: &RemoteFile) -> Result<String> {
+    match &file.sha256 {
+        Some(listed) => Ok(listed.clone()),
+        None if file.path.ends_with(".safetensors") => {
+            Err(Error::environment(format!("the server gives no SHA-256 for `{}`", file.path)).with_hint(
+                "set HF_TOKEN if the repository is gated, and unset HF_ENDPOINT if it is a mirror",
+            ))
+        }
+        None => Ok(sha256_hex(&head.read(file, files::MAX_JSON_BYTES)?)),
+    }
+}
