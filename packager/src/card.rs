@@ -26,6 +26,12 @@ pub fn render(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
     sections.join("\n")
 }
 
+/// The licence in the front matter of a card that [`render`] wrote.
+pub fn licence(card: &str) -> Option<String> {
+    let mut front_matter = card.lines().skip(1).take_while(|line| *line != "---");
+    front_matter.find_map(|line| serde_json::from_str(line.strip_prefix("license: ")?).ok())
+}
+
 fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
     // A JSON string is also a YAML string, whatever it holds.
     let line = |key: &str, value: &str| format!("{key}: {}\n", serde_json::json!(value));
@@ -55,6 +61,9 @@ fn about(entry: &Entry) -> String {
     } else {
         text::join(&recipe.patches, ", ")
     };
+    let parent = entry.parent.as_ref().map_or(String::new(), |parent| {
+        format!("| A subset of | {}, on which the checks below ran |\n", escape(&parent.bundle_digest))
+    });
     format!(
         "# {name} for Core ML\n\n\
          A Decision 3.0 model: given a state and named questions, it returns a probability for each option, and generates no text.\n\
@@ -65,7 +74,7 @@ fn about(entry: &Entry) -> String {
          | Text weights | {weights}{kept} |\n\
          | Prompt lengths | {buckets} |\n\
          | Image patch counts | {patches} |\n\
-         | Bundle digest | {digest} |\n",
+         | Bundle digest | {digest} |\n{parent}",
         name = escape(&entry.name),
         identity = escape(&source.model_sha256),
         weights = recipe.weights,

@@ -102,6 +102,11 @@ impl Staging {
         Ok(Self { destination, partial, replace, _lock })
     }
 
+    /// A folder in `parent` for files that are moved out of it or thrown away, never committed.
+    pub fn scratch(parent: &Path) -> Result<Self> {
+        Self::create(&parent.join(".d3pack-scratch"), false)
+    }
+
     /// Where to write.
     pub fn path(&self) -> PathBuf {
         self.partial.join(CONTENT)

@@ -31,7 +31,10 @@ pub fn check(
             entry.bundle_digest
         )));
     }
-    if let Some(expected) = expected_digest.filter(|&expected| expected != digest) {
+    // A subset is held to its parent below.
+    let is_parents =
+        |expected: &str| entry.parent.as_ref().is_some_and(|parent| parent.bundle_digest == expected);
+    if let Some(expected) = expected_digest.filter(|&expected| expected != digest && !is_parents(expected)) {
         findings.push(
             fault(format!("the bundle's digest is {digest}, not the expected {expected}"))
                 .then("check that this is the bundle that you meant"),
@@ -70,7 +73,7 @@ fn read<T: DeserializeOwned>(contents: &dyn Contents, path: &str) -> Result<T> {
 }
 
 fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let mut findings: Vec<_> = crate::subset::faults(entry, config).into_iter().map(fault).collect();
     let recipe = &entry.recipe;
     if (&entry.name, &recipe.buckets, &recipe.patches)
         != (&config.model_name, &config.text_buckets, &config.vision_buckets)

@@ -32,9 +32,9 @@ pub fn is_outside_entry(path: &str) -> bool {
 }
 
 /// `D3Manager` compiles each package into such a folder beside it, and later prefers that unchecked.
-const COMPILED: &str = ".mlmodelc";
+pub const COMPILED: &str = ".mlmodelc";
 
-pub(super) fn read_entry(contents: &dyn Contents) -> Result<Result<(Entry, Vec<u8>), Finding>> {
+pub(crate) fn read_entry(contents: &dyn Contents) -> Result<Result<(Entry, Vec<u8>), Finding>> {
     if !contents.paths().contains(layout::ENTRY) {
         let message = format!("`{}` is not a bundle: it has no {}", contents.location(), layout::ENTRY);
         return Err(Error::input(message).with_hint("name a folder that `d3pack convert` wrote"));

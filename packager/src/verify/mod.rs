@@ -13,8 +13,10 @@ use d3pack_checkpoint::Checkpoint;
 use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::{BundleConfig, Entry, Family};
 
+pub(crate) use self::entry::check as check_entry;
 pub use self::folder::Folder;
-pub use self::listing::{Contents, is_outside_entry};
+pub(crate) use self::listing::read_entry;
+pub use self::listing::{COMPILED, Contents, is_outside_entry};
 pub use self::report::{Cause, DEVICE_STEP, Finding, Outcome, Report, Step};
 use crate::parity::{self, Reference};
 

@@ -76,6 +76,8 @@ pub enum Cause {
     Device,
     /// The answers are not those that upstream published for this model.
     Upstream,
+    /// The signature is missing, made with another key, or made for other files.
+    Signature,
 }
 
 impl Cause {
@@ -93,6 +95,9 @@ impl Cause {
             }
             Self::Device => {
                 "try other `--compute-units` with `d3run ask`, and report the Mac and its macOS version"
+            }
+            Self::Signature => {
+                "check that the key is the publisher's, and do not use the bundle without a valid signature"
             }
             Self::Upstream => "do not publish this bundle; report it with the output of `verify --json`",
         }

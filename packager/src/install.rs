@@ -1,0 +1,230 @@
+//! Installing a bundle whose files come from elsewhere, reusing what an earlier copy or attempt left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, IoContext, Progress, Result, files};
+use d3pack_mil::manifest::WEIGHT_FILE;
+use d3pack_registry::{Entry, layout};
+use walkdir::WalkDir;
+
+use crate::inventory::Inventory;
+use crate::staging::{Staging, create_folder};
+use crate::verify::{COMPILED, Contents, Folder};
+use crate::{disk, writer};
+
+/// An installation under way. The destination is untouched until [`Self::finish`].
+pub struct Installation<'a> {
+    inventory: &'a Inventory,
+    destination: PathBuf,
+    /// Downloads, named by their SHA-256. The folder outlives an interrupted run, so that the next resumes.
+    downloads: PathBuf,
+    /// Whether the destination holds this very bundle, sound or not.
+    is_repair: bool,
+    /// The SHA-256 of those of the destination's files that could be of use.
+    existing: BTreeMap<String, String>,
+    /// Where each content already is, by SHA-256.
+    sources: BTreeMap<String, PathBuf>,
+    _lock: File,
+}
+
+/// Content that has to be fetched.
+pub struct Wanted<'a> {
+    /// One of its paths in the bundle.
+    pub path: &'a str,
+    pub digest: &'a FileDigest,
+    /// Where it must be put, and only once it is known to have that digest.
+    pub target: PathBuf,
+}
+
+impl<'a> Installation<'a> {
+    /// Looks at what is there already, and checks the disk. Another bundle is replaced only with `force`.
+    pub fn begin(
+        inventory: &'a Inventory,
+        destination: &Path,
+        force: bool,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        Staging::check_destination(destination, true)?;
+        let is_occupied = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_some());
+        let is_repair = is_occupied && holds(destination, inventory);
+        if is_occupied && !is_repair && !force {
+            return Err(Error::input(format!("`{}` holds a different bundle", destination.display()))
+                .with_hint("pass `--force` to replace it, or choose another folder with `--out`"));
+        }
+        let full =
+            destination.canonicalize().or_else(|_| std::path::absolute(destination)).writing(destination)?;
+        let name = [".".as_ref(), full.file_name().unwrap_or_default(), ".d3pack-download".as_ref()];
+        let downloads = full.with_file_name(OsString::from_iter(name));
+        fs::create_dir_all(&downloads).writing(&downloads)?;
+        let lock = File::open(&downloads).writing(&downloads)?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::environment(format!("another pull is writing `{}`", destination.display()))
+                .with_hint("wait for it to end"));
+        }
+        let existing = if is_occupied { hash_existing(&full, inventory, progress)? } else { BTreeMap::new() };
+        // The later path wins, which prefers a package's file to its compiled twin.
+        let sources = existing.iter().map(|(path, sha256)| (sha256.clone(), full.join(path))).collect();
+        let mut this =
+            Self { inventory, destination: full, downloads, is_repair, existing, sources, _lock: lock };
+        this.adopt_downloads(progress)?;
+        Staging::clear_leftovers(destination);
+        disk::require(&[(&this.downloads, this.bytes_needed())])?;
+        Ok(this)
+    }
+
+    fn adopt_downloads(&mut self, progress: &dyn Progress) -> Result<()> {
+        for Wanted { digest, target, .. } in self.wanted() {
+            if !target.is_symlink()
+                && FileDigest::of_file(&target, progress).is_ok_and(|found| found == *digest)
+            {
+                self.sources.insert(digest.sha256.clone(), target);
+            } else if target.symlink_metadata().is_ok() {
+                fs::remove_file(&target).writing(&target)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes_needed(&self) -> u64 {
+        let needed = |(digest, _): (&FileDigest, _)| match self.sources.get(&digest.sha256) {
+            Some(source) if !source.is_symlink() => 0,
+            // The Hub's client keeps an interrupted download under this name.
+            _ => {
+                let partial = self.downloads.join(format!(".{}.incomplete", digest.sha256));
+                digest.bytes.saturating_sub(partial.metadata().map_or(0, |file| file.len()))
+            }
+        };
+        self.inventory.distinct().into_iter().map(needed).fold(0, u64::saturating_add)
+    }
+
+    /// The distinct contents that are not at hand, the largest first.
+    pub fn wanted(&self) -> Vec<Wanted<'a>> {
+        let inventory = self.inventory;
+        let lacking = inventory.distinct().into_iter().filter(|(digest, _)| {
+            inventory.held(digest).is_none() && !self.sources.contains_key(&digest.sha256)
+        });
+        lacking
+            .map(|(digest, paths)| Wanted {
+                path: paths[0],
+                digest,
+                target: self.downloads.join(&digest.sha256),
+            })
+            .collect()
+    }
+
+    /// Moves the whole bundle into place, and returns the stale compiled folders that a repair dropped.
+    pub fn finish(self, signature: Option<&[u8]>) -> Result<Vec<String>> {
+        let staging = Staging::create(&self.destination, true)?;
+        let root = staging.path();
+        for (digest, paths) in self.inventory.distinct() {
+            let download = self.downloads.join(&digest.sha256);
+            match self.inventory.held(digest) {
+                Some(content) => write(&root, paths[0], content)?,
+                None => {
+                    let source = self.sources.get(&digest.sha256).unwrap_or(&download);
+                    // A link into the Hub's cache would share later edits with it.
+                    place(source, &root, paths[0], !source.is_symlink())?;
+                }
+            }
+            paths[1..].iter().try_for_each(|path| link_within(&root, paths[0], path))?;
+        }
+        signature.map_or(Ok(()), |content| write(&root, layout::SIGNATURE, content))?;
+        let dropped = if self.is_repair { self.carry_over(&root)? } else { Vec::new() };
+        staging.commit()?;
+        let _ = fs::remove_dir_all(&self.downloads);
+        Ok(dropped)
+    }
+
+    /// A repair keeps whatever else was in the folder, but for what no longer suits the bundle.
+    fn carry_over(&self, root: &Path) -> Result<Vec<String>> {
+        let is_sound = |path: &str, listed: &str| {
+            self.inventory
+                .files
+                .get(listed)
+                .is_some_and(|digest| self.existing.get(path) == Some(&digest.sha256))
+        };
+        let old_files = Entry::read(&self.destination).map(|(entry, _)| entry.files).unwrap_or_default();
+        let mut dropped = BTreeSet::new();
+        for entry in WalkDir::new(&self.destination).min_depth(1) {
+            let entry = entry.map_err(std::io::Error::from).reading(&self.destination)?;
+            let relative = entry.path().strip_prefix(&self.destination).unwrap_or(entry.path());
+            let (path, target) = (relative.to_string_lossy(), root.join(relative));
+            let top = path.split('/').next().unwrap_or_default();
+            if let Some(graph) = top.strip_suffix(COMPILED)
+                && !is_sound(
+                    &format!("{top}/weights/weight.bin"),
+                    &format!("{graph}.mlpackage/{WEIGHT_FILE}"),
+                )
+            {
+                dropped.insert(top.to_owned());
+                continue;
+            }
+            let is_outdated = old_files.contains_key(&*path)
+                || (path == layout::SIGNATURE && !is_sound(layout::ENTRY, layout::ENTRY));
+            if is_outdated || entry.file_type().is_dir() || target.exists() {
+                continue;
+            }
+            target.parent().map_or(Ok(()), create_folder)?;
+            match fs::read_link(entry.path()) {
+                Ok(original) => symlink(original, &target),
+                Err(_) => fs::hard_link(entry.path(), &target)
+                    .or_else(|_| fs::copy(entry.path(), &target).map(drop)),
+            }
+            .writing(&target)?;
+        }
+        Ok(dropped.into_iter().collect())
+    }
+}
+
+impl Drop for Installation<'_> {
+    fn drop(&mut self) {
+        // This fails, as it should, while there is anything to resume from.
+        let _ = fs::remove_dir(&self.downloads);
+    }
+}
+
+/// Either of the entry and `SHA256SUMS` tells, since the other may be the damaged file.
+fn holds(folder: &Path, inventory: &Inventory) -> bool {
+    Entry::read(folder).is_ok_and(|(entry, _)| entry.bundle_digest == inventory.entry.bundle_digest)
+        || files::read(&folder.join(layout::CHECKSUMS), files::MAX_JSON_BYTES)
+            .is_ok_and(|content| FileDigest::of_bytes(&content) == inventory.files[layout::CHECKSUMS])
+}
+
+fn hash_existing(
+    root: &Path,
+    inventory: &Inventory,
+    progress: &dyn Progress,
+) -> Result<BTreeMap<String, String>> {
+    let folder = Folder::open(root)?;
+    let sizes: BTreeSet<_> = inventory.files.values().map(|digest| digest.bytes).collect();
+    let mut paths = folder.paths();
+    paths.extend(inventory.files.keys().cloned());
+    let could_serve = |path: &&str| root.join(path).metadata().is_ok_and(|file| sizes.contains(&file.size()));
+    let paths: Vec<_> = paths.iter().map(String::as_str).filter(could_serve).collect();
+    let digests = paths.iter().zip(folder.digests(&paths, progress));
+    Ok(digests.filter_map(|(path, digest)| Some(((*path).to_owned(), digest.ok()?.sha256))).collect())
+}
+
+/// Writes a small file of the bundle at `root`, with its proper mode.
+pub(crate) fn write(root: &Path, path: &str, content: &[u8]) -> Result<()> {
+    crate::BundleWriter::new(root).add_bytes(path, content)
+}
+
+/// Gives `path` the content of `first`. Links share their mode, so where the modes differ it is a copy.
+pub(crate) fn link_within(root: &Path, first: &str, path: &str) -> Result<()> {
+    place(&root.join(first), root, path, writer::mode(first) == writer::mode(path))
+}
+
+fn place(source: &Path, root: &Path, path: &str, may_link: bool) -> Result<()> {
+    let target = root.join(path);
+    target.parent().map_or(Ok(()), create_folder)?;
+    if !may_link || fs::hard_link(source, &target).is_err() {
+        fs::copy(source, &target).writing(&target)?;
+    }
+    fs::set_permissions(&target, fs::Permissions::from_mode(writer::mode(path))).writing(&target)
+}

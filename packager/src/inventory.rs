@@ -1,0 +1,156 @@
+//! The files that travel with a bundle, from an entry that may come from anywhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use d3pack_base::hash::{FileDigest, is_hex};
+use d3pack_base::{Error, Result, Silent, files, text};
+use d3pack_registry::entry::{CheckLevel, Role, bundle_digest};
+use d3pack_registry::{Entry, layout};
+
+use crate::verify::{self, Contents, Report, is_outside_entry};
+
+pub(crate) const DAMAGED_HINT: &str =
+    "get the bundle again from where it came; `d3pack verify` lists every fault";
+
+/// An entry whose paths, hashes and sizes are safe to act on.
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    pub entry: Entry,
+    /// The entry's files, the entry itself and `SHA256SUMS`: all but the signature.
+    pub files: BTreeMap<String, FileDigest>,
+    /// The content of those that are in memory, by SHA-256.
+    held: BTreeMap<String, Vec<u8>>,
+}
+
+impl Inventory {
+    /// Reads the entry, and holds it to `SHA256SUMS`. No other file is looked at.
+    pub fn read(contents: &dyn Contents) -> Result<Self> {
+        let location = format!("`{}`", contents.location());
+        let (entry, entry_file) = verify::read_entry(contents)?
+            .map_err(|finding| Error::check(finding.message).at(&location).with_hint(DAMAGED_HINT))?;
+        let inventory = Self::new(entry, entry_file).map_err(|error| error.at(&location))?;
+        inventory.read_file(contents, layout::CHECKSUMS)?;
+        Ok(inventory)
+    }
+
+    pub(crate) fn new(entry: Entry, entry_file: Vec<u8>) -> Result<Self> {
+        if let Some(fault) = fault(&entry) {
+            return Err(
+                Error::check(format!("{} cannot be used: {fault}", layout::ENTRY)).with_hint(DAMAGED_HINT)
+            );
+        }
+        let files = entry.files.iter().map(|(path, record)| {
+            (path.clone(), FileDigest { sha256: record.sha256.clone(), bytes: record.bytes })
+        });
+        let (files, checksums) = (files.collect(), entry.checksums(&entry_file));
+        let mut inventory = Self { entry, files, held: BTreeMap::new() };
+        for (path, content) in [(layout::CHECKSUMS, checksums.into_bytes()), (layout::ENTRY, entry_file)] {
+            inventory.files.insert(path.into(), FileDigest::of_bytes(&content));
+            inventory.hold(content);
+        }
+        Ok(inventory)
+    }
+
+    /// Keeps content that is at hand, so that it need not be fetched.
+    pub fn hold(&mut self, content: Vec<u8>) {
+        self.held.insert(FileDigest::of_bytes(&content).sha256, content);
+    }
+
+    pub(crate) fn held(&self, digest: &FileDigest) -> Option<&[u8]> {
+        self.held
+            .get(&digest.sha256)
+            .map(Vec::as_slice)
+            .filter(|content| content.len() as u64 == digest.bytes)
+    }
+
+    /// A small file, which must be what the entry says.
+    pub fn read_file(&self, contents: &dyn Contents, path: &str) -> Result<Vec<u8>> {
+        let expected = self.files.get(path).filter(|_| contents.paths().contains(path));
+        let expected = expected.ok_or_else(|| missing(contents, path))?;
+        let content = contents.read(path, files::MAX_JSON_BYTES)?;
+        require_same(contents, path, expected, &FileDigest::of_bytes(&content))?;
+        Ok(content)
+    }
+
+    /// Holds the entry against the config, the tensor map and its parent, as `verify` does.
+    pub fn check_entry(&self, contents: &dyn Contents) -> Result<()> {
+        for path in [layout::CONFIG, layout::TENSORS] {
+            self.read_file(contents, path)?;
+        }
+        let mut report = Report::new(&self.entry.name, &self.entry.bundle_digest, CheckLevel::None);
+        report.step("entry", "", verify::check_entry(contents, &self.entry, None, |_| false), &Silent);
+        report.outcome(format!("`{}`", contents.location()))
+    }
+
+    /// Each distinct content with its paths, the largest first.
+    pub fn distinct(&self) -> Vec<(&FileDigest, Vec<&str>)> {
+        let mut groups = BTreeMap::new();
+        for (path, digest) in &self.files {
+            groups
+                .entry((digest.bytes, &digest.sha256))
+                .or_insert((digest, Vec::new()))
+                .1
+                .push(path.as_str());
+        }
+        groups.into_values().rev().collect()
+    }
+
+    /// The bundle's name, as one that cannot lead out of the folder that it is joined to.
+    pub fn folder_name(&self) -> String {
+        let plain = |c: char| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' };
+        let name: String = self.entry.name.chars().map(plain).collect();
+        Some(name.trim_matches(['.', '-'])).filter(|name| !name.is_empty()).unwrap_or("bundle").into()
+    }
+}
+
+fn fault(entry: &Entry) -> Option<String> {
+    // A Mac's disk does not tell upper case from lower.
+    let (mut folded, mut sizes) = (BTreeSet::new(), BTreeMap::new());
+    for (path, record) in &entry.files {
+        let lower = path.to_lowercase();
+        let is_reserved = is_outside_entry(path)
+            || is_outside_entry(&lower)
+            || lower.eq_ignore_ascii_case(layout::CHECKSUMS);
+        if !files::is_contained(path) || is_reserved || record.role != Role::of(path) {
+            return Some(format!("{path:?} is outside the bundle, reserved, or has the wrong role"));
+        }
+        if !is_hex(&record.sha256, 64) || *sizes.entry(&record.sha256).or_insert(record.bytes) != record.bytes
+        {
+            return Some(format!("the hash or size of {path:?} cannot be right"));
+        }
+        if !folded.insert(lower) {
+            return Some(format!("{path:?} differs from another path only in case"));
+        }
+    }
+    let mut folders = folded.iter().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    if let Some(folder) = folders.find(|folder| folded.contains(*folder)) {
+        return Some(format!("{folder:?} is both a file and a folder"));
+    }
+    (bundle_digest(&entry.files) != entry.bundle_digest)
+        .then(|| "the listed files do not give its `bundle_digest`".into())
+}
+
+/// The error for a file that the bundle should have.
+pub fn missing(contents: &dyn Contents, path: &str) -> Error {
+    Error::check(format!("`{path}` is missing from `{}`", contents.location())).with_hint(DAMAGED_HINT)
+}
+
+/// Fails unless the file at `path` is what the entry says.
+pub fn require_same(
+    contents: &dyn Contents,
+    path: &str,
+    expected: &FileDigest,
+    found: &FileDigest,
+) -> Result<()> {
+    if expected == found {
+        return Ok(());
+    }
+    let [expected, found] = [expected, found]
+        .map(|digest| format!("{} bytes with SHA-256 {}", digest.bytes, text::short_hash(&digest.sha256)));
+    let message = format!(
+        "`{path}` in `{}` does not agree with {}: expected {expected}, found {found}",
+        contents.location(),
+        layout::ENTRY
+    );
+    Err(Error::check(message).with_hint(DAMAGED_HINT))
+}

@@ -1,0 +1,178 @@
+//! A bundle with fewer graphs, derived from another without converting again.
+
+use std::collections::BTreeMap;
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, Result, files, text};
+use d3pack_registry::entry::{FileRecord, Parent, Role, bundle_digest};
+use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::memory::gpu_working_set;
+use d3pack_registry::{BundleConfig, Entry, Memory};
+
+use crate::card;
+use crate::inventory::Inventory;
+use crate::parity::REPORT_FILE;
+use crate::verify::Contents;
+
+/// Which graphs to keep. The default is all.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub buckets: Option<Vec<usize>>,
+    pub patches: Option<Vec<usize>>,
+    /// A Mac's installed memory in bytes, within which `D3Manager` must load every kept graph at once.
+    pub fit: Option<u64>,
+}
+
+impl Selection {
+    /// The subset of the bundle in `contents`, or `None` if every graph is kept.
+    pub fn derive(&self, whole: &Inventory, contents: &dyn Contents) -> Result<Option<Inventory>> {
+        let mut entry = whole.entry.clone();
+        let (buckets, patches) = self.choose(&entry)?;
+        if (&buckets, &patches) == (&entry.recipe.buckets, &entry.recipe.patches) {
+            return Ok(None);
+        }
+        let read = |path| whole.read_file(contents, path);
+        let original = read(layout::CONFIG)?;
+        let mut config: BundleConfig = files::parse_json(&original, layout::CONFIG)?;
+        if files::json_bytes(&config) != original {
+            return Err(Error::input(format!("this release cannot rewrite the bundle's {}", layout::CONFIG))
+                .with_hint("upgrade d3pack, or pull the whole bundle"));
+        }
+        (config.text_buckets, config.vision_buckets) = (buckets.clone(), patches.clone());
+        let model_files =
+            entry.files.clone().into_iter().filter(|(_, record)| record.role == Role::Model).collect();
+        entry
+            .parent
+            .get_or_insert(Parent { bundle_digest: whole.entry.bundle_digest.clone(), files: model_files });
+        entry.memory = memory(&entry, &buckets, &patches);
+        (entry.recipe.buckets, entry.recipe.patches) = (buckets, patches);
+
+        let mut kept = entry.files.clone();
+        kept.retain(|path, _| graph_of(path).is_none_or(|graph| config.graphs().any(|kept| kept == graph)));
+        let record = |path: &str, content: &[u8]| {
+            (path.to_owned(), FileRecord::new(path, FileDigest::of_bytes(content)))
+        };
+        let config = files::json_bytes(&config);
+        kept.extend([record(layout::CONFIG, &config)]);
+        entry.set_files(kept);
+        let (report, old_card) = (read(REPORT_FILE)?, read(layout::CARD)?);
+        let licence = card::licence(&String::from_utf8_lossy(&old_card));
+        let card =
+            card::render(&entry, &files::parse_json(&report, REPORT_FILE)?, licence.as_deref()).into_bytes();
+        entry.files.extend([record(layout::CARD, &card)]);
+
+        let entry_file = files::json_bytes(&entry);
+        let mut subset = Inventory::new(entry, entry_file)?;
+        [config, card, report].into_iter().for_each(|content| subset.hold(content));
+        Ok(Some(subset))
+    }
+
+    fn choose(&self, entry: &Entry) -> Result<(Vec<usize>, Vec<usize>)> {
+        let offered = [&entry.recipe.buckets, &entry.recipe.patches];
+        let asked = [&self.buckets, &self.patches];
+        let mut chosen =
+            [among(asked[0], offered[0], "--buckets")?, among(asked[1], offered[1], "--patches")?];
+        if let Some(installed) = self.fit {
+            let need = |[buckets, patches]: &[Vec<usize>; 2]| memory(entry, buckets, patches).d3manager;
+            let fits = |chosen: &[Vec<usize>; 2]| need(chosen).minimum_bytes <= gpu_working_set(installed);
+            let free: Vec<_> = (0..2).filter(|&kind| asked[kind].is_none()).collect();
+            free.iter().for_each(|&kind| chosen[kind].truncate(1));
+            if !fits(&chosen) {
+                let least = need(&chosen);
+                return Err(Error::input(format!(
+                    "the least choice of graphs needs about {} in `D3Manager` ({}), and `--fit` leaves the GPU {}",
+                    text::size(least.minimum_bytes),
+                    least.mac(),
+                    text::size(gpu_working_set(installed))
+                ))
+                .with_hint("choose a smaller model, or leave out `--fit` and use d3run, which loads one graph at a time"));
+            }
+            // The largest graph of each kind decides what can be answered at all. Smaller ones only add speed.
+            let largest =
+                free.iter().flat_map(|&kind| offered[kind].iter().map(move |&size| (kind, size, true)));
+            let others =
+                free.iter().flat_map(|&kind| offered[kind].iter().map(move |&size| (kind, size, false)));
+            for (kind, size, is_alone) in largest.chain(others) {
+                let mut trial = chosen.clone();
+                trial[kind].retain(|&kept| !is_alone && kept != size);
+                trial[kind].push(size);
+                trial[kind].sort_unstable();
+                if fits(&trial) {
+                    chosen = trial;
+                }
+            }
+        }
+        Ok(chosen.into())
+    }
+}
+
+fn among(asked: &Option<Vec<usize>>, offered: &[usize], flag: &str) -> Result<Vec<usize>> {
+    let Some(asked) = asked else { return Ok(offered.to_vec()) };
+    let message = match asked.iter().find(|size| !offered.contains(size)) {
+        Some(size) => format!("`{flag}` has {size}, which the bundle has no graph for"),
+        None if asked.is_empty() && !offered.is_empty() => {
+            format!("`{flag}` must keep a graph, as `D3Manager` needs one of each kind")
+        }
+        None => return Ok(offered.iter().copied().filter(|size| asked.contains(size)).collect()),
+    };
+    let hint = if offered.is_empty() {
+        format!("leave out `{flag}`")
+    } else {
+        format!("choose among {}", text::join(offered, ","))
+    };
+    Err(Error::input(message).with_hint(hint))
+}
+
+fn memory(entry: &Entry, buckets: &[usize], patches: &[usize]) -> Memory {
+    let graphs = buckets.iter().copied().map(Graph::Text).chain(patches.iter().copied().map(Graph::Vision));
+    let whole = &entry.memory;
+    let footprints: BTreeMap<_, _> = graphs
+        .filter_map(|graph| Some((graph.to_string(), whole.graphs.get(&graph.to_string())?.measured)))
+        .collect();
+    Memory::new(footprints, whole.host_tables_bytes, whole.upstream_minimum_bytes.map(|bytes| bytes >> 30))
+}
+
+/// The graph whose package holds the file at `path`.
+fn graph_of(path: &str) -> Option<Graph> {
+    let (name, _) = path.split_once(".mlpackage/")?;
+    let size = name.trim_start_matches(|c: char| c != 'E' && c != 'P').get(1..)?.parse().ok()?;
+    [Graph::Text(size), Graph::Vision(size)].into_iter().find(|graph| graph.to_string() == name)
+}
+
+/// Where a subset is not part of the bundle that it names as its parent.
+pub(crate) fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {
+    let Some(parent) = &entry.parent else { return Vec::new() };
+    let mut faults = Vec::new();
+    // A line break in a path or a hash could make another listing give the same digest.
+    let is_plain = |(path, record): (&String, &FileRecord)| {
+        files::is_contained(path)
+            && d3pack_base::hash::is_hex(&record.sha256, 64)
+            && record.role == Role::of(path)
+    };
+    if bundle_digest(&parent.files) != parent.bundle_digest || !parent.files.iter().all(is_plain) {
+        faults.push("`parent.files` do not give `parent.bundle_digest`".into());
+    }
+    let inherited =
+        entry.files.iter().filter(|(path, record)| record.role == Role::Model && *path != layout::CONFIG);
+    let foreign = inherited.filter(|(path, record)| parent.files.get(*path) != Some(record));
+    faults.extend(foreign.map(|(path, _)| format!("`{path}` is not its parent's")));
+
+    let mut restored =
+        BundleConfig { text_buckets: Vec::new(), vision_buckets: Vec::new(), ..config.clone() };
+    for graph in
+        parent.files.keys().filter_map(|path| graph_of(path)).collect::<std::collections::BTreeSet<_>>()
+    {
+        match graph {
+            Graph::Text(size) => restored.text_buckets.push(size),
+            Graph::Vision(size) => restored.vision_buckets.push(size),
+        }
+    }
+    let is_file_of = |config: &BundleConfig, files: &BTreeMap<String, FileRecord>| {
+        let digest = FileDigest::of_bytes(&files::json_bytes(config));
+        files.get(layout::CONFIG).is_some_and(|record| record.sha256 == digest.sha256)
+    };
+    if !is_file_of(config, &entry.files) || !is_file_of(&restored, &parent.files) {
+        faults.push(format!("{} differs from its parent's in more than its graphs", layout::CONFIG));
+    }
+    faults
+}

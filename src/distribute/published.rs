@@ -1,0 +1,159 @@
+//! A bundle's files on the Hub.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, Progress, Result, files, text};
+use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
+use d3pack_packager::inventory::missing;
+use d3pack_packager::verify::Contents;
+use d3pack_registry::{Entry, HubLocation, layout};
+
+/// The Hub lists the SHA-256 of every file from 10 MB up, so only a mirror leaves a larger one without.
+const SMALL_FILE_BYTES: u64 = 16 << 20;
+
+/// One folder of a repository at one commit. No file is downloaded twice.
+pub struct Published {
+    /// With the full commit as its revision.
+    pub location: HubLocation,
+    pub snapshot: Snapshot,
+    pub files: BTreeMap<String, RemoteFile>,
+    downloaded: Mutex<BTreeMap<String, Vec<u8>>>,
+}
+
+/// The folders that hold an entry, given a repository's files. The root is `""`.
+pub fn bundle_folders(files: &[RemoteFile]) -> BTreeSet<&str> {
+    let split = files.iter().map(|file| file.path.rsplit_once('/').unwrap_or(("", &file.path)));
+    split.filter(|(_, name)| *name == layout::ENTRY).map(|(folder, _)| folder).collect()
+}
+
+/// `path` relative to `folder`, if it is inside.
+pub fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
+    if folder.is_empty() { Some(path) } else { path.strip_prefix(folder)?.strip_prefix('/') }
+}
+
+impl Published {
+    pub fn open(given: &HubLocation, progress: &dyn Progress) -> Result<Self> {
+        let settings = Settings::from_env()?;
+        if settings.offline {
+            return Err(Error::environment(format!("cannot read `{given}`: offline mode is on"))
+                .with_hint("unset HF_HUB_OFFLINE"));
+        }
+        progress.begin(&format!("Resolving {}", given.repo), 0);
+        let snapshot = Hub::new(settings)?.snapshot(&given.repo, &given.revision)?;
+        let location = HubLocation { revision: snapshot.commit().into(), ..given.clone() };
+        let mut published = Self { location, snapshot, files: BTreeMap::new(), downloaded: Mutex::default() };
+        let listing = published.snapshot.files();
+        let folders = bundle_folders(listing.as_deref().unwrap_or_default());
+        match &listing {
+            Some(listing) => published.take_from(listing, &folders),
+            None => published.look_up_files()?,
+        }
+        if !published.files.contains_key(layout::ENTRY) {
+            let places = folders.iter().map(|&folder| HubLocation { folder: folder.into(), ..given.clone() });
+            let hint = match folders.is_empty() {
+                true => "name a folder that `d3pack publish` wrote".into(),
+                false => format!("choose among {}", text::join(places, ", ")),
+            };
+            return Err(Error::input(format!("`{given}` is not a bundle: it has no {}", layout::ENTRY))
+                .with_hint(hint));
+        }
+        progress.end();
+        progress.status("Resolved", &published.location());
+        Ok(published)
+    }
+
+    /// Other bundles may lie below this one, and are no part of it.
+    fn take_from(&mut self, listing: &[RemoteFile], folders: &BTreeSet<&str>) {
+        let own = self.location.folder.as_str();
+        let nested: Vec<_> =
+            folders.iter().filter(|&&folder| folder != own && within(folder, own).is_some()).collect();
+        let files =
+            listing.iter().filter(|file| nested.iter().all(|folder| within(&file.path, folder).is_none()));
+        self.files = files.filter_map(|file| Some((within(&file.path, own)?.into(), file.clone()))).collect();
+    }
+
+    /// A mirror with no listing can only be asked for the files that the entry names.
+    fn look_up_files(&mut self) -> Result<()> {
+        [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE]
+            .into_iter()
+            .try_for_each(|path| self.look_up(path))?;
+        if self.files.contains_key(layout::ENTRY)
+            && let Ok(entry) = Entry::parse(&self.read(layout::ENTRY, files::MAX_JSON_BYTES)?, layout::ENTRY)
+        {
+            entry
+                .files
+                .keys()
+                .filter(|path| files::is_contained(path))
+                .try_for_each(|path| self.look_up(path))?;
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, path: &str) -> Result<()> {
+        let file = self.snapshot.file(&self.location.path_of(path))?;
+        self.files.extend(file.map(|file| (path.to_owned(), file)));
+        Ok(())
+    }
+
+    pub fn file(&self, path: &str) -> Result<&RemoteFile> {
+        self.files.get(path).ok_or_else(|| missing(self, path))
+    }
+
+    /// The files that have been read, by path.
+    pub fn downloaded(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
+        self.downloaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn digest(&self, path: &str) -> Result<FileDigest> {
+        let file = self.file(path)?;
+        match &file.sha256 {
+            Some(sha256) => Ok(FileDigest { sha256: sha256.clone(), bytes: file.bytes }),
+            None if file.bytes <= SMALL_FILE_BYTES => {
+                Ok(FileDigest::of_bytes(&self.read(path, SMALL_FILE_BYTES)?))
+            }
+            None => Err(Error::environment(format!(
+                "the server gives no SHA-256 for `{path}`, which is {}",
+                text::size(file.bytes)
+            ))
+            .with_hint(
+                "unset HF_ENDPOINT to ask the Hub itself, or use `d3pack pull`, which hashes every file",
+            )),
+        }
+    }
+}
+
+impl Contents for Published {
+    fn location(&self) -> String {
+        self.location.to_string()
+    }
+
+    fn paths(&self) -> BTreeSet<String> {
+        self.files.keys().cloned().collect()
+    }
+
+    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>> {
+        if let Some(content) = self.downloaded().get(path) {
+            return Ok(content.clone());
+        }
+        let content = self.snapshot.read(self.file(path)?, limit)?;
+        self.downloaded().insert(path.into(), content.clone());
+        Ok(content)
+    }
+
+    /// A fault of the network ends the run, since every later file would wait out the same retries.
+    fn digests(&self, paths: &[&str], progress: &dyn Progress) -> Vec<Result<FileDigest>> {
+        progress.begin("Reading the small files", 0);
+        let mut failure: Option<Error> = None;
+        let digest = |path: &&str| {
+            let digest = failure.clone().map_or_else(|| self.digest(path), Err);
+            failure =
+                digest.clone().err().filter(|error| error.kind() == d3pack_base::ErrorKind::Environment);
+            digest
+        };
+        let digests = paths.iter().map(digest).collect();
+        progress.end();
+        digests
+    }
+}
