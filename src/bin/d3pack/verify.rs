@@ -14,6 +14,8 @@ use d3pack_registry::{HubLocation, Index, layout};
 #[command(
     after_help = "BUNDLE is a folder, a zip, a registry index, or hf://OWNER/REPO[@REVISION][/FOLDER]."
 )]
+// The flattened arguments have the same name, and clap names a group after each struct.
+#[group(skip)]
 pub struct Verify {
     #[command(flatten)]
     shared: d3pack_host::verify::Verify,
