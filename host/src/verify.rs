@@ -32,6 +32,7 @@ impl From<CheckFlag> for CheckLevel {
 
 /// The arguments of `verify`.
 #[derive(Args)]
+#[group(skip)]
 pub struct Verify {
     /// The bundle
     pub bundle: PathBuf,

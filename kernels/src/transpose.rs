@@ -1,6 +1,5 @@
 //! Transposing a matrix in 8 by 8 tiles.
 
-use crate::simd::Level;
 use crate::{Matrix, MatrixMut, Simd};
 
 /// Writes the transpose of `source` to `target`. Bits are moved, never computed on.
@@ -13,7 +12,7 @@ pub(crate) fn transpose_with(simd: Simd, source: Matrix, target: MatrixMut) {
     match simd.0 {
         // SAFETY: a `Simd` of this level exists only where AVX2 does.
         #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => unsafe { avx2::transpose(source, target) },
+        crate::simd::Level::Avx2 => unsafe { avx2::transpose(source, target) },
         _ => tiled(source, target, |from, from_stride, to, to_stride| {
             for row in 0..8 {
                 for column in 0..8 {

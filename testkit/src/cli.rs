@@ -21,10 +21,13 @@ pub fn cache_dir() -> PathBuf {
 /// `d3pack`, cut off from the real Hub and from the user's caches.
 pub fn d3pack() -> Command {
     let mut command = Command::new(build_dir().join("d3pack"));
-    for name in ["HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE"] {
+    for name in ["HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "D3PACK_PYTHON_ENV"] {
         command.env_remove(name);
     }
-    command.env("D3PACK_CACHE", cache_dir()).env("HF_HUB_OFFLINE", "1").env("HF_HOME", build_dir().join("empty-hf-home"));
+    command
+        .env("D3PACK_CACHE", cache_dir())
+        .env("HF_HUB_OFFLINE", "1")
+        .env("HF_HOME", build_dir().join("empty-hf-home"));
     command
 }
 
@@ -56,7 +59,12 @@ impl Outcome {
     /// Asserts that the command printed `text`, on either stream.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in:\n{}{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 }
@@ -77,7 +85,8 @@ pub trait Run {
 impl Run for Command {
     fn exits(&mut self, status: i32) -> Outcome {
         let output = self.output().expect("the program starts");
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert_eq!(output.status.code(), Some(status), "{self:?}\n{stdout}{stderr}");
         Outcome { stdout, stderr }
     }
@@ -102,7 +111,11 @@ impl Scratch {
     /// With the demo's bundle, converted with these flags.
     pub fn with_demo_bundle(flags: &str) -> Self {
         let scratch = Self::empty();
-        d3pack().args(["convert", "--size", "demo", "--out"]).arg(scratch.bundle()).args(flags.split_whitespace()).succeeds();
+        d3pack()
+            .args(["convert", "--size", "demo", "--out"])
+            .arg(scratch.bundle())
+            .args(flags.split_whitespace())
+            .succeeds();
         scratch
     }
 
@@ -129,7 +142,12 @@ impl Scratch {
     /// The same, to another folder.
     pub fn convert_to(&self, out: impl AsRef<OsStr>, flags: &str) -> Command {
         let mut command = d3pack();
-        command.args(["convert", "--checkpoint"]).arg(self.checkpoint()).arg("--out").arg(out).args(flags.split_whitespace());
+        command
+            .args(["convert", "--checkpoint"])
+            .arg(self.checkpoint())
+            .arg("--out")
+            .arg(out)
+            .args(flags.split_whitespace());
         command
     }
 

@@ -1,0 +1,99 @@
+//! Our packages against stock coremltools, which `stock.py` drives.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use d3pack_testkit::cli::{Run, Scratch, cache_dir};
+use d3pack_testkit::{Recipe, Requests};
+
+use crate::support::{names, probabilities, tree};
+
+/// `stock.py` with the packages that a conversion has installed.
+fn stock(task: &str) -> Command {
+    let root = cache_dir().join("python");
+    let installed = names(&root)
+        .into_iter()
+        .filter(|name| name.starts_with(d3pack_converter::python::VERSION))
+        .map(|name| root.join(name));
+    let newest = installed.max_by_key(|folder| folder.metadata().unwrap().modified().unwrap());
+    let mut command = Command::new(d3pack_converter::python::PROGRAM);
+    command
+        .arg("-S")
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/convert/stock.py"))
+        .arg(task)
+        .env("PYTHONPATH", newest.unwrap());
+    command
+}
+
+#[test]
+fn apples_reader_loads_every_package_and_changes_none() {
+    for (recipe, weights) in [("uneven", "int8"), ("causal", "fp16")] {
+        let scratch = Scratch::with_checkpoint(&Recipe::named(recipe));
+        scratch
+            .convert(&format!("--buckets 64,128,768 --patches 64,6400 --weights {weights} --check none"))
+            .succeeds();
+        let before = tree(&scratch.bundle());
+        let read = stock("read").arg(scratch.bundle()).succeeds().json();
+        assert_eq!(read, serde_json::json!(["d3_E128", "d3_E64", "d3_E768", "vision_P64", "vision_P6400"]));
+        assert_eq!(tree(&scratch.bundle()), before);
+    }
+}
+
+#[test]
+fn our_int8_is_that_of_linear_quantize_weights() {
+    let scratch = Scratch::empty();
+    let edit = |tensor: &mut d3pack_testkit::Tensor| {
+        if tensor.name.ends_with("_proj.weight") {
+            // A row of zeros, one with a subnormal scale, one whose scale rounds to zero, and a huge one.
+            for (row, factor) in
+                tensor.values.chunks_mut(tensor.shape[1]).zip([0.0, 1.0 / 1024.0, 1.0 / 262_144.0, 16_384.0])
+            {
+                row.iter_mut().for_each(|value| *value *= factor);
+            }
+        }
+        true
+    };
+    Recipe::named("uneven").write_edited(&scratch.checkpoint(), edit).unwrap();
+    for weights in ["int8", "fp16"] {
+        scratch
+            .convert_to(
+                scratch.join(weights),
+                &format!("--buckets 64 --patches none --weights {weights} --check none"),
+            )
+            .succeeds();
+    }
+    let compared = stock("quantise")
+        .args(["int8", "fp16"].map(|name| scratch.join(name).join("d3_E64.mlpackage")))
+        .succeeds()
+        .json();
+    // Three linear layers with six projections each, and two full layers with seven.
+    assert_eq!(compared["matrices"], 32);
+    assert!(compared["zero_rows"].as_u64() >= Some(20));
+}
+
+#[test]
+fn the_same_programs_through_apples_passes_give_the_same_answers() {
+    let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
+    scratch.convert("--buckets 448 --patches 320 --check none").succeeds();
+    let requests = scratch.join("requests.jsonl");
+    let folder = Requests::Media.path().with_file_name("media");
+    std::os::unix::fs::symlink(folder, scratch.join("media")).unwrap();
+    fs::write(&requests, format!("{}\n{}\n", Requests::Text.lines()[0], Requests::Media.lines()[0])).unwrap();
+    let ask = || {
+        let responses =
+            scratch.d3run("ask", "--backend mil --precision fp32").arg(&requests).succeeds().json_lines();
+        responses
+            .iter()
+            .flat_map(|response| response["answers"].as_object().unwrap().values().flat_map(probabilities))
+            .collect::<Vec<_>>()
+    };
+    let (ours, before) = (ask(), tree(&scratch.bundle()));
+    stock("reconvert").arg(scratch.bundle()).succeeds();
+    assert_ne!(tree(&scratch.bundle()), before);
+    let theirs = ask();
+    assert!(
+        ours.len() == theirs.len() && ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() < 1e-4),
+        "{ours:?}\n{theirs:?}"
+    );
+}

@@ -1,0 +1,11 @@
+//! `d3pack convert` and `d3pack list`, through the binaries.
+
+mod answers;
+mod apple;
+mod bad_input;
+mod family;
+mod forms;
+mod hub;
+mod interruption;
+mod reproducible;
+mod support;

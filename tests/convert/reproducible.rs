@@ -1,0 +1,105 @@
+//! The same input gives the same bytes.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use d3pack_base::hash::sha256_hex;
+use d3pack_testkit::Recipe;
+use d3pack_testkit::cli::{Run, Scratch, d3pack};
+
+use crate::support::{read_json, tree};
+
+/// If this changes, so must `GRAPH_VERSION`, unless the demo was retrained.
+const DEMO_DIGEST: &str = "3961a4dde19cd39f348bc9a30fc358b06035a17c17351c83eb3c776192103dd8";
+
+fn with_umask(command: &Command, umask: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &format!("umask {umask} && exec \"$@\""), "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    shell
+}
+
+#[test]
+fn threads_time_zones_umasks_and_folders_change_nothing() {
+    let trees = [("1", "Pacific/Kiritimati", "077", "a"), ("5", "America/Adak", "000", "deep/er/ü b")].map(
+        |(threads, zone, umask, out)| {
+            let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
+            let convert =
+                scratch.convert_to(out, &format!("--buckets 128,832 --patches 64,320 --threads {threads}"));
+            with_umask(&convert, umask)
+                .env("TZ", zone)
+                .env("PYTHONHASHSEED", threads)
+                .current_dir(scratch.join(""))
+                .succeeds();
+            tree(&scratch.join(out))
+        },
+    );
+    assert_eq!(trees[0], trees[1]);
+    assert_eq!(trees[0]["d3_E128.mlpackage/Data/com.apple.CoreML/weights/weight.bin"].0, 0o444);
+}
+
+#[test]
+fn the_demos_digest_is_pinned_with_and_without_simd() {
+    for simd in ["on", "off"] {
+        let scratch = Scratch::empty();
+        let mut convert = d3pack();
+        convert
+            .args(["convert", "--size", "demo", "--check", "none", "--json"])
+            .env("D3PACK_SIMD", simd)
+            .current_dir(scratch.join(""));
+        assert_eq!(convert.succeeds().json()["bundle_digest"], DEMO_DIGEST, "SIMD {simd}");
+        assert!(scratch.join("dist/d3-demo/registry.json").exists());
+    }
+}
+
+#[test]
+fn buckets_share_one_weight_file_and_the_digest_is_that_of_the_listing() {
+    let (one, two) = (
+        Scratch::with_demo_bundle("--buckets 128 --patches 64 --check none"),
+        Scratch::with_demo_bundle("--buckets 128,4096 --patches 64,6400 --check none"),
+    );
+    let weights = |graph: &str| format!("{graph}.mlpackage/Data/com.apple.CoreML/weights/weight.bin");
+    let (alone, files) = (tree(&one.bundle()), tree(&two.bundle()));
+    for [small, large] in
+        [["d3_E128", "d3_E4096"], ["vision_P64", "vision_P6400"]].map(|pair| pair.map(weights))
+    {
+        assert_eq!(alone[&small], files[&large]);
+        assert_eq!(
+            two.bundle().join(small).metadata().unwrap().ino(),
+            two.bundle().join(large).metadata().unwrap().ino()
+        );
+    }
+    let is_attachment = |path: &str| {
+        ["bin/", "checks/", "README.md", "SHA256SUMS", "registry.json"]
+            .iter()
+            .any(|start| path.starts_with(start))
+    };
+    let line =
+        |(path, (_, hash)): (&String, &(u32, Option<String>))| Some(format!("{}  {path}\n", hash.as_ref()?));
+    let listing: String = files.iter().filter(|(path, _)| !is_attachment(path)).filter_map(line).collect();
+    assert_eq!(
+        read_json(&two.bundle().join("registry.json"))["bundle_digest"],
+        sha256_hex(listing.as_bytes())
+    );
+    let sums: String = files.iter().filter(|(path, _)| *path != "SHA256SUMS").filter_map(line).collect();
+    assert_eq!(std::fs::read_to_string(two.bundle().join("SHA256SUMS")).unwrap(), sums);
+}
+
+#[test]
+fn python_says_nothing_to_the_user() {
+    let scratch = Scratch::with_checkpoint(&Recipe::named("causal"));
+    let outcome = scratch
+        .convert("--buckets 64 --patches 64 --check none --quiet --json")
+        .env("PYTHONVERBOSE", "1")
+        .env("PYTHONHOME", "/nowhere")
+        .succeeds();
+    assert_eq!((outcome.json()["report"]["passed"].as_bool(), outcome.stderr.as_str()), (Some(true), ""));
+}
