@@ -1,0 +1,8 @@
+//! `verify` must pass every honest bundle, fail every wrong one, and say why.
+
+mod checker;
+mod files;
+mod honest;
+mod outside;
+mod planted;
+mod specimen;
