@@ -59,7 +59,16 @@ def measure(d3pack: Path, checkpoint: Path, scratch: Path) -> dict[str, float]:
     hash_source = timed(sha256, sources)
     buckets = ",".join(map(str, BUCKETS))
     convert, convert_memory = run(
-        d3pack, "convert", "--checkpoint", checkpoint, "--buckets", buckets, "--check", "none", "--out", bundle
+        d3pack,
+        "convert",
+        "--checkpoint",
+        checkpoint,
+        "--buckets",
+        buckets,
+        "--check",
+        "none",
+        "--out",
+        bundle,
     )
     records = json.loads((bundle / "registry.json").read_text())["files"]
     distinct = list({record["sha256"]: bundle / path for path, record in records.items()}.values())
@@ -93,7 +102,10 @@ def baseline(command: str, checkpoint: Path, scratch: Path) -> dict[str, Any]:
         slots = {"config": checkpoint / "config.json", "length": length, "out": out}
         runs.append(run(*(word.format(**slots) for word in shlex.split(command))))
         shutil.rmtree(out, ignore_errors=True)
-    return {"baseline_s": [round(seconds, 1) for seconds, _ in runs], "baseline_peak_bytes": max(m for _, m in runs)}
+    return {
+        "baseline_s": [round(seconds, 1) for seconds, _ in runs],
+        "baseline_peak_bytes": max(m for _, m in runs),
+    }
 
 
 def main() -> None:

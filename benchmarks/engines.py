@@ -2,9 +2,9 @@
 
 usage: engines.py D3RUN CHECKPOINT BUNDLE [--tokens 100,1400,3973]
 
-It needs the packages of fixtures/requirements.txt. One line of JSON is printed for each measurement. Every time
-is that of one warm pass over one prompt. The executor runs the bundle's smallest graph, whose cost does not
-depend on the prompt, and Transformers runs that length too.
+It needs the packages of fixtures/requirements.txt. One line of JSON is printed for each measurement.
+Each time is of one warm pass over one prompt. The executor runs the bundle's smallest graph, whose
+cost does not depend on the prompt, and Transformers runs that length too.
 """
 
 import argparse
@@ -22,7 +22,10 @@ from reference import Reference, last_hidden
 
 
 def report(engine: str, tokens: int, seconds: float, peak_bytes: int) -> None:
-    print(json.dumps({"engine": engine, "tokens": tokens, "s": round(seconds, 2), "peak_bytes": peak_bytes}), flush=True)
+    print(
+        json.dumps({"engine": engine, "tokens": tokens, "s": round(seconds, 2), "peak_bytes": peak_bytes}),
+        flush=True,
+    )
 
 
 @torch.no_grad()
@@ -32,18 +35,33 @@ def time_transformers(checkpoint: Path, lengths: list[int]) -> None:
     def seconds(length: int) -> float:
         ids = torch.arange(length)[None] % 1000
         start = time.perf_counter()
-        last_hidden(reference.model, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, reference.causal)
+        last_hidden(
+            reference.model, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, reference.causal
+        )
         return time.perf_counter() - start
 
     seconds(min(lengths))
     for length in sorted(lengths):
         taken, usage = seconds(length), resource.getrusage(resource.RUSAGE_SELF)
-        report("transformers fp32", length, taken, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        report(
+            "transformers fp32", length, taken, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        )
 
 
 def time_d3run(d3run: Path, bundle: Path, backend: str, precision: str, lengths: list[int]) -> None:
-    flags = ["--backend", backend, "--precision", precision, "--tokens", ",".join(map(str, lengths)), "--runs", "1"]
-    printed = subprocess.run([d3run, "bench", bundle, "--quiet", "--json", *flags], check=True, stdout=subprocess.PIPE)
+    flags = [
+        "--backend",
+        backend,
+        "--precision",
+        precision,
+        "--tokens",
+        ",".join(map(str, lengths)),
+        "--runs",
+        "1",
+    ]
+    printed = subprocess.run(
+        [d3run, "bench", bundle, "--quiet", "--json", *flags], check=True, stdout=subprocess.PIPE
+    )
     for row in json.loads(printed.stdout)["measurements"]:
         report(f"{backend} {precision}", row["size"], row["median_seconds"], row["peak_resident_bytes"])
 

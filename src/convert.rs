@@ -169,8 +169,8 @@ impl Conversion {
 
 /// Refuses, before any long work, an output that is taken or that the disks have no room for.
 fn check_room(conversion: &Conversion, source: &Source, out: &Path) -> Result<()> {
-    /// Over what the tokenizer, the graphs and the reports of any usual bundle take.
-    const SMALL_FILES_BYTES: u64 = 64 << 20;
+    /// Graphs are not built yet. One of 4096 tokens takes about this much for each of its layers.
+    const GRAPH_BYTES_PER_LAYER: usize = 100 << 10;
     Staging::check_destination(out, conversion.force)?;
     if let (Ok(out), Ok(folder)) = (out.canonicalize(), source.outline.folder.canonicalize())
         && folder.starts_with(&out)
@@ -183,9 +183,11 @@ fn check_room(conversion: &Conversion, source: &Source, out: &Path) -> Result<()
     }
     Staging::clear_leftovers(out);
     let plan = Plan::new(&source.outline.description.config, &conversion.recipe)?;
-    let bundle = plan.files.iter().map(|file| file.bytes).sum::<u64>()
-        + conversion.runtime_bytes()?
-        + SMALL_FILES_BYTES;
+    let graphs =
+        plan.config.graphs().count() * plan.config.d3pack.text.layer_types.len() * GRAPH_BYTES_PER_LAYER;
+    let tokenizer = source.outline.folder.join(names::TOKENIZER).metadata().map_or(0, |file| file.len());
+    let tensors: u64 = plan.files.iter().map(|file| file.bytes).sum();
+    let bundle = tensors + graphs as u64 + tokenizer + conversion.runtime_bytes()?;
     disk::require(&[(out, bundle), (&source.outline.folder, source.bytes_to_download()?)])
 }
 

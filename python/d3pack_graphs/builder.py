@@ -1,6 +1,6 @@
 """Emits MIL operations with stable names, shared constants and stand-in weights."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Builder:
         self.records: dict[str, int] = {}
         self.unused = set(tensors)
         self._tensors = tensors
-        self._constants: dict[Hashable, Var] = {}
+        self._constants: dict[tuple[Any, ...], Var] = {}
         self._scope = ""
         self._count = 0
 
@@ -113,7 +113,7 @@ class Builder:
         return self.reshape(tiled, batch, heads, rows, width)
 
     def normalised(self, x: Var, reduction: str, epsilon: float) -> Var:
-        """`x / sqrt(reduction(x²) + epsilon)` along the last axis, in fp32 since an fp16 square overflows at 256."""
+        """`x / sqrt(reduction(x²) + epsilon)` along the last axis, in fp32: fp16 cannot square 256."""
         wide = self.cast(x, "fp32")
         squares = self.op(reduction, x=self.mul(wide, wide), axes=[-1], keep_dims=True)
         return self.mul(wide, self.op("rsqrt", x=self.add(squares, epsilon), epsilon=np.float32(1e-12)))

@@ -12,7 +12,7 @@ from d3pack_graphs.export import serialise
 
 
 def build_function(kind: str, size: int, config_json: bytes, tensors_json: bytes) -> bytes:
-    """One graph as a serialised MIL function, given the bundle's config and the tensors of its weight file."""
+    """One graph as a serialised MIL function, from the bundle's config and its weight file's tensors."""
     module = {"text": text, "vision": vision}[kind]
     config, builder = json.loads(config_json), Builder(json.loads(tensors_json))
     dtype = types.string_to_builtin(module.INPUT_TYPE)

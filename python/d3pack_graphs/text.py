@@ -30,7 +30,13 @@ class _Queries:
 def inputs(config: dict[str, Any], length: int) -> dict[str, tuple[int, ...]]:
     angles = (length, config["rope"]["rotary_dim"])
     hidden = (1, length, config["hidden_size"])
-    return {"hidden": hidden, "cos": angles, "sin": angles, "key_valid": (length,), "last_onehot": (1, length)}
+    return {
+        "hidden": hidden,
+        "cos": angles,
+        "sin": angles,
+        "key_valid": (length,),
+        "last_onehot": (1, length),
+    }
 
 
 def build(b: Builder, config: dict[str, Any], given: dict[str, Var]) -> Var:
@@ -91,7 +97,7 @@ def _attention(
 ) -> Var:
     heads, width = text["num_attention_heads"], text["head_dim"]
 
-    # Only a power of two is exact in fp16. Any rest of 1/sqrt(width) goes into the queries while they are fp32.
+    # Only a power of two is exact in fp16. The rest of 1/sqrt(width) goes into the fp32 queries.
     root = 1 << (width.bit_length() - 1) // 2
 
     def by_head(rows: Var, norm: str | None = None, factor: float = 1) -> Var:

@@ -46,8 +46,12 @@ def build(b: Builder, config: dict[str, Any], given: dict[str, Var]) -> Var:
         b.enter(f"layer_{index}")
         block = f"blocks.{index}"
         qkv = linear(norm(x, f"{block}.norm1"), f"{block}.attn.qkv")
-        q, k, v = b.split(b.transpose(b.reshape(qkv, patches, 3, heads, width // heads), 1, 2, 0, 3), [1] * 3, 0)
-        mixed = attend(b, rotation.apply(b, q), rotation.apply(b, k), v, 1 / math.sqrt(width // heads), slices)
+        q, k, v = b.split(
+            b.transpose(b.reshape(qkv, patches, 3, heads, width // heads), 1, 2, 0, 3), [1] * 3, 0
+        )
+        mixed = attend(
+            b, rotation.apply(b, q), rotation.apply(b, k), v, 1 / math.sqrt(width // heads), slices
+        )
         x = b.add(x, linear(mixed, f"{block}.attn.proj"))
         inner = linear(norm(x, f"{block}.norm2"), f"{block}.mlp.linear_fc1")
         inner = b.op("gelu", x=inner, mode="TANH_APPROXIMATION")

@@ -7,7 +7,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Tensor};
 use serde_json::json;
 
-use crate::support::{SMALL, edit_json, names, tree};
+use crate::support::{SMALL, after_shell, edit_json, names, tree};
 
 const SHARD: &str = "model-00001-of-00001.safetensors";
 const DOWN: &str = "language_model.layers.3.mlp.down_proj.weight";
@@ -172,6 +172,16 @@ fn bad_arguments_are_refused() {
     cases.into_iter().for_each(|(flags, words)| refused(&scratch, 2, flags, &[words]));
     d3pack().args(["convert", "--size", "huge"]).exits(2).says("edge, lite, nano, mini");
     d3pack().args(["convert", "--size", "turbo"]).exits(2).says("prefix_bidir");
+}
+
+#[test]
+fn a_write_that_fails_half_way_leaves_the_old_bundle() {
+    let scratch = with_files(|_| {});
+    scratch.convert(SMALL).succeeds();
+    let before = tree(&scratch.join(""));
+    let again = scratch.convert(&format!("{SMALL} --force"));
+    after_shell("ulimit -f 400", &again).exits(3).says("cannot write").says("free some space");
+    assert_eq!(tree(&scratch.join("")), before);
 }
 
 #[test]

@@ -1,31 +1,15 @@
 //! The same input gives the same bytes.
 
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 
-use crate::support::{read_json, tree};
+use crate::support::{after_shell, read_json, tree};
 
 /// If this changes, so must `GRAPH_VERSION`, unless the demo was retrained.
-const DEMO_DIGEST: &str = "3961a4dde19cd39f348bc9a30fc358b06035a17c17351c83eb3c776192103dd8";
-
-fn with_umask(command: &Command, umask: &str) -> Command {
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", &format!("umask {umask} && exec \"$@\""), "sh"])
-        .arg(command.get_program())
-        .args(command.get_args());
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
-        };
-    }
-    shell
-}
+const DEMO_DIGEST: &str = "39280fd751153284a0ad060afe14ec4977c2ec84b7945c3f318a160c281af532";
 
 #[test]
 fn threads_time_zones_umasks_and_folders_change_nothing() {
@@ -34,7 +18,7 @@ fn threads_time_zones_umasks_and_folders_change_nothing() {
             let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
             let convert =
                 scratch.convert_to(out, &format!("--buckets 128,832 --patches 64,320 --threads {threads}"));
-            with_umask(&convert, umask)
+            after_shell(&format!("umask {umask}"), &convert)
                 .env("TZ", zone)
                 .env("PYTHONHASHSEED", threads)
                 .current_dir(scratch.join(""))

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 
 use d3pack_base::hash::sha256_hex;
 use serde_json::Value;
@@ -51,4 +52,20 @@ pub fn probabilities(answer: &Value) -> Vec<f64> {
             .map(|p| p.as_f64().unwrap())
             .collect(),
     }
+}
+
+/// `command`, started by a shell that first runs `setup`.
+pub fn after_shell(setup: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &format!("{setup} && exec \"$@\""), "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    shell
 }

@@ -14,10 +14,11 @@ pub fn storage(weights: Weights) -> f64 {
 }
 
 /// The largest relative error of any row of any layer, between a graph in fp32 and the native engine.
-/// They differ only in the order of their sums, which gives under 2e-5; the other GELU gives 2e-4.
+/// They differ only in the order of their sums, which gives under 3e-6; the other GELU gives 2e-4.
 pub const GRAPH_FP32: f64 = 1e-4;
 
-/// The same for a graph in fp16. Honest graphs stay under 0.02, and a wrong mask gives over 0.1.
+/// The same for a graph in fp16. Honest graphs stay under 0.01, or 0.045 when delta-rule outputs near 1e-5
+/// are flushed; a wrong mask gives over 0.2.
 pub const GRAPH_FP16: f64 = 0.05;
 
 /// The most that fp16 arithmetic may move a probability. A 4B model on a Mac's GPU moved by 0.005, and the

@@ -53,6 +53,8 @@ impl Tap {
     pub fn record_tensor(&self, var: &Var, values: &[f32]) {
         let Some(rest) = var.name.strip_prefix("layer_") else { return };
         let is_half = var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16);
+        // Masked scores are mostly the mask; the scores themselves have been seen just before.
+        let is_half = is_half && !rest.ends_with("_masked");
         if let Some(trace) = self.traces().last_mut().filter(|_| is_half) {
             let layer = trace.layers.len();
             trace.largest_fp16.resize(layer + 1, 0.0);

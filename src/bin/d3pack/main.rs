@@ -54,6 +54,8 @@ fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     // Without a handler, the next run clears what was left.
     let _ = ctrlc::set_handler(|| staging::abandon_and_exit(INTERRUPTED));
+    // SAFETY: ignoring a signal runs no code. A limit on file size then gives an error instead of a crash.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     terminal::exit_code(common.apply().and_then(|terminal| match command {
         Command::Convert(convert) => convert.run(&terminal),
         Command::Verify(verify) => verify.run(&terminal),
