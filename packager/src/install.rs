@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files};
-use d3pack_mil::manifest::WEIGHT_FILE;
+use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::{Entry, layout};
 use walkdir::WalkDir;
 
@@ -148,6 +148,11 @@ impl<'a> Installation<'a> {
                 .get(listed)
                 .is_some_and(|digest| self.existing.get(path) == Some(&digest.sha256))
         };
+        // Only the weights of a compiled folder can be compared. Its program came from the graph beside it.
+        let is_current = |graph: &str| {
+            let [model, weights] = [MODEL_FILE, WEIGHT_FILE].map(|file| format!("{graph}.mlpackage/{file}"));
+            is_sound(&model, &model) && is_sound(&format!("{graph}{COMPILED}/weights/weight.bin"), &weights)
+        };
         let old_files = Entry::read(&self.destination).map(|(entry, _)| entry.files).unwrap_or_default();
         let mut dropped = BTreeSet::new();
         for entry in WalkDir::new(&self.destination).min_depth(1) {
@@ -155,12 +160,7 @@ impl<'a> Installation<'a> {
             let relative = entry.path().strip_prefix(&self.destination).unwrap_or(entry.path());
             let (path, target) = (relative.to_string_lossy(), root.join(relative));
             let top = path.split('/').next().unwrap_or_default();
-            if let Some(graph) = top.strip_suffix(COMPILED)
-                && !is_sound(
-                    &format!("{top}/weights/weight.bin"),
-                    &format!("{graph}.mlpackage/{WEIGHT_FILE}"),
-                )
-            {
+            if top.strip_suffix(COMPILED).is_some_and(|graph| !is_current(graph)) {
                 dropped.insert(top.to_owned());
                 continue;
             }

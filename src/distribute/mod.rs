@@ -19,6 +19,7 @@ use d3pack_registry::entry::CheckLevel;
 
 pub use d3pack_packager::archive::{Packed, pack};
 pub use publish::{Release, Released, ReleasedBundle, publish};
+pub(crate) use published::{Published, blame_network};
 pub use pull::{Pull, Pulled, pull};
 pub use verify::{Place, verify};
 

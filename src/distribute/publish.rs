@@ -108,6 +108,14 @@ pub fn publish(release: &Release, progress: &dyn Progress) -> Result<Released> {
     }
 
     let plan = hub.plan_commit(&commit)?;
+    // A repository that did not exist had no parent to guard it, and nobody has looked at what it holds.
+    if plan.parent != commit.parent {
+        return Err(Error::environment(format!(
+            "another push has created `{}`; nothing was committed",
+            release.repo
+        ))
+        .with_hint("look at what was pushed, then run it again"));
+    }
     if release.private && !plan.private {
         return Err(Error::input(format!(
             "`{}` exists and is public, so nothing was uploaded",

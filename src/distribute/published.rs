@@ -1,30 +1,38 @@
 //! A bundle's files on the Hub.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, Progress, Result, files, text};
+use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
-use d3pack_packager::inventory::missing;
+use d3pack_packager::inventory::{missing, require_same};
 use d3pack_packager::verify::Contents;
 use d3pack_registry::{Entry, HubLocation, layout};
 
 /// The Hub lists the SHA-256 of every file from 10 MB up, so only a mirror leaves a larger one without.
 const SMALL_FILE_BYTES: u64 = 16 << 20;
 
-/// One folder of a repository at one commit. No file is downloaded twice.
+/// One folder of a repository at one commit. No content is read twice.
 pub struct Published {
     /// With the full commit as its revision.
     pub location: HubLocation,
     pub snapshot: Snapshot,
     pub files: BTreeMap<String, RemoteFile>,
+    /// Whether the server gave a listing, and so a hash of its own for every file.
+    pub is_listed: bool,
+    /// Whether a large file with no listed SHA-256 is downloaded to get one, instead of being refused.
+    pub streams_large_files: bool,
     downloaded: Mutex<BTreeMap<String, Vec<u8>>>,
 }
 
 /// The folders that hold an entry, given a repository's files. The root is `""`.
 pub fn bundle_folders(files: &[RemoteFile]) -> BTreeSet<&str> {
-    let split = files.iter().map(|file| file.path.rsplit_once('/').unwrap_or(("", &file.path)));
+    // What lies in a package belongs to the package's bundle, whatever it is called.
+    let files = files.iter().filter(|file| !file.path.contains(".mlpackage/"));
+    let split = files.map(|file| file.path.rsplit_once('/').unwrap_or(("", &file.path)));
     split.filter(|(_, name)| *name == layout::ENTRY).map(|(folder, _)| folder).collect()
 }
 
@@ -33,18 +41,42 @@ pub fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() { Some(path) } else { path.strip_prefix(folder)?.strip_prefix('/') }
 }
 
+/// Bytes that miss the server's own hash were damaged on the way, which says nothing against the bundle.
+pub fn blame_network(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Check => {
+            Error::environment(error.to_string()).with_hint(error.hint().unwrap_or("try again"))
+        }
+        _ => error,
+    }
+}
+
 impl Published {
+    /// Refuses offline mode, in which the cache could pass for what is published now.
     pub fn open(given: &HubLocation, progress: &dyn Progress) -> Result<Self> {
-        let settings = Settings::from_env()?;
-        if settings.offline {
+        if Settings::from_env()?.offline {
             return Err(Error::environment(format!("cannot read `{given}`: offline mode is on"))
                 .with_hint("unset HF_HUB_OFFLINE"));
         }
         progress.begin(&format!("Resolving {}", given.repo), 0);
-        let snapshot = Hub::new(settings)?.snapshot(&given.repo, &given.revision)?;
-        let location = HubLocation { revision: snapshot.commit().into(), ..given.clone() };
-        let mut published = Self { location, snapshot, files: BTreeMap::new(), downloaded: Mutex::default() };
-        let listing = published.snapshot.files();
+        let published = Self::resolve(given)?;
+        progress.end();
+        progress.status("Resolved", &published.location());
+        Ok(published)
+    }
+
+    /// Fixes the commit and finds the files, in the cache when offline.
+    pub fn resolve(given: &HubLocation) -> Result<Self> {
+        let snapshot = Hub::new(Settings::from_env()?)?.snapshot(&given.repo, &given.revision)?;
+        let listing = snapshot.files();
+        let mut published = Self {
+            location: HubLocation { revision: snapshot.commit().into(), ..given.clone() },
+            snapshot,
+            files: BTreeMap::new(),
+            is_listed: listing.is_some(),
+            streams_large_files: false,
+            downloaded: Mutex::default(),
+        };
         let folders = bundle_folders(listing.as_deref().unwrap_or_default());
         match &listing {
             Some(listing) => published.take_from(listing, &folders),
@@ -53,14 +85,12 @@ impl Published {
         if !published.files.contains_key(layout::ENTRY) {
             let places = folders.iter().map(|&folder| HubLocation { folder: folder.into(), ..given.clone() });
             let hint = match folders.is_empty() {
-                true => "name a folder that `d3pack publish` wrote".into(),
+                true => "check the revision, and name a folder that `d3pack publish` wrote".into(),
                 false => format!("choose among {}", text::join(places, ", ")),
             };
             return Err(Error::input(format!("`{given}` is not a bundle: it has no {}", layout::ENTRY))
                 .with_hint(hint));
         }
-        progress.end();
-        progress.status("Resolved", &published.location());
         Ok(published)
     }
 
@@ -106,12 +136,43 @@ impl Published {
         self.downloaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn digest(&self, path: &str) -> Result<FileDigest> {
+    /// Puts the file at `target`, and leaves nothing there unless it is the `expected` one.
+    pub fn download(
+        &self,
+        path: &str,
+        expected: &FileDigest,
+        target: &Path,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let file = self.file(path)?;
+        if !self.is_listed && file.sha256.is_none() {
+            // Only the entry's hash may be there to tell that a second try is needed.
+            return self.snapshot.download_to(file, Some(&expected.sha256), target, progress).map(drop);
+        }
+        let found = self.snapshot.download_to(file, None, target, progress).map_err(blame_network)?;
+        require_same(self, path, expected, &found).inspect_err(|_| drop(fs::remove_file(target)))
+    }
+
+    /// The content of `file`, if it has been read already under this path or another.
+    fn at_hand(&self, path: &str, file: &RemoteFile) -> Option<Vec<u8>> {
+        let downloaded = self.downloaded();
+        let is_twin = |content: &&Vec<u8>| {
+            self.is_listed
+                && content.len() as u64 == file.bytes
+                && self.snapshot.matches(file, content) == Ok(true)
+        };
+        downloaded.get(path).or_else(|| downloaded.values().find(is_twin)).cloned()
+    }
+
+    fn digest(&self, path: &str, progress: &dyn Progress) -> Result<FileDigest> {
         let file = self.file(path)?;
         match &file.sha256 {
             Some(sha256) => Ok(FileDigest { sha256: sha256.clone(), bytes: file.bytes }),
             None if file.bytes <= SMALL_FILE_BYTES => {
                 Ok(FileDigest::of_bytes(&self.read(path, SMALL_FILE_BYTES)?))
+            }
+            None if self.streams_large_files => {
+                self.snapshot.stream(file, None, &mut io::sink(), progress).map_err(blame_network)
             }
             None => Err(Error::environment(format!(
                 "the server gives no SHA-256 for `{path}`, which is {}",
@@ -134,10 +195,11 @@ impl Contents for Published {
     }
 
     fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>> {
-        if let Some(content) = self.downloaded().get(path) {
-            return Ok(content.clone());
-        }
-        let content = self.snapshot.read(self.file(path)?, limit)?;
+        let file = self.file(path)?;
+        let content = match self.at_hand(path, file).filter(|_| file.bytes <= limit) {
+            Some(content) => content,
+            None => self.snapshot.read(file, limit).map_err(blame_network)?,
+        };
         self.downloaded().insert(path.into(), content.clone());
         Ok(content)
     }
@@ -147,9 +209,8 @@ impl Contents for Published {
         progress.begin("Reading the small files", 0);
         let mut failure: Option<Error> = None;
         let digest = |path: &&str| {
-            let digest = failure.clone().map_or_else(|| self.digest(path), Err);
-            failure =
-                digest.clone().err().filter(|error| error.kind() == d3pack_base::ErrorKind::Environment);
+            let digest = failure.clone().map_or_else(|| self.digest(path, progress), Err);
+            failure = digest.clone().err().filter(|error| error.kind() == ErrorKind::Environment);
             digest
         };
         let digests = paths.iter().map(digest).collect();

@@ -101,7 +101,5 @@ fn download<'a>(published: &'a Published, wanted: &'a Wanted) -> Result<Job<'a>>
     let (file, sha256) = (published.file(wanted.path)?, &wanted.digest.sha256);
     let listed = FileDigest { sha256: file.sha256.as_ref().unwrap_or(sha256).clone(), bytes: file.bytes };
     require_same(published, wanted.path, wanted.digest, &listed)?;
-    Ok(Box::new(move |progress| {
-        published.snapshot.download_to(file, Some(sha256), &wanted.target, progress).map(drop)
-    }))
+    Ok(Box::new(move |progress| published.download(wanted.path, wanted.digest, &wanted.target, progress)))
 }

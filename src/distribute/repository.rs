@@ -8,7 +8,7 @@ use d3pack_packager::card::{self, escape};
 use d3pack_packager::verify::is_outside_entry;
 use d3pack_registry::{Entry, HubLocation, layout};
 
-use super::published::{bundle_folders, within};
+use super::published::{blame_network, bundle_folders, within};
 
 const MARK: &str = "<!-- d3pack publish rewrites this list. Delete this line to keep your own edits. -->";
 
@@ -48,9 +48,19 @@ impl Repository {
         let found = self.snapshot.as_ref().zip(self.files.iter().find(|file| file.path == path));
         found
             .map(|(snapshot, file)| {
-                Ok(String::from_utf8_lossy(&snapshot.read(file, files::MAX_JSON_BYTES)?).into())
+                Ok(String::from_utf8_lossy(
+                    &snapshot.read(file, files::MAX_JSON_BYTES).map_err(blame_network)?,
+                )
+                .into())
             })
             .transpose()
+    }
+
+    /// An index, or a file of some other tool, may also be called `registry.json`.
+    fn holds_bundle(&self, folder: &str) -> Result<bool> {
+        let entry = self.text(format!("{folder}/{}", layout::ENTRY).trim_start_matches('/'))?;
+        let entry = entry.and_then(|entry| serde_json::from_str::<serde_json::Value>(&entry).ok());
+        Ok(entry.is_some_and(|entry| entry["bundle_digest"].is_string()))
     }
 
     /// The other bundles below `folder`, which stay. A folder that holds anything but a bundle is refused.
@@ -58,12 +68,13 @@ impl Repository {
         let bundles = bundle_folders(&self.files);
         let nested: Vec<_> =
             bundles.iter().filter(|&&other| other != folder && within(other, folder).is_some()).collect();
+        let holds_bundle = self.holds_bundle(folder)?;
         let is_in_the_way = |file: &&RemoteFile| {
-            within(&file.path, folder).is_some_and(|path| !is_outside_entry(path))
+            within(&file.path, folder).is_some_and(|path| path == layout::ENTRY || !is_outside_entry(path))
                 && nested.iter().all(|other| within(&file.path, other).is_none())
                 && (file.path != layout::CARD || self.has_foreign_card)
         };
-        match self.files.iter().find(is_in_the_way).filter(|_| !bundles.contains(folder)) {
+        match self.files.iter().find(is_in_the_way).filter(|_| !holds_bundle) {
             Some(file) => Err(Error::input(format!(
                 "`{}` in {} is no part of a bundle, and publishing there would remove it",
                 file.path, self.name

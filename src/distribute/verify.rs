@@ -150,7 +150,7 @@ fn verify_published(published: &Published, options: &Options, progress: &dyn Pro
         format!("trusted the Hub's listed SHA-256 of {trusted}, without downloading them"),
         progress,
     );
-    if published.snapshot.files().is_none() {
+    if !published.is_listed {
         report.skip("extra files", "the server gives no listing", progress);
     }
     skip_rest(

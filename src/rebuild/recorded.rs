@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, ErrorKind, IoContext, Progress, Result, Silent, text};
+use d3pack_base::{Error, IoContext, Progress, Result, Silent, text};
 use d3pack_checkpoint::{Checkpoint, Outline, WeightFile, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
 use d3pack_packager::disk;
@@ -16,6 +16,7 @@ use tempfile::TempDir;
 
 use super::streamed::Streamed;
 use crate::demo;
+use crate::distribute::blame_network;
 use crate::jobs::{self, Job};
 use crate::source::DOWNLOADS_AT_ONCE;
 
@@ -149,12 +150,8 @@ impl Upstream<'_> {
             Box::new(move |progress| {
                 let sha256 = &self.recorded[&file.path].sha256;
                 // Where the Hub lists the recorded hash, other bytes are the network's fault, not the entry's.
-                let blame = |error: Error| match error.kind() {
-                    ErrorKind::Check if file.sha256.as_ref() == Some(sha256) => {
-                        Error::environment(error.to_string()).with_hint(error.hint().unwrap_or("try again"))
-                    }
-                    _ => error,
-                };
+                let is_listed = file.sha256.as_ref() == Some(sha256);
+                let blame = |error| if is_listed { blame_network(error) } else { error };
                 result.set(work(file, sha256, progress).map_err(blame)?).ok();
                 Ok(())
             })

@@ -12,7 +12,7 @@ use d3pack_registry::{Entry, layout};
 use serde::Serialize;
 
 use super::Subject;
-use super::place::{Place, Published};
+use super::place::Place;
 use super::rebuilt::Rebuilt;
 use super::recorded::Recorded;
 use crate::model_files;
@@ -68,8 +68,7 @@ pub fn reproduce(subject: &Subject, sourcing: &Sourcing, progress: &dyn Progress
     require_same_graphs(entry)?;
     let recipe = recipe::new(&recorded.buckets, &recorded.patches, recorded.weights, &recorded.keep_fp16)
         .map_err(|error| error.at("the entry's recipe").with_hint("restore the entry from its origin"))?;
-    let published =
-        subject.published.iter().map(|location| Ok(Place::Hub(Published::open(location)?.into())));
+    let published = subject.published.iter().map(Place::on_hub);
     let places: Vec<_> = subject
         .folder
         .clone()

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{Error, Result, files, text};
 use d3pack_registry::{Entry, HubLocation, Index, IndexItem, layout};
 
-use super::place::{Place, Published};
+use super::place::Place;
+use crate::distribute::Published;
 
 /// One bundle to look into.
 pub struct Subject {
@@ -50,10 +51,10 @@ fn is_called(entry: &Entry, given: &str) -> bool {
 
 fn read(target: &Path) -> Result<Vec<Subject>> {
     let lone = |entry| Subject { entry, folder: None, published: Vec::new(), beside: None };
-    if let Some(mut location) = HubLocation::parse(&target.to_string_lossy())? {
-        let published = Published::open(&location)?;
+    if let Some(location) = HubLocation::parse(&target.to_string_lossy())? {
+        let published = Published::resolve(&location)?;
         // A branch may move while the bundle is rebuilt.
-        location.revision = published.commit().into();
+        let location = published.location.clone();
         return Ok(vec![Subject {
             published: vec![location],
             ..lone(Place::Hub(published.into()).entry()?)
