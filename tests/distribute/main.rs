@@ -1,0 +1,12 @@
+//! `pack`, `unpack`, `sign`, `publish`, `pull` and `verify`, through the binaries and against a mock Hub.
+
+mod archives;
+mod copies;
+mod faults;
+mod index;
+mod publish;
+mod pull;
+mod release;
+mod signatures;
+mod subsets;
+mod world;

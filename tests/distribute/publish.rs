@@ -1,0 +1,192 @@
+use std::thread;
+
+use d3pack_mock_hub::Fault;
+use d3pack_registry::entry::CheckLevel;
+use serde_json::json;
+
+use crate::world::*;
+
+fn text(content: &[u8]) -> &str {
+    str::from_utf8(content).unwrap()
+}
+
+#[test]
+fn several_bundles_make_one_commit_and_share_their_uploads() {
+    let world = World::new();
+    world.put("other", &OTHER);
+    let published = world.ok("publish bundle other --repo acme/coreml --folder v1 --json").json();
+    assert_eq!(world.count("POST", "/commit/"), 1);
+    assert_eq!(published["bundles"][1]["location"], format!("hf://{REPO}@{}/v1/other", world.head()));
+    assert_eq!(published["bundles"][1]["ran_on_core_ml"], cfg!(target_vendor = "apple"));
+    assert_same(&world.on_hub("v1/d3-demo/"), &WHOLE);
+    assert_same(&world.on_hub("v1/other/"), &OTHER);
+    assert!(OTHER[TEXT[0]] == WHOLE[TEXT[0]]);
+    assert_eq!(world.uploaded(&WHOLE[TEXT[0]]), WHOLE[TEXT[0]].len());
+
+    world.ok(PUBLISH);
+    let card = &world.on_hub("")["README.md"];
+    for row in ["| d3-demo |", "| v1/d3-demo |", "| v1/other |", &digest(&OTHER)] {
+        assert!(text(card).contains(row), "{}", text(card));
+    }
+    world.exits("publish bundle ./bundle --repo acme/coreml", 2).says("would both go in");
+    world.exits(&format!("{PUBLISH} --folder ../up"), 2).says("not a path inside");
+}
+
+#[test]
+fn the_card_gives_memory_parity_and_use() {
+    let card = text(&WHOLE["README.md"]);
+    assert!(card.starts_with("---\nlibrary_name: coreml\n"), "{card}");
+    for words in ["- d3pack\n---", "`vision_P320` alone", "| answers | Passed |", "Swift", "Python", "Rust"] {
+        assert!(card.contains(words), "no {words:?} in {card}");
+    }
+}
+
+#[test]
+fn a_dry_run_changes_nothing_and_foretells_the_real_one() {
+    let world = World::new();
+    let dry_run = format!("{PUBLISH} --registry index.json --dry-run");
+    world.finish(world.command(&dry_run).env_remove("HF_TOKEN"), 0).says("a new public repository");
+    assert_eq!((world.hub.head(REPO, "main"), world.count("POST", "")), (None, 0));
+
+    world.put("other", &OTHER);
+    world.ok("publish other --repo acme/coreml");
+    let head = world.head();
+    world.forget();
+    let planned = world.ok(&format!("{dry_run} --json")).json();
+    assert_eq!((world.head(), world.count("PUT", "")), (head, 0));
+    assert_eq!(world.names(), ["bundle", "other"]);
+    let done = world.ok(&format!("{PUBLISH} --json")).json();
+    assert_eq!((&planned["commit"], &planned["bytes_sent"]), (&json!(null), &json!(0)));
+    assert_eq!(planned["added"].as_array().unwrap().len(), WHOLE.len());
+    assert_eq!((&planned["added"], &planned["bytes_to_send"]), (&done["added"], &done["bytes_sent"]));
+}
+
+#[test]
+fn only_a_sound_bundle_that_passes_a_full_check_is_published() {
+    let world = World::empty();
+    let refused = |spoil: &dyn Fn(), message| {
+        world.put("bundle", &NARROW);
+        spoil();
+        world.exits(PUBLISH, 1).says(message);
+        assert_eq!(world.hub.head(REPO, "main"), None);
+    };
+    refused(&|| world.reseal("bundle", |entry| entry.check.level = CheckLevel::None), "`--check full`");
+    refused(&|| world.reseal("bundle", |entry| entry.check.passed = false), "failed its checks");
+    refused(&|| world.flip("bundle/embeddings.f16"), "embeddings.f16: changed");
+    let with_matching_hashes = || {
+        world.flip(&format!("bundle/{}", TEXT[1]));
+        world.reseal("bundle", |_| {});
+    };
+    refused(&with_matching_hashes, "weights: ");
+
+    world.put("bundle", &NARROW);
+    let device = if cfg!(target_vendor = "apple") { "has run it" } else { "has not run it" };
+    world.ok(PUBLISH).says("its full check runs now").says(&format!("Core ML itself {device}; not signed"));
+}
+
+#[test]
+fn files_are_removed_from_the_bundles_own_folder_only() {
+    let world = World::new();
+    world.write("theirs/README.md", "Our own card");
+    world.write("theirs/d3-demo-notes/plan.txt", "mine");
+    world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
+    world.put("other", &OTHER);
+    world.write("bundle/.DS_Store", "litter");
+    world.write("bundle/d3_E256.mlmodelc/model.mil", "compiled");
+    for folder in ["d3-demo", "d3-demo/nested", "d3-demo-2"] {
+        world.ok(&format!("{PUBLISH} --folder {folder}"));
+    }
+    world.ok(&format!("verify {REMOTE}"));
+
+    world
+        .ok("publish other --repo acme/coreml --folder d3-demo")
+        .says(&format!("deleted   d3-demo/{}", VISION[0]));
+    for (folder, files) in [("d3-demo", &*OTHER), ("d3-demo/nested", &WHOLE), ("d3-demo-2", &WHOLE)] {
+        world.put(&format!("expected/{folder}"), files);
+    }
+    world.put("expected", &world.files("theirs"));
+    assert_same(&world.on_hub(""), &world.files("expected"));
+}
+
+#[test]
+fn a_folder_that_holds_something_else_is_never_taken() {
+    let world = World::new();
+    world.write("theirs/d3-demo/thesis.txt", "mine");
+    world.write("theirs/lists/registry.json", r#"{"format_version": 1, "bundles": []}"#);
+    world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
+    for (folder, file) in [("d3-demo", "thesis.txt"), (".", "thesis.txt"), ("lists", "lists/registry.json")] {
+        world.exits(&format!("{PUBLISH} --folder {folder}"), 2).says(file).says("no part of a bundle");
+    }
+    assert_eq!(world.head(), commit(1));
+}
+
+#[test]
+fn a_bundle_may_be_the_root_of_a_private_repository_or_go_on_a_branch() {
+    let world = World::new();
+    for outcome in ["a new private repository", "nothing was sent"] {
+        world.ok(&format!("{PUBLISH} --folder . --private")).says(outcome);
+    }
+    world.finish(world.command("verify hf://acme/coreml").env_remove("HF_TOKEN"), 2).says("is private");
+    world.ok("pull hf://acme/coreml");
+    assert_same(&world.files("d3-demo"), &WHOLE);
+
+    let head = world.head();
+    world.ok(&format!("{PUBLISH} --branch release/1"));
+    assert_eq!(world.head(), head);
+    world.ok("verify hf://acme/coreml@release%2F1/d3-demo");
+}
+
+#[test]
+fn publishing_needs_a_token_that_may_write_and_keeps_a_private_bundle_private() {
+    let world = World::published();
+    let (head, again) = (world.head(), format!("{PUBLISH} --folder again"));
+    world.finish(world.command(&again).env_remove("HF_TOKEN"), 2).says("needs a token");
+    world.finish(world.command(&again).env("HF_TOKEN", "hf_reader"), 2).says("was refused");
+    world.exits(&format!("{again} --private"), 2).says("is public");
+    assert_eq!(world.head(), head);
+}
+
+#[test]
+fn a_concurrent_push_is_never_overwritten() {
+    let world = World::new();
+    world.write("theirs/notes.txt", "mine");
+    // The rate limit holds the commit back while the other push lands.
+    world.hub.inject_at("/commit/", 1, Fault::RateLimit { retry_after: 3 });
+    thread::scope(|scope| {
+        scope.spawn(|| world.exits(PUBLISH, 3).says("another push has moved `main`"));
+        wait_until(|| world.count("POST", "/commit/") > 0);
+        world.hub.add_folder(REPO, &commit(2), &world.path("theirs"));
+    });
+    assert_eq!(world.head(), commit(2));
+    world.forget();
+    world.ok(PUBLISH);
+    assert_eq!(world.count("PUT", ""), 0);
+    assert_eq!(world.on_hub("")["notes.txt"], b"mine");
+}
+
+#[test]
+fn a_repository_that_appears_during_the_checks_is_not_written_to() {
+    let world = World::new();
+    world.write("theirs/d3-demo/thesis.txt", "mine");
+    world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
+    let headers = vec![("X-Error-Code", "RepoNotFound".into())];
+    world.hub.inject_at("/revision/", 1, Fault::Reply { status: 404, headers, body: String::new() });
+    world.exits(PUBLISH, 3).says("another push has created");
+    assert_eq!(world.head(), commit(1));
+}
+
+#[test]
+fn a_hole_in_the_published_listing_is_reported_and_not_recorded() {
+    let (world, path) = (World::new(), "d3-demo/readout.f32");
+    world.hub.inject(Fault::Ignore { path: path.into() });
+    world.exits(PUBLISH, 2).says("would ignore").says(path);
+    world.hub.clear_faults();
+    world.hub.inject(Fault::DropFromCommit { path: path.into() });
+    world.exits(&format!("{PUBLISH} --registry index.json"), 1).says("listing lacks").says(path);
+    assert_eq!(world.names(), ["bundle"]);
+    for arguments in [PULL, &format!("verify {REMOTE}")] {
+        world.exits(arguments, 1).says("readout.f32").says("missing");
+    }
+    world.hub.clear_faults();
+    world.ok(PUBLISH).says("1 added");
+}

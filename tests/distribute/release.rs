@@ -1,0 +1,75 @@
+//! One release, from the checkpoint to the answers and back.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use d3pack_testkit::cli::Run;
+use d3pack_testkit::demo_dir;
+
+use crate::world::*;
+
+#[test]
+fn a_release_moves_each_distinct_file_once_each_way() {
+    let world = World::empty();
+    world.hub.add_folder("acme/source", &commit(1), &demo_dir().join("checkpoint"));
+    world.make_key("key");
+    world.ok(&format!("convert --repo acme/source --name d3-demo --out bundle {FLAGS}"));
+    world.ok("sign bundle --key key.pem");
+    let bundle = world.files("bundle");
+    let mut distinct = BTreeMap::<&[u8], Vec<&str>>::new();
+    bundle.iter().for_each(|(path, content)| distinct.entry(content).or_default().push(path));
+    for twins in [TEXT, VISION] {
+        assert_eq!(distinct[&*bundle[twins[0]]], twins);
+    }
+
+    world.ok(PUBLISH).says("Published commit").says("run it; signed");
+    assert_same(&world.on_hub("d3-demo/"), &bundle);
+    for (content, paths) in &distinct {
+        // The Hub takes text inside the commit, where each path carries its own content.
+        let times = if paths[0].ends_with("/Manifest.json") { paths.len() } else { 1 };
+        assert_eq!(world.uploaded(content), times * content.len(), "{paths:?}");
+    }
+    assert_eq!(world.count("POST", "/commit/"), 1);
+    assert!(world.count("PUT", "/part/") > 1, "the host is large enough to go in parts");
+    for card in ["README.md", "d3-demo/README.md"] {
+        let card = String::from_utf8(world.on_hub("")[card].clone()).unwrap();
+        let front_matter = card.split("---\n").nth(1).unwrap();
+        assert!(front_matter.contains("base_model: ") && front_matter.contains("\"acme/source\""), "{card}");
+    }
+
+    let (head, digest) = (world.head(), digest(&bundle));
+    let downloaded = |paths: &[&str]| paths.iter().map(|path| world.downloaded(path)).sum::<usize>();
+    world.forget();
+    world.ok(&format!("verify {REMOTE} --key key.pub --expect-digest {digest}")).says("without downloading");
+    for (content, paths) in &distinct {
+        let expected = if str::from_utf8(content).is_ok() { content.len() } else { 0 };
+        assert_eq!(downloaded(paths), expected, "{paths:?}");
+    }
+
+    world.forget();
+    world.ok(&format!("{PULL} --key key.pub --expect-digest {digest}"));
+    for (content, paths) in &distinct {
+        assert_eq!(downloaded(paths), content.len(), "{paths:?}");
+    }
+    assert_same(&world.files("got"), &bundle);
+    world.assert_installed("got");
+    world.ok("verify got --key key.pub").says("passes `--check quick`");
+    let mut ask = world.inside(Command::new(world.path("got").join(host())), "ask got");
+    let answers = ask.arg(demo_dir().join("requests.jsonl")).succeeds();
+    // The first ticket is about being charged twice.
+    assert_eq!(answers.json_lines()[0]["answers"]["team"]["choice"], "billing");
+    assert_eq!(answers.stdout, world.ask("bundle").stdout);
+
+    world.forget();
+    let rebuilt = world.ok(&format!("reproduce {REMOTE} --json")).json();
+    assert_eq!(rebuilt["rebuilt_digest"], digest);
+    assert_eq!(rebuilt["places"][0], format!("hf://{REPO}@{head}/d3-demo"));
+    assert_eq!(downloaded(&TEXT) + downloaded(&VISION), 0);
+
+    world.forget();
+    world.ok(PUBLISH).says("nothing was sent");
+    assert_eq!((world.count("PUT", ""), world.count("POST", "/commit/"), world.head()), (0, 0, head));
+    world.ok(&format!("{PUBLISH} --folder again")).says("Published commit");
+    assert_eq!(world.count("PUT", ""), 0);
+    assert_same(&world.on_hub("again/"), &bundle);
+}

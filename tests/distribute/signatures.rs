@@ -1,0 +1,121 @@
+use std::process::Command;
+
+use d3pack_testkit::cli::Run;
+use serde_json::Value;
+
+use crate::world::*;
+
+fn signed() -> World {
+    let world = World::new();
+    world.make_key("key");
+    world.ok("sign bundle --key key.pem");
+    world
+}
+
+#[test]
+fn keys_in_each_of_openssls_forms_make_signatures_that_it_accepts() {
+    let world = World::new();
+    for (making, label) in [
+        (
+            "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -pkeyopt ec_param_enc:named_curve",
+            "PRIVATE KEY",
+        ),
+        ("ecparam -name prime256v1 -genkey -noout", "EC PRIVATE KEY"),
+        ("ecparam -name prime256v1 -genkey", "EC PARAMETERS"),
+    ] {
+        world.openssl(&format!("{making} -out key.pem"));
+        assert!(world.read("key.pem").starts_with(format!("-----BEGIN {label}-----").as_bytes()));
+        world.openssl("pkey -in key.pem -pubout -out key.pub");
+        world.ok("sign bundle --key key.pem");
+        world.ok("verify bundle --check none --key key.pub").says("Checked signature");
+
+        let envelope =
+            &serde_json::from_slice::<Value>(&world.read("bundle/model.sig")).unwrap()["dsseEnvelope"];
+        for (name, value) in [("payload", &envelope["payload"]), ("der", &envelope["signatures"][0]["sig"])] {
+            world.write("encoded", value.as_str().unwrap());
+            world.openssl(&format!("base64 -d -A -in encoded -out {name}"));
+        }
+        let payload = String::from_utf8(world.read("payload")).unwrap();
+        world.write("message", format!("DSSEv1 28 application/vnd.in-toto+json {} {payload}", payload.len()));
+        world.openssl("dgst -sha256 -verify key.pub -signature der message");
+    }
+    let first = world.read("bundle/model.sig");
+    world.ok("sign bundle --key key.pem");
+    assert_eq!(world.read("bundle/model.sig"), first);
+}
+
+#[test]
+fn unusable_keys_and_damaged_bundles_are_not_signed() {
+    let world = World::new();
+    world.make_key("key");
+    world.openssl("ecparam -name secp384r1 -genkey -noout -out p384.pem");
+    world.openssl("pkcs8 -topk8 -in key.pem -passout pass:word -out locked.pem");
+    for key in ["p384.pem", "locked.pem", "key.pub"] {
+        world.exits(&format!("sign bundle --key {key}"), 2).says("unencrypted P-256 private key");
+    }
+    world.exits("verify bundle --key key.pem", 2).says("-pubout");
+    world.flip("bundle/readout.f32");
+    world.exits("sign bundle --key key.pem", 1).says("readout.f32");
+    assert!(world.files("bundle").keys().eq(WHOLE.keys()));
+}
+
+#[test]
+fn missing_and_foreign_signatures_fail_wherever_the_bundle_is() {
+    let world = World::new();
+    world.make_key("key");
+    world.make_key("stranger");
+    for (signer, status, message) in [
+        (None, 1, "the bundle is not signed"),
+        (Some("stranger"), 1, "not made with the key"),
+        (Some("key"), 0, "Checked signature"),
+    ] {
+        signer.iter().for_each(|signer| drop(world.ok(&format!("sign bundle --key {signer}.pem"))));
+        world.ok("pack bundle --out bundle.zip --force");
+        world.ok(PUBLISH);
+        for place in ["bundle", "bundle.zip", REMOTE] {
+            world.exits(&format!("verify {place} --check none --key key.pub"), status).says(message);
+        }
+        world.exits(&format!("{PULL} --key key.pub"), status).says(message);
+        assert_eq!(world.path("got").exists(), status == 0);
+    }
+    world.ok("unpack bundle.zip --out unpacked");
+    for copy in ["got", "unpacked"] {
+        world.ok(&format!("verify {copy} --check none --key key.pub"));
+    }
+    world.ok(&format!("pull {REMOTE} --out part --buckets 256 --key key.pub")).says("Checked signature");
+    world.exits("verify part --check none --key key.pub", 1).says("a subset has no signature of its own");
+}
+
+#[test]
+fn a_stale_signature_fails_and_is_not_passed_on() {
+    let world = signed();
+    let verify = "verify bundle --check none --key key.pub";
+    // The host is outside the bundle's digest, so only the signature covers it.
+    world.write(&format!("bundle/{}", host()), "#!/bin/sh\necho changed\n");
+    world.exits(verify, 1).says("d3run: changed");
+    world.reseal("bundle", |_| {});
+    world.ok(&format!("verify bundle --check none --expect-digest {}", digest(&WHOLE)));
+    for arguments in [verify, "pack bundle --out bundle.zip", PUBLISH] {
+        world.exits(arguments, 1).says("stale").says(&host());
+    }
+    world.write("bundle/model.sig", "{}");
+    world.exits(verify, 1).says("not a `model-signing` signature");
+    world.ok("sign bundle --key key.pem");
+    world.ok(verify);
+}
+
+#[test]
+#[ignore = "needs OpenSSF's model_signing program, named by D3PACK_TEST_MODEL_SIGNING"]
+fn model_signing_accepts_the_signature() {
+    let program = std::env::var_os("D3PACK_TEST_MODEL_SIGNING").expect("D3PACK_TEST_MODEL_SIGNING is set");
+    let world = signed();
+    let arguments = "verify key bundle --signature bundle/model.sig --public_key key.pub";
+    let verify = |status| world.inside(Command::new(&program), arguments).exits(status);
+    verify(0);
+    for litter in [".DS_Store", ".gitattributes", ".cache/huggingface/.gitignore"] {
+        world.write(&format!("bundle/{litter}"), "litter");
+    }
+    verify(0);
+    world.flip("bundle/readout.f32");
+    verify(1).says("readout.f32");
+}

@@ -1,0 +1,93 @@
+use d3pack_registry::Entry;
+use d3pack_testkit::cli::Run;
+use serde_json::json;
+
+use crate::world::*;
+
+const SUBSET: &str = "pull hf://acme/coreml/d3-demo --out got --buckets 320 --patches 320";
+
+#[test]
+fn a_subset_is_what_a_direct_conversion_gives() {
+    let world = World::published();
+    let parent = digest(&WHOLE);
+    let pulled = world.ok(&format!("{SUBSET} --expect-digest {parent} --json")).json();
+    assert_eq!(
+        (&pulled["bundle_digest"], &pulled["parent_digest"]),
+        (&json!(digest(&NARROW)), &json!(parent))
+    );
+    assert_eq!(world.count("GET", "256.mlpackage"), 0);
+    let subset = world.files("got");
+    assert!(subset.keys().eq(NARROW.keys()));
+    assert!(subset["coreml_config.json"] == NARROW["coreml_config.json"]);
+    let [derived, direct] =
+        [&subset, &*NARROW].map(|files| Entry::parse(&files["registry.json"], "").unwrap());
+    assert_eq!((derived.recipe, derived.memory), (direct.recipe, direct.memory));
+    assert!(String::from_utf8_lossy(&subset["README.md"]).contains(&format!("| A subset of | {parent}")));
+
+    world.ok(&format!("verify got --expect-digest {parent}")).says("passes `--check quick`");
+    world.ok("reproduce got");
+    assert_eq!(world.ask("got").stdout, world.ask("bundle").stdout);
+    assert_eq!(world.ok(&format!("{SUBSET} --json")).json()["fetched"], json!([]));
+    world.exits(PULL, 2).says("--force");
+    world.ok(&format!("{PULL} --force"));
+    assert_same(&world.files("got"), &WHOLE);
+}
+
+#[test]
+fn either_kind_of_graph_can_be_cut_alone() {
+    let world = World::published();
+    for (flags, buckets, patches) in [
+        ("--buckets 256", json!([256]), json!([256, 320])),
+        ("--patches 256", json!([256, 320]), json!([256])),
+    ] {
+        let pulled = world.ok(&format!("{PULL} {flags} --force --json")).json();
+        assert_eq!((&pulled["buckets"], &pulled["patches"]), (&buckets, &patches));
+        world.ok("verify got");
+    }
+    world.exits(&format!("{PULL} --buckets 640"), 2).says("choose among 256,320");
+    world.exits(&format!("{PULL} --patches none"), 2).says("must keep a graph");
+}
+
+#[test]
+fn fit_keeps_the_largest_graphs_that_load_together() {
+    let world = World::published();
+    let need = Entry::parse(&NARROW["registry.json"], "").unwrap().memory.d3manager.minimum_bytes;
+    // The GPU of a small Mac may use two thirds of its memory.
+    let gib = (need + 1000) as f64 * 1.5 / f64::from(1 << 30);
+    assert_eq!(world.ok(&format!("{PULL} --fit {gib}GB --json")).json()["bundle_digest"], digest(&NARROW));
+    world.ok(&format!("{PULL} --fit 16GB --force"));
+    assert_same(&world.files("got"), &WHOLE);
+    world.exits(&format!("{PULL} --fit 0.5GB"), 2).says("the least choice of graphs needs");
+    world.command(&format!("{PULL} --fit 16")).exits(2).says("such as 16GB");
+}
+
+#[test]
+fn a_tampered_subset_cannot_pass_for_part_of_its_parent() {
+    let world = World::published();
+    world.ok(SUBSET);
+    let subset = world.files("got");
+    let fails = |tamper: &dyn Fn(), change: fn(&mut Entry), message| {
+        world.put("got", &subset);
+        tamper();
+        world.reseal("got", change);
+        world.exits(&format!("verify got --check none --expect-digest {}", digest(&WHOLE)), 1).says(message);
+    };
+    let weights = || world.flip(&format!("got/{}", TEXT[1]));
+    fails(&weights, |_| {}, "is not its parent's");
+    let also_in_parent = |entry: &mut Entry| {
+        drop(entry.parent.as_mut().unwrap().files.insert(TEXT[1].into(), entry.files[TEXT[1]].clone()))
+    };
+    fails(&weights, also_in_parent, "do not give `parent.bundle_digest`");
+    fails(&|| {}, |entry| entry.parent = None, "not the expected");
+    let config = || {
+        let config = String::from_utf8_lossy(&subset["coreml_config.json"]);
+        world.write("got/coreml_config.json", config.replace("\"temperature\": 1.0", "\"temperature\": 2.0"));
+    };
+    fails(&config, |_| {}, "in more than its graphs");
+
+    world.put("tree/d3-demo", &world.files("got"));
+    world.hub.add_folder(REPO, &commit(1), &world.path("tree"));
+    world
+        .exits(&format!("pull {REMOTE} --expect-digest {}", digest(&WHOLE)), 1)
+        .says("in more than its graphs");
+}
