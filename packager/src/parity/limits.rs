@@ -5,7 +5,7 @@ use d3pack_registry::entry::Weights;
 /// The most that storing the weights may move a probability.
 pub fn storage(weights: Weights) -> f64 {
     match weights {
-        // Shipped int8 models of this family move by up to 0.019, and seeded full-size ones by about as much.
+        // Shipped int8 models of this family move by up to 0.019, and seeded full-size ones by up to 0.031.
         // A flipped answer inside this limit is a near-tie, which those models have about once in 100.
         Weights::Int8 => 0.05,
         // Narrowing bf16 to fp16 loses only the weights under 6e-5.
@@ -14,7 +14,7 @@ pub fn storage(weights: Weights) -> f64 {
 }
 
 /// The largest relative error of any row of any layer, between a graph in fp32 and the native engine.
-/// They differ only in the order of their sums, which gives under 3e-6; the other GELU gives 2e-4.
+/// They differ only in the order of their sums, which gives under 5e-6; the other GELU gives 2e-4.
 pub const GRAPH_FP32: f64 = 1e-4;
 
 /// The same for a graph in fp16. Honest graphs stay under 0.01, or 0.045 when delta-rule outputs near 1e-5
