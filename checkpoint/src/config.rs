@@ -105,6 +105,9 @@ impl Description {
             .into_iter()
             .find_map(|key| raw["text_config"][key].as_u64()?.try_into().ok());
         let vision_theta = raw["vision_config"]["rope_parameters"]["rope_theta"].as_f64().unwrap_or(10_000.0);
+        let mut host_settings = d3pack_registry::decision::Decision::default();
+        host_settings.max_input_tokens =
+            decision.max_length.into_iter().chain(decision.validated_length).min();
         let config = BundleConfig {
             model_name: name.into(),
             codes: decision.codes,
@@ -127,7 +130,7 @@ impl Description {
             d3pack: bundle::Extension {
                 attention_mode: decision.attention_mode.unwrap_or(AttentionMode::Causal),
                 video_token_id: config.video_token_id,
-                max_input_tokens: decision.max_length.into_iter().chain(decision.validated_length).min(),
+                decision: host_settings,
                 text: text.shape.clone(),
             },
         };

@@ -5,6 +5,7 @@ use std::path::Path;
 use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
+use crate::decision::Decision;
 use crate::layout::{self, Graph};
 
 /// The rows of the readout, and so the most options that a question can have.
@@ -109,8 +110,8 @@ impl Default for Image {
 pub struct Extension {
     pub attention_mode: AttentionMode,
     pub video_token_id: u32,
-    /// Upstream's cap on the tokens of one question, where the checkpoint sets one.
-    pub max_input_tokens: Option<usize>,
+    #[serde(flatten)]
+    pub decision: Decision,
     pub text: Text,
 }
 
@@ -121,6 +122,17 @@ pub struct Extension {
 pub enum AttentionMode {
     Causal,
     NoncausalFullAttention,
+    /// The state sees all of itself, and a question sees the state and all of itself.
+    PrefixBidir,
+    /// The same, but the state is causal.
+    PrefixCausal,
+}
+
+impl AttentionMode {
+    /// Whether the state never sees a question, so that one read of it serves them all.
+    pub fn shares_state(self) -> bool {
+        matches!(self, Self::PrefixBidir | Self::PrefixCausal)
+    }
 }
 
 /// How a layer mixes tokens.
@@ -256,6 +268,7 @@ impl BundleConfig {
             (self.image.std.into_iter().all(positive), "`image.std` must be above 0"),
             (self.vision.is_some() || self.vision_buckets.is_empty(), "`vision_buckets` needs `vision`"),
         ])?;
+        self.d3pack.decision.validate()?;
         self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
     }
 }

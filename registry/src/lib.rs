@@ -1,6 +1,7 @@
 //! The d3 family table and the JSON formats of a bundle.
 
 pub mod bundle_config;
+pub mod decision;
 pub mod entry;
 pub mod family;
 mod index;

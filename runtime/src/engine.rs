@@ -1,9 +1,14 @@
 //! The seam between the host and whatever computes the model.
 
+use std::ops::Range;
+
 use d3pack_base::Result;
 use d3pack_registry::layout::Graph;
 
-/// One prompt, unpadded. All matrices are row-major with one row per token.
+/// One pass, unpadded: a state followed by question blocks. All matrices are row-major with one row per token.
+///
+/// Each block is computed as if it alone followed the state. Under an attention mode that shares no state there
+/// is one block, which is the whole prompt and reads its last row.
 #[derive(Clone)]
 pub(crate) struct TextInput {
     pub tokens: usize,
@@ -12,6 +17,28 @@ pub(crate) struct TextInput {
     /// `[tokens, rotary_dim]`: the M-RoPE angles, twice over.
     pub cos: Vec<f32>,
     pub sin: Vec<f32>,
+    /// At least one, end to end. The rows before the first are the state's.
+    pub blocks: Vec<Block>,
+}
+
+/// One question's part of a [`TextInput`].
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    pub rows: Range<usize>,
+    /// Those of `rows` whose output is wanted: ascending, and from one to five of them.
+    pub reads: Vec<usize>,
+}
+
+impl TextInput {
+    /// The rows that every block follows.
+    pub fn state_tokens(&self) -> usize {
+        self.blocks[0].rows.start
+    }
+
+    /// The wanted rows of every block, in order.
+    pub fn reads(&self) -> impl Iterator<Item = usize> {
+        self.blocks.iter().flat_map(|block| block.reads.iter().copied())
+    }
 }
 
 /// One or more images or frame pairs, unpadded. All matrices have one row per patch.
@@ -28,7 +55,7 @@ pub(crate) struct VisionInput {
 
 /// Computes the backbone. The host has already checked that the input fits the bundle's buckets.
 pub(crate) trait Engine: Send {
-    /// The last token's hidden state after the final norm.
+    /// The hidden state of each wanted row after the final norm: `[reads, hidden]`.
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>>;
     /// The merged rows of every segment, in order: `[patches / 4, hidden]`.
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>>;

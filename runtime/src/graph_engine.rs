@@ -8,7 +8,7 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::Vision;
 use d3pack_registry::layout::Graph;
 
-use crate::engine::{Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
+use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
 use crate::synthetic;
 
@@ -97,7 +97,8 @@ impl Engine for GraphEngine {
         }
         for &tokens in config.text_buckets.iter().rev() {
             let (cos, sin) = synthetic::no_rotation(tokens * config.rope.rotary_dim);
-            self.text(&TextInput { tokens, hidden: self.pad_embedding.repeat(tokens), cos, sin })?;
+            let blocks = vec![Block { rows: 0..tokens, reads: vec![tokens - 1] }];
+            self.text(&TextInput { tokens, hidden: self.pad_embedding.repeat(tokens), cos, sin, blocks })?;
         }
         Ok(())
     }

@@ -25,6 +25,7 @@
 
 #[cfg(any(test, target_vendor = "apple"))]
 mod coreml;
+mod embed;
 mod engine;
 mod graph_engine;
 mod json;

@@ -5,8 +5,9 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
 use tokenizers::Tokenizer;
 
-use crate::engine::{Engine, Tables, TextInput, VisionInput};
-use crate::media::{self, Visual};
+use crate::embed::{self, Passage};
+use crate::engine::{Engine, Tables, VisionInput};
+use crate::media::Visual;
 use crate::positions::{self, Rotation};
 use crate::prompt::{Prepared, Prompt};
 use crate::{Confidence, Prompter, Request, Response, readout};
@@ -150,21 +151,19 @@ impl Model {
         visuals: &[Visual],
         media_rows: &[f32],
     ) -> Result<Vec<f32>> {
+        let prompt = Passage { ids, visuals, media_rows };
+        self.read_rows(Passage::default(), [(prompt, vec![ids.len() - 1])])
+    }
+
+    /// The normed hidden states at the given offsets of each question block, from one read of `state`.
+    pub(crate) fn read_rows<'a>(
+        &mut self,
+        state: Passage,
+        questions: impl IntoIterator<Item = (Passage<'a>, Vec<usize>)>,
+    ) -> Result<Vec<f32>> {
         let config = self.prompter.config();
-        let pads = [config.image_token_id, config.d3pack.video_token_id];
-        let mut media_rows = media_rows.chunks_exact(config.hidden_size);
-        let mut hidden = vec![0.0; ids.len() * config.hidden_size];
-        for (&id, row) in ids.iter().zip(hidden.chunks_exact_mut(config.hidden_size)) {
-            // With no media there are no rows, so a pad token in the text keeps its own embedding.
-            match pads.contains(&id).then(|| media_rows.next()).flatten() {
-                Some(media_row) => row.copy_from_slice(media_row),
-                None => self.tables.embedding(id, row)?,
-            }
-        }
-        let positions = positions::token_positions(ids, media::grids(visuals, config));
-        let Rotation { cos, sin } = positions::text_rotation(&positions, &config.rope);
-        let state = self.engine.text(&TextInput { tokens: ids.len(), hidden, cos, sin })?;
-        expect_length(state, config.hidden_size, "the text model")
+        let input = embed::text_input(config, &*self.tables, state, questions)?;
+        expect_length(self.engine.text(&input)?, input.reads().count() * config.hidden_size, "the text model")
     }
 }
 

@@ -27,17 +27,22 @@ fn frequencies(theta: f64, count: usize) -> Vec<f64> {
     (0..count).map(|index| theta.powf(-(index as f64) / count as f64)).collect()
 }
 
-/// Each token's time, row and column. `grids` has the pad token and grid of each image or frame pair.
-pub(crate) fn token_positions(ids: &[u32], grids: impl Iterator<Item = (u32, Grid)>) -> Vec<[usize; 3]> {
+/// Each token's time, row and column, counting from `first`, and where a later token would go on. `grids` has the
+/// pad token and grid of each image or frame pair.
+pub(crate) fn token_positions(
+    ids: &[u32],
+    grids: impl Iterator<Item = (u32, Grid)>,
+    first: usize,
+) -> (Vec<[usize; 3]>, usize) {
     let mut grids = grids.peekable();
-    let (mut positions, mut next) = (Vec::with_capacity(ids.len()), 0);
+    let (mut positions, mut next) = (Vec::with_capacity(ids.len()), first);
     while let Some(id) = ids.get(positions.len()) {
         let (rows, columns) = grids.next_if(|(pad, _)| pad == id).map_or((1, 1), |(_, grid)| grid.merged());
         positions
             .extend((0..rows * columns).map(|index| [next, next + index / columns, next + index % columns]));
         next += rows.max(columns);
     }
-    positions
+    (positions, next)
 }
 
 pub(crate) fn text_rotation(positions: &[[usize; 3]], rope: &Rope) -> Rotation {

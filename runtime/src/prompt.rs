@@ -82,7 +82,13 @@ impl Prompter {
 
     /// The most tokens that one question may take: the model's own cap or the largest bucket.
     pub fn max_input_tokens(&self) -> Option<usize> {
-        self.config.d3pack.max_input_tokens.into_iter().chain(self.config.text_buckets.last().copied()).min()
+        self.config
+            .d3pack
+            .decision
+            .max_input_tokens
+            .into_iter()
+            .chain(self.config.text_buckets.last().copied())
+            .min()
     }
 
     /// The ids that the model would be given. Media is read, and fails the request just as in an answer.
@@ -176,7 +182,7 @@ impl Prompter {
 
     fn length_problem(&self, tokens: usize) -> Option<String> {
         let limit = self.max_input_tokens().filter(|&limit| tokens > limit)?;
-        Some(match self.config.d3pack.max_input_tokens {
+        Some(match self.config.d3pack.decision.max_input_tokens {
             Some(cap) if tokens > cap => {
                 format!("the prompt has {tokens} tokens, over the model's limit of {cap}")
             }

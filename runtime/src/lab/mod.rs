@@ -63,7 +63,7 @@ impl Lab {
         weights: Weights,
         bundle: Option<PathBuf>,
     ) -> Self {
-        (config.text_buckets, config.vision_buckets, config.d3pack.max_input_tokens) =
+        (config.text_buckets, config.vision_buckets, config.d3pack.decision.max_input_tokens) =
             (Vec::new(), Vec::new(), None);
         let tap = Tap::default();
         let engine = NativeEngine { config: config.clone(), weights, exact: true, tap: Some(tap.clone()) };

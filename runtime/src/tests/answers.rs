@@ -53,7 +53,7 @@ fn the_engine_is_given_what_transformers_gives_its_layers() {
     assert_rows(&joined(|input| &input.sin), "vision_sin", 2e-6);
 
     let visuals = media::load(&request.media, config).unwrap();
-    let places = positions::token_positions(&ids, media::grids(&visuals, config));
+    let places = positions::token_positions(&ids, media::grids(&visuals, config), 0).0;
     assert_eq!(recorded::<Vec<[usize; 3]>>("mixed_request.json", "positions"), [places]);
     let mut tower_rows = (1..).map(|row| -(row as f32));
     let is_pad = |id| id == config.image_token_id || id == config.d3pack.video_token_id;

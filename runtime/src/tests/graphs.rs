@@ -7,7 +7,7 @@ use d3pack_registry::layout::{self, Graph};
 
 use super::assert_says;
 use super::fakes::{FakeTables, HIDDEN, config};
-use crate::engine::{Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
+use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::graph_engine::GraphEngine;
 use crate::tables::FileTables;
 
@@ -45,7 +45,8 @@ fn rows(values: impl IntoIterator<Item = i32>, width: usize) -> Vec<f32> {
 fn text(tokens: i32) -> TextInput {
     let (hidden, cos, sin) =
         (rows(1..=tokens, HIDDEN), rows(11..=10 + tokens, 64), rows(21..=20 + tokens, 64));
-    TextInput { tokens: tokens as usize, hidden, cos, sin }
+    let tokens = tokens as usize;
+    TextInput { tokens, hidden, cos, sin, blocks: vec![Block { rows: 0..tokens, reads: vec![tokens - 1] }] }
 }
 
 fn vision(segments: &[usize]) -> VisionInput {

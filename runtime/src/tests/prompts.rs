@@ -51,7 +51,7 @@ fn a_prompt_may_fill_the_cap_but_not_pass_it() {
     let of_length = |tokens: usize| noul(&"x".repeat(tokens - spare));
     let mut config = config();
     config.text_buckets = vec![256, 512];
-    config.d3pack.max_input_tokens = Some(600);
+    config.d3pack.decision.max_input_tokens = Some(600);
     assert_eq!(ids(config.clone(), &of_length(512)).unwrap().len(), 512);
     let error = json!(ids(config.clone(), &of_length(513)).unwrap_err());
     let message = "the prompt has 513 tokens, over the bundle's largest bucket of 512; \
