@@ -1,8 +1,9 @@
 //! The arguments and output of `d3pack cache`.
 
-use d3pack::rebuild::{self, Cached, Part};
 use d3pack_base::{Error, Result, text};
 use d3pack_host::terminal;
+
+use crate::rebuild::{self, Cached, Part};
 
 #[derive(clap::Args)]
 pub struct Cache {

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use d3pack::distribute::{Place, verify};
-use d3pack::study::html;
 use d3pack_base::{Error, Progress, Result, files, text};
 use d3pack_host::terminal::Terminal;
 use d3pack_packager::signature::PublicKey;
 use d3pack_packager::verify::Options;
 use d3pack_registry::{HubLocation, Index, layout};
+
+use crate::distribute::{Place, verify};
+use crate::study::html;
 
 #[derive(clap::Args)]
 #[command(

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args, ValueEnum};
-use d3pack::study::html;
-use d3pack::{Conversion, Converted, Origin, Preview};
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::recipe;
 use d3pack_host::terminal::{self, Terminal};
@@ -14,6 +12,9 @@ use d3pack_packager::staging::Staging;
 use d3pack_registry::entry::{CheckLevel, Recipe, Weights};
 use d3pack_registry::{Entry, Memory};
 use serde_json::json;
+
+use crate::study::html;
+use crate::{Conversion, Converted, Origin, Preview};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").required(true), after_help = EXAMPLES)]
@@ -31,10 +32,10 @@ pub struct Convert {
     #[arg(long, conflicts_with = "checkpoint", value_name = "REV")]
     revision: Option<String>,
     /// The text graphs' lengths in tokens, multiples of 64
-    #[arg(long, default_value = d3pack::DEFAULT_BUCKETS, value_name = "LIST", allow_hyphen_values = true)]
+    #[arg(long, default_value = crate::DEFAULT_BUCKETS, value_name = "LIST", allow_hyphen_values = true)]
     buckets: String,
     /// The vision graphs' patch counts, multiples of 4, or `none` for a text-only bundle
-    #[arg(long, default_value = d3pack::DEFAULT_PATCHES, value_name = "LIST", allow_hyphen_values = true)]
+    #[arg(long, default_value = crate::DEFAULT_PATCHES, value_name = "LIST", allow_hyphen_values = true)]
     patches: String,
     /// How the text model's projections are stored
     #[arg(long, value_enum, default_value = "int8")]
@@ -91,7 +92,7 @@ impl Convert {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         for conversion in self.conversions()? {
             if self.dry_run {
-                let preview = d3pack::preview(&conversion, terminal)?;
+                let preview = crate::preview(&conversion, terminal)?;
                 if self.json {
                     terminal::print_json_line(&preview)
                 } else {
@@ -100,7 +101,7 @@ impl Convert {
             } else {
                 let out = conversion.destination(&conversion.origin.name());
                 self.report.iter().try_for_each(|page| html::check_destination(page, &out))?;
-                self.conclude(&d3pack::convert(&conversion, terminal)?, terminal)?;
+                self.conclude(&crate::convert(&conversion, terminal)?, terminal)?;
             }
         }
         Ok(())
@@ -152,15 +153,15 @@ impl Convert {
                 Error::input(format!("`--runtime` is {given:?}, not TRIPLE=PATH"))
                     .with_hint("write it as `--runtime aarch64-apple-darwin=path/to/d3run`")
             })?;
-            d3pack::rebuild::check_runtime(triple, path.as_ref())?;
+            crate::rebuild::check_runtime(triple, path.as_ref())?;
             if runtimes.insert(triple.to_owned(), path.into()).is_some() {
                 return Err(
                     Error::input(format!("`--runtime` names {triple} twice")).with_hint("keep one of them")
                 );
             }
         }
-        if !runtimes.contains_key(d3pack::TARGET) {
-            runtimes.insert(d3pack::TARGET.into(), installed_d3run()?);
+        if !runtimes.contains_key(crate::TARGET) {
+            runtimes.insert(crate::TARGET.into(), installed_d3run()?);
         }
         Ok(runtimes)
     }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use d3pack::rebuild::{self, Reproduction, Sourcing, Subject, label};
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_host::terminal::{self, Terminal};
 use serde_json::json;
+
+use crate::rebuild::{self, Reproduction, Sourcing, Subject, label};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use d3pack::rebuild::{self, Standing, State};
 use d3pack_base::{Error, Result, text};
 use d3pack_host::terminal::{self, Terminal};
+
+use crate::rebuild::{self, Standing, State};
 
 #[derive(clap::Args)]
 pub struct Outdated {

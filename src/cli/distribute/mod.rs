@@ -5,10 +5,11 @@ mod pull;
 
 use std::path::{Path, PathBuf};
 
-use d3pack::distribute;
 use d3pack_base::{Result, text};
 use d3pack_host::terminal::{self, Terminal};
 use d3pack_packager::signature::PrivateKey;
+
+use crate::distribute;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,8 +1,9 @@
 //! The output of `d3pack doctor`.
 
-use d3pack::rebuild::{self, Diagnosis};
 use d3pack_base::{Error, Result, text};
 use d3pack_host::terminal::{self, Terminal};
+
+use crate::rebuild::{self, Diagnosis};
 
 #[derive(clap::Args)]
 pub struct Doctor {

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use d3pack::Listed;
 use d3pack_base::{Result, text};
 use d3pack_host::terminal;
 use d3pack_registry::{Index, IndexItem};
+
+use crate::Listed;
 
 #[derive(Args)]
 pub struct List {
@@ -22,7 +23,7 @@ impl List {
         if let Some(index) = &self.index {
             return self.show_index(&Index::read(index)?);
         }
-        let members = d3pack::list();
+        let members = crate::list();
         if self.json {
             return terminal::print_json_line(&members);
         }

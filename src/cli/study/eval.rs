@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, FromArgMatches};
-use d3pack::study::eval::{Evaluation, evaluate};
 use d3pack_base::Result;
 use d3pack_host::flags::ModelFlags;
 use d3pack_host::terminal::{self, Terminal};
+
+use crate::study::eval::{Evaluation, evaluate};
 
 #[derive(Args)]
 pub struct Eval {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use d3pack::distribute;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::recipe::parse_sizes;
 use d3pack_host::terminal::{self, Terminal};
@@ -11,6 +10,8 @@ use d3pack_packager::signature::PublicKey;
 use d3pack_packager::subset::Selection;
 use d3pack_registry::HubLocation;
 use serde_json::json;
+
+use crate::distribute;
 
 #[derive(clap::Args)]
 pub struct Pull {

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use d3pack::study::inspect::{BundleFacts, FunctionFacts, PackageFacts, Port, inspect};
 use d3pack_base::{Result, text};
 use d3pack_host::terminal::{self, Terminal};
 use d3pack_mil::check::{Rules, Severity};
 use d3pack_registry::memory::Need;
+
+use crate::study::inspect::{BundleFacts, FunctionFacts, PackageFacts, Port, inspect};
 
 /// Op counts are wrapped to this many characters.
 const LIST_WIDTH: usize = 84;

@@ -50,7 +50,8 @@ enum Command {
     Distribute(distribute::Command),
 }
 
-fn main() -> ExitCode {
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     // Without a handler, the next run clears what was left.
     let _ = ctrlc::set_handler(|| staging::abandon_and_exit(INTERRUPTED));

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use d3pack::distribute::{Release, Released, ReleasedBundle, publish};
 use d3pack_base::{Result, text};
 use d3pack_host::terminal::{self, Terminal};
 use serde_json::{Value, json};
+
+use crate::distribute::{Release, Released, ReleasedBundle, publish};
 
 #[derive(clap::Args)]
 pub struct Publish {
