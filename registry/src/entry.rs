@@ -65,6 +65,9 @@ pub struct Recipe {
     pub weights: Weights,
     /// Patterns of the projections that stay fp16 in an int8 bundle.
     pub keep_fp16: Vec<String>,
+    /// The most bytes of text weights in one part, where a size was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_size: Option<u64>,
     /// Changes whenever the same source and recipe would give other bytes.
     pub graph_version: u32,
 }

@@ -43,6 +43,9 @@ pub struct Convert {
     /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated
     #[arg(long, value_name = "PATTERN")]
     keep_fp16: Vec<String>,
+    /// Split the text weights by layers into parts of at most this size, such as 2GB or 500MB
+    #[arg(long, value_name = "SIZE", value_parser = parse_part_size)]
+    part_size: Option<u64>,
     /// How far to check the bundle before it is moved into place
     #[arg(long, value_enum, default_value = "quick")]
     check: CheckFlag,
@@ -88,6 +91,10 @@ enum WeightsFlag {
     Fp16,
 }
 
+fn parse_part_size(size: &str) -> Result<u64, &'static str> {
+    recipe::parse_bytes(size).ok_or("give a size above zero with its unit, such as 2GB or 500MB")
+}
+
 impl Convert {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         for conversion in self.conversions()? {
@@ -115,6 +122,7 @@ impl Convert {
             recipe::parse_sizes(&self.patches, "--patches")?,
         );
         let recipe = recipe::new(&buckets, &patches, weights, &self.keep_fp16)?;
+        let recipe = Recipe { part_size: self.part_size, ..recipe };
         let origins = self.origins()?;
         let is_several = self.size.len() > 1;
         if is_several && (self.name.is_some() || self.report.is_some()) {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::recipe::{self, GRAPH_VERSION};
 use d3pack_converter::{GraphBuilder, Plan};
-use d3pack_registry::entry::{FileRecord, Role, bundle_digest};
+use d3pack_registry::entry::{FileRecord, Recipe, Role, bundle_digest};
 use d3pack_registry::{Entry, layout};
 use serde::Serialize;
 
@@ -68,6 +68,7 @@ pub fn reproduce(subject: &Subject, sourcing: &Sourcing, progress: &dyn Progress
     require_same_graphs(entry)?;
     let recipe = recipe::new(&recorded.buckets, &recorded.patches, recorded.weights, &recorded.keep_fp16)
         .map_err(|error| error.at("the entry's recipe").with_hint("restore the entry from its origin"))?;
+    let recipe = Recipe { part_size: recorded.part_size, ..recipe };
     let published = subject.published.iter().map(Place::on_hub);
     let places: Vec<_> = subject
         .folder

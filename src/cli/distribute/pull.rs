@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_converter::recipe::parse_sizes;
+use d3pack_converter::recipe::{parse_bytes, parse_sizes};
 use d3pack_host::terminal::{self, Terminal};
 use d3pack_host::verify::parse_digest;
 use d3pack_packager::signature::PublicKey;
@@ -43,13 +43,8 @@ pub struct Pull {
     json: bool,
 }
 
-/// A Mac that is sold with 16 GB has 16 GiB.
-fn parse_memory(text: &str) -> Result<u64, &'static str> {
-    let lower = text.trim().to_lowercase();
-    let number =
-        ["gib", "gb", "g"].into_iter().find_map(|unit| lower.strip_suffix(unit)?.trim().parse::<f64>().ok());
-    let number = number.filter(|number| number.is_finite() && *number > 0.0);
-    number.map(|gib| (gib * f64::from(1 << 30)) as u64).ok_or("give the Mac's memory, such as 16GB")
+fn parse_memory(size: &str) -> Result<u64, &'static str> {
+    parse_bytes(size).ok_or("give the Mac's memory, such as 16GB")
 }
 
 impl Pull {
