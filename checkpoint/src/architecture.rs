@@ -130,14 +130,11 @@ mod tests {
     #[test]
     fn parameter_counts_equal_upstreams() {
         let family = Family::pinned();
-        let supported = family
-            .members
-            .iter()
-            .filter_map(|member| Some((member, Description::of_member(family, member).ok()?)));
-        let counted = supported.inspect(|(member, description)| {
-            let total: u64 = tensors(&description.config).iter().map(Expected::elements).sum();
+        assert_eq!(family.members.len(), 8);
+        for member in &family.members {
+            let config = Description::of_member(family, member).unwrap().config;
+            let total: u64 = tensors(&config).iter().map(Expected::elements).sum();
             assert_eq!(total, member.parameters, "{}", member.name);
-        });
-        assert_eq!(counted.count(), 6);
+        }
     }
 }

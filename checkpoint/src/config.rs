@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::decision::{host_settings, setting};
 use crate::names;
 
 /// The most layers or vision blocks. The largest member has 64.
@@ -68,9 +69,6 @@ struct Decision {
     codes: Vec<String>,
     token_ids: Vec<u32>,
     temperature: Option<f64>,
-    attention_mode: Option<AttentionMode>,
-    max_length: Option<usize>,
-    validated_length: Option<usize>,
 }
 
 impl Description {
@@ -105,9 +103,6 @@ impl Description {
             .into_iter()
             .find_map(|key| raw["text_config"][key].as_u64()?.try_into().ok());
         let vision_theta = raw["vision_config"]["rope_parameters"]["rope_theta"].as_f64().unwrap_or(10_000.0);
-        let mut host_settings = d3pack_registry::decision::Decision::default();
-        host_settings.max_input_tokens =
-            decision.max_length.into_iter().chain(decision.validated_length).min();
         let config = BundleConfig {
             model_name: name.into(),
             codes: decision.codes,
@@ -128,9 +123,9 @@ impl Description {
             vision: config.vision_config.map(|vision| vision.into_bundle(vision_theta)),
             image: bundle::Image::default(),
             d3pack: bundle::Extension {
-                attention_mode: decision.attention_mode.unwrap_or(AttentionMode::Causal),
+                attention_mode: setting(&raw_decision, "attention_mode")?.unwrap_or(AttentionMode::Causal),
                 video_token_id: config.video_token_id,
-                decision: host_settings,
+                decision: host_settings(&raw_decision)?,
                 text: text.shape.clone(),
             },
         };
@@ -171,7 +166,7 @@ impl Vision {
     }
 }
 
-const RESTORE: &str = "restore the file from the model's repository, or correct it";
+pub(crate) const RESTORE: &str = "restore the file from the model's repository, or correct it";
 
 fn typed<T: DeserializeOwned>(value: &Value, file: &str) -> Result<T> {
     T::deserialize(value)
@@ -226,18 +221,6 @@ fn refuse_other_decisions(raw: &Value) -> Result<()> {
     }
     let formats =
         [("/format_id", json!("d3-code-readout-v1")), ("/prompt", json!("d3")), ("/pooling", json!("last"))];
-    if let Some(found) = first_unsupported(raw, &formats) {
-        return Err(invalid(format!("{found}, which no d3 model has")));
-    }
-    let mode = raw["attention_mode"].as_str().filter(|mode| mode.starts_with("prefix_"));
-    let features = [("/prompt_layout", Value::Null), ("/temperature_by_questions", Value::Null)];
-    match mode
-        .map(|mode| format!("the attention mode is `{mode}`"))
-        .or_else(|| first_unsupported(raw, &features))
-    {
-        Some(found) => Err(Error::input(format!("{found}, which this release cannot convert")).with_hint(
-            "choose a model that reads each question on its own: edge, lite, nano, mini, flash or d3",
-        )),
-        None => Ok(()),
-    }
+    first_unsupported(raw, &formats)
+        .map_or(Ok(()), |found| Err(invalid(format!("{found}, which no d3 model has"))))
 }

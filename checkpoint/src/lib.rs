@@ -2,6 +2,7 @@
 
 pub mod architecture;
 mod config;
+mod decision;
 mod folder;
 mod identity;
 mod manifest;

@@ -306,6 +306,6 @@ fn in_range(dimensions: &[(&str, usize)]) -> Result<()> {
     }
 }
 
-fn require(rules: &[(bool, &str)]) -> Result<()> {
+pub(crate) fn require(rules: &[(bool, &str)]) -> Result<()> {
     rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::input(*rule)))
 }

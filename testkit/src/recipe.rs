@@ -11,14 +11,17 @@ pub(crate) const TOKENIZER_CONFIG: &str = include_str!("../../demo/checkpoint/to
 const DECISION_CONFIG: &str = include_str!("../../demo/checkpoint/decision_config.json");
 const BASE_CONFIG: &str = include_str!("../../fixtures/models/base-config.json");
 
-/// In the order of [`Recipe::NAMES`].
-const RECIPE_FILES: [&str; 6] = [
+/// In the order of [`Recipe::names`].
+const RECIPE_FILES: [&str; 9] = [
     include_str!("../../fixtures/models/uneven.json"),
     include_str!("../../fixtures/models/causal.json"),
     include_str!("../../fixtures/models/outliers.json"),
     include_str!("../../fixtures/models/fast-decay.json"),
     include_str!("../../fixtures/models/equal-keys.json"),
     include_str!("../../fixtures/models/tiny-outputs.json"),
+    include_str!("../../fixtures/models/turbo.json"),
+    include_str!("../../fixtures/models/ultra.json"),
+    include_str!("../../fixtures/models/prefix-causal.json"),
 ];
 
 /// How the backbone is stored. All three hold the same values.
@@ -73,10 +76,18 @@ impl Recipe {
     /// The recipes with recorded answers. The first two have a vision tower; the rest strain fp16.
     pub const NAMES: [&str; 6] = ["uneven", "causal", "outliers", "fast-decay", "equal-keys", "tiny-outputs"];
 
-    /// The recipe in `fixtures/models/NAME.json`. Panics unless `name` is one of [`Self::NAMES`].
+    /// The recipes whose questions share one read of the state. All have a vision tower.
+    pub const SHARED_STATE: [&str; 3] = ["turbo", "ultra", "prefix-causal"];
+
+    /// [`Self::NAMES`], then [`Self::SHARED_STATE`].
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        Self::NAMES.into_iter().chain(Self::SHARED_STATE)
+    }
+
+    /// The recipe in `fixtures/models/NAME.json`. Panics unless `name` is one of [`Self::names`].
     pub fn named(name: &str) -> Self {
-        let position = Self::NAMES.iter().position(|known| *known == name);
-        let position = position.unwrap_or_else(|| panic!("`{name}` is not one of {:?}", Self::NAMES));
+        let position = Self::names().position(|known| known == name);
+        let position = position.unwrap_or_else(|| panic!("there is no recipe `{name}`"));
         let file: RecipeFile = serde_json::from_str(RECIPE_FILES[position]).expect("a valid recipe file");
         let base = Self::from_config(parse(BASE_CONFIG), file.decision_config.unwrap_or_default());
         Self { seed: file.seed, vision: file.vision, adjustments: file.adjustments, ..base }

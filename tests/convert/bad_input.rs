@@ -136,7 +136,7 @@ fn configs_that_d3pack_cannot_honour_are_refused_by_name() {
         ("config.json", "/text_config/hidden_act", json!("gelu"), "hidden_act"),
         ("config.json", "/text_config/num_key_value_heads", json!(0), "num_key_value_heads is 0"),
         ("config.json", "/text_config/num_hidden_layers", json!(9), "num_hidden_layers"),
-        ("decision_config.json", "/attention_mode", json!("prefix_bidir"), "prefix_bidir"),
+        ("decision_config.json", "/attention_mode", json!("prefix_noncausal"), "prefix_noncausal"),
         ("decision_config.json", "/temperature", json!(0), "temperature"),
         ("decision_config.json", "/token_ids/3", json!(7), "the configs say [7]"),
         (
@@ -171,7 +171,6 @@ fn bad_arguments_are_refused() {
     ];
     cases.into_iter().for_each(|(flags, words)| refused(&scratch, 2, flags, &[words]));
     d3pack().args(["convert", "--size", "huge"]).exits(2).says("edge, lite, nano, mini");
-    d3pack().args(["convert", "--size", "turbo"]).exits(2).says("prefix_bidir");
 }
 
 #[test]

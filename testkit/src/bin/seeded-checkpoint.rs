@@ -6,12 +6,12 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use d3pack_base::{Error, Result, files};
+use d3pack_base::{Error, Result, files, text};
 use d3pack_testkit::Recipe;
 use serde_json::Value;
 
 fn run(arguments: &[OsString]) -> Result<()> {
-    let named = |name: &OsString| Recipe::NAMES.into_iter().find(|known| name == known).map(Recipe::named);
+    let named = |name: &OsString| Recipe::names().find(|known| name == known).map(Recipe::named);
     let (recipe, out) = match arguments {
         [flag, config, out] if flag == "--config" => {
             (Recipe::from_config(files::read_json(Path::new(config))?, Value::Null), out)
@@ -26,7 +26,7 @@ fn run(arguments: &[OsString]) -> Result<()> {
 }
 
 fn usage(problem: impl Into<String>) -> Error {
-    let names = Recipe::NAMES.join(", ");
+    let names = text::join(Recipe::names(), ", ");
     Error::input(problem).with_hint(format!(
         "run `seeded-checkpoint (NAME | --config CONFIG.json) OUT`; the names are {names}"
     ))
