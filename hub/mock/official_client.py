@@ -1,7 +1,7 @@
 """Drives the official `huggingface_hub` client against the mock Hub, to hold the mock to the real protocol.
 
 `upload` creates the repository and commits the folder, `download` fills the folder from the repository,
-and `scan` reads the folder as a cache and prints how many files it holds of the repository.
+`cache` does so with the folder as its cache, and `scan` prints how many of its files that cache holds.
 """
 
 import argparse
@@ -20,6 +20,8 @@ def run(action: str, repo: str, folder: str) -> None:
         print(hub.upload_folder(repo_id=repo, folder_path=folder, delete_patterns="*").oid)
     elif action == "download":
         hub.snapshot_download(repo, local_dir=folder)
+    elif action == "cache":
+        hub.snapshot_download(repo, cache_dir=folder)
     else:
         cache = hub.scan_cache_dir(folder)
         if cache.warnings:
@@ -30,7 +32,7 @@ def run(action: str, repo: str, folder: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("endpoint", help="the mock's loopback URL")
-    parser.add_argument("action", choices=["upload", "download", "scan"])
+    parser.add_argument("action", choices=["upload", "download", "cache", "scan"])
     parser.add_argument("repo", help="OWNER/NAME")
     parser.add_argument("folder")
     parser.add_argument("--token", default="hf_mock")

@@ -47,7 +47,8 @@ impl Settings {
     }
 
     /// Reads `HF_ENDPOINT`, `HF_TOKEN`, `HF_TOKEN_PATH`, `HF_HUB_CACHE`, `HF_HOME`, `XDG_CACHE_HOME`,
-    /// `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT` and `SSL_CERT_FILE`. An empty variable counts as unset.
+    /// `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT`, `D3PACK_HUB_RETRIES` and `SSL_CERT_FILE`. An empty
+    /// variable counts as unset.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| env::var_os(name), env::home_dir().as_deref())
     }
@@ -78,6 +79,12 @@ impl Settings {
         };
         if let Some(seconds) = text("HF_HUB_DOWNLOAD_TIMEOUT") {
             settings.stall_timeout = parse_timeout(&seconds)?;
+        }
+        if let Some(count) = text("D3PACK_HUB_RETRIES") {
+            settings.retries = count.parse().map_err(|_| {
+                Error::input(format!("D3PACK_HUB_RETRIES is `{count}`, not a whole number of retries"))
+                    .with_hint("set it to a number such as 5, or unset it")
+            })?;
         }
         Ok(settings)
     }
@@ -160,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn endpoint_offline_and_timeout_are_parsed() {
+    fn endpoint_offline_retries_and_timeout_are_parsed() {
         let home = tempfile::tempdir().unwrap();
         let with = |name, value| read(Some(home.path()), &[(name, value)]);
         assert_eq!(with("HF_ENDPOINT", " mirror ").unwrap().endpoint, "mirror");
@@ -172,6 +179,8 @@ mod tests {
             with("HF_HUB_DOWNLOAD_TIMEOUT", "2.5").unwrap().stall_timeout,
             Duration::from_millis(2500)
         );
+        assert_eq!(with("D3PACK_HUB_RETRIES", "0").unwrap().retries, 0);
+        assert!(with("D3PACK_HUB_RETRIES", "-1").unwrap_err().to_string().contains("`-1`"));
         for bad in ["0", "-1", "soon", "inf", "nan"] {
             assert!(with("HF_HUB_DOWNLOAD_TIMEOUT", bad).unwrap_err().to_string().contains(bad));
         }

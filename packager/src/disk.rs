@@ -19,9 +19,8 @@ pub fn require(needs: &[(&Path, u64)]) -> Result<()> {
         }
     }
     for (folder, needed) in disks.into_values() {
-        // Some network disks cannot say, or report no size at all; a write that fails there says so itself.
-        let Some(disk) = rustix::fs::statvfs(&folder).ok().filter(|disk| disk.f_blocks > 0) else { continue };
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        // A write that fails on such a disk says so itself.
+        let Some(free) = free_bytes(&folder) else { continue };
         if needed > free {
             let (needed, free) = (text::size(needed), text::size(free));
             return Err(Error::environment(format!(
@@ -34,4 +33,11 @@ pub fn require(needs: &[(&Path, u64)]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The room on the disk that `folder` is or would be on. Some network disks cannot say, or report no size at all.
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    let absolute = std::path::absolute(folder).ok()?;
+    let disk = rustix::fs::statvfs(absolute.ancestors().find(|path| path.exists())?).ok()?;
+    (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
 }

@@ -124,6 +124,38 @@ fn lasting_faults_are_blamed_on_the_network_and_nothing_damaged_is_kept() {
 }
 
 #[test]
+fn errors_500_that_never_stop_end_each_command_and_leave_nothing() {
+    let (again, reproduce) = (format!("{PUBLISH} --folder again"), format!("reproduce {REMOTE}"));
+    // An empty part strikes every request.
+    let cases = [
+        (PULL, ""),
+        (PULL, VISION[0]),
+        (&verify(), SMALL_FILE),
+        (&reproduce, "registry.json"),
+        (&again, ""),
+        (&again, "/commit/"),
+    ];
+    let gives_up = |arguments: &str, part: &str| {
+        let world = World::published();
+        let head = world.head();
+        world.hub.inject_at(part, usize::MAX, Fault::Status(500));
+        let mut command = world.command(arguments);
+        world.finish(command.env("D3PACK_HUB_RETRIES", "1"), 3).says("gave up after 2 attempts").says("500");
+        assert_eq!((world.head(), world.path("got").exists()), (head, false));
+        world.hub.clear_faults();
+        if arguments == PULL {
+            world.ok(PULL);
+            assert_same(&world.files("got"), &WHOLE);
+        }
+    };
+    thread::scope(|scope| {
+        for (arguments, part) in cases {
+            scope.spawn(move || gives_up(arguments, part));
+        }
+    });
+}
+
+#[test]
 fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
     for fault in [Fault::FlipByte, Fault::RateLimit { retry_after: 4000 }] {
         let world = World::new();
