@@ -3,6 +3,7 @@
 mod ask;
 mod bench;
 pub mod flags;
+pub mod installed;
 mod serve;
 pub mod terminal;
 pub mod verify;
@@ -40,6 +41,11 @@ enum Command {
     Bench(bench::Bench),
     /// Check a bundle against its entry and its recorded answers
     Verify(verify::Verify),
+}
+
+/// The description of `d3run`'s command line.
+pub fn command() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
 }
 
 /// Runs `d3run` with the process's arguments.

@@ -7,6 +7,7 @@ use d3pack_base::{Error, Result, hash};
 use d3pack_packager::verify::{self, Options, Report};
 use d3pack_registry::entry::CheckLevel;
 
+pub use crate::installed::installed_d3run;
 use crate::terminal::{self, Terminal};
 
 /// How much is run to check a bundle.
@@ -58,15 +59,6 @@ pub fn parse_digest(given: &str) -> Result<String> {
             .with_hint("copy `bundle_digest` from the bundle's registry.json"));
     }
     Ok(digest)
-}
-
-/// The `d3run` that was installed with the running program, which may be the running program.
-pub fn installed_d3run() -> Result<PathBuf> {
-    let own = std::env::current_exe().and_then(std::fs::canonicalize);
-    own.ok().map(|own| own.with_file_name("d3run")).filter(|path| path.is_file()).ok_or_else(|| {
-        Error::environment("there is no d3run beside this program")
-            .with_hint("build both with `cargo build --release`, and keep them in one folder")
-    })
 }
 
 /// The options for `level` on this machine: with Core ML where there is one.

@@ -1,5 +1,6 @@
 //! The converter's command line.
 
+mod completions;
 mod convert;
 mod distribute;
 mod list;
@@ -7,6 +8,7 @@ mod rebuild;
 mod study;
 mod verify;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -48,21 +50,34 @@ enum Command {
     Rebuild(rebuild::Command),
     #[command(flatten)]
     Distribute(distribute::Command),
+    /// Print a completion script for a shell
+    Completions(completions::Completions),
 }
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let Arguments { command, common } = Arguments::parse();
+    run(std::env::args_os()).into()
+}
+
+/// Runs a command line, whose first word is the program's name, and gives the exit status.
+///
+/// It takes over the process: it sets signal handlers and the thread pool, and may exit without returning.
+pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, common } = Arguments::parse_from(words);
     // Without a handler, the next run clears what was left.
     let _ = ctrlc::set_handler(|| staging::abandon_and_exit(INTERRUPTED));
     // SAFETY: ignoring a signal runs no code. A limit on file size then gives an error instead of a crash.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    terminal::exit_code(common.apply().and_then(|terminal| match command {
+    let outcome = common.apply().and_then(|terminal| match command {
         Command::Convert(convert) => convert.run(&terminal),
         Command::Verify(verify) => verify.run(&terminal),
         Command::List(list) => list.run(),
         Command::Study(command) => command.run(&terminal),
         Command::Rebuild(command) => command.run(&terminal),
         Command::Distribute(command) => command.run(&terminal),
-    }))
+        Command::Completions(completions) => completions.run(),
+    });
+    let status = outcome.as_ref().map_or_else(|error| error.kind().exit_status(), |()| 0);
+    terminal::exit_code(outcome);
+    status
 }

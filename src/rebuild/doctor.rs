@@ -1,7 +1,6 @@
 //! `d3pack doctor`.
 
 use std::ffi::OsStr;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use d3pack_base::{Error, Progress, Result, text};
@@ -10,6 +9,7 @@ use d3pack_converter::python::{self, COREMLTOOLS_VERSION, Environment};
 use d3pack_converter::{GraphBuilder, Plan, recipe};
 use d3pack_host::verify::installed_d3run;
 use d3pack_hub::{Hub, Settings};
+use d3pack_packager::disk::free_bytes;
 use d3pack_registry::entry::Weights;
 use d3pack_registry::layout::Graph;
 use serde::Serialize;
@@ -66,7 +66,8 @@ fn python(progress: &dyn Progress) -> Result<String> {
     built.map_err(|error| {
         error.with_hint(format!("run `d3pack cache clear python`, or repair the packages in `{packages}`"))
     })?;
-    let (version, program) = (python::VERSION, python::PROGRAM);
+    let installation = python::Installation::current();
+    let (version, program) = (&installation.version, installation.program.display());
     Ok(format!("{version} ({program}) built a graph with coremltools {COREMLTOOLS_VERSION} from {packages}"))
 }
 
@@ -97,14 +98,6 @@ fn describe_caches() -> Result<String> {
         format!("{used} in {folder} ({free} free)")
     };
     Ok(format!("{}; {}", describe(&caches.hub_cache, true), describe(&caches.own_cache, false)))
-}
-
-fn free_bytes(folder: &Path) -> Option<u64> {
-    let folder = std::path::absolute(folder).ok()?;
-    let table = output_of("df", &["-Pk".as_ref(), folder.ancestors().find(|path| path.exists())?.as_ref()])?;
-    // POSIX puts the free kibibytes just before the percentage.
-    let words: Vec<_> = table.lines().nth(1)?.split_whitespace().collect();
-    words.windows(2).find(|pair| pair[1].ends_with('%'))?[0].parse::<u64>().ok()?.checked_mul(1024)
 }
 
 fn hub() -> Result<String> {

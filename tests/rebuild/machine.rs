@@ -75,3 +75,19 @@ fn the_doctor_fails_only_for_a_need_and_keeps_secrets() {
     outcome.says("needs: python, hub");
     assert!(world.hub.requests().is_empty());
 }
+
+#[test]
+fn bash_completes_both_programs() {
+    let complete = |program: &str, words: &str| {
+        let script = d3pack().args(["completions", "bash", program]).succeeds().stdout;
+        let call = format!(
+            r#"COMP_WORDS=({program} {words}); COMP_CWORD=2
+            _{program} {program} "${{COMP_WORDS[2]}}" "${{COMP_WORDS[1]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        let scratch = Scratch::empty();
+        write(&scratch.join("script"), &format!("{script}{call}"));
+        Command::new("bash").arg(scratch.join("script")).succeeds().stdout
+    };
+    assert_eq!(complete("d3pack", "convert --buck"), "--buckets\n");
+    assert_eq!(complete("d3run", "ask --back"), "--backend\n");
+}

@@ -1,17 +1,13 @@
 //! Starting the interpreter, cut off from the user's Python settings, and loading the graph builders into it.
 
-use std::ffi::{CStr, CString};
-use std::mem::MaybeUninit;
+use std::ffi::CString;
 use std::path::Path;
 
 use d3pack_base::{Error, Result};
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyModule;
 
-use super::{COREMLTOOLS_VERSION, PROGRAM};
-
-const HOME: &str = env!("D3PACK_PYTHON_HOME");
+use super::{COREMLTOOLS_VERSION, Installation};
 
 macro_rules! sources {
     ($($module:literal),*) => {
@@ -28,7 +24,9 @@ const UNWANTED: [&str; 7] =
     ["torch", "tensorflow", "sklearn", "scipy", "xgboost", "transformers", "executorch"];
 
 pub fn start(packages: &Path) -> Result<()> {
-    initialise()?;
+    if !Installation::current().is_adopted {
+        initialise()?;
+    }
     let broken = |cause: String| {
         Error::environment(format!("cannot use the Python packages in `{}`: {cause}", packages.display()))
             .with_hint("unset D3PACK_PYTHON_ENV if it is set; otherwise delete that folder, and d3pack installs it again")
@@ -42,8 +40,22 @@ pub fn start(packages: &Path) -> Result<()> {
     })
 }
 
+/// The stable ABI, which the wheel is built for, cannot configure an interpreter.
+#[cfg(Py_LIMITED_API)]
 fn initialise() -> Result<()> {
-    let (home, program) = (c_string(HOME), c_string(PROGRAM));
+    Err(Error::environment("this build of d3pack cannot start a Python of its own")
+        .with_hint("build it again without PyO3's `abi3` settings, or install the wheel"))
+}
+
+#[cfg(not(Py_LIMITED_API))]
+fn initialise() -> Result<()> {
+    use std::ffi::CStr;
+    use std::mem::MaybeUninit;
+
+    use pyo3::ffi;
+
+    const HOME: &str = env!("D3PACK_PYTHON_HOME");
+    let (home, program) = (c_string(HOME), c_string(super::PROGRAM));
     // SAFETY: this follows CPython's documented start-up sequence, once per process, and each config is
     // initialised by CPython before it is used. PyO3 has no safe way to give the home or to isolate.
     let status = unsafe {

@@ -1,5 +1,6 @@
 //! The embedded Python: its packages, its start, and calls into it.
 
+mod installation;
 mod interpreter;
 mod packages;
 
@@ -9,15 +10,10 @@ use std::sync::OnceLock;
 use d3pack_base::{Error, Progress, Result};
 use pyo3::prelude::*;
 
+pub use self::installation::{Installation, PROGRAM, VERSION};
+
 /// The graph builders use a private exporter, so no other version will do.
 pub const COREMLTOOLS_VERSION: &str = "9.0";
-/// The version that this build is linked to, such as `3.11`.
-pub const VERSION: &str = env!("D3PACK_PYTHON_VERSION");
-/// That version's program.
-pub const PROGRAM: &str = env!("D3PACK_PYTHON_PROGRAM");
-
-/// Those for which coremltools and the locked packages have wheels.
-const SUPPORTED: [&str; 4] = ["3.10", "3.11", "3.12", "3.13"];
 
 /// Python with d3pack's packages at hand.
 pub struct Environment {
@@ -27,14 +23,7 @@ pub struct Environment {
 impl Environment {
     /// Finds the packages, installing them on first use.
     pub fn prepare(progress: &dyn Progress) -> Result<Self> {
-        if !SUPPORTED.contains(&VERSION) {
-            let message = format!(
-                "d3pack was built for Python {VERSION}, but converting needs one of {}",
-                SUPPORTED.join(", ")
-            );
-            return Err(Error::environment(message)
-                .with_hint("build it again with PYO3_PYTHON set to a supported Python"));
-        }
+        Installation::current().check_version()?;
         Ok(Self { packages: packages::provide(progress)? })
     }
 

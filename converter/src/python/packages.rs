@@ -8,7 +8,7 @@ use std::time::Instant;
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 
-use super::{COREMLTOOLS_VERSION, PROGRAM, VERSION};
+use super::{COREMLTOOLS_VERSION, Installation};
 
 const REQUIREMENTS: &str = include_str!("../../../python/requirements.txt");
 const OWN_ENVIRONMENT: &str = "D3PACK_PYTHON_ENV";
@@ -20,7 +20,8 @@ pub fn provide(progress: &dyn Progress) -> Result<PathBuf> {
     }
     let root = files::cache_dir()?.join("python");
     let key = format!(
-        "{VERSION}-{}-{}",
+        "{}-{}-{}",
+        Installation::current().version,
         std::env::consts::ARCH,
         text::short_hash(&sha256_hex(REQUIREMENTS.as_bytes()))
     );
@@ -39,16 +40,17 @@ pub fn provide(progress: &dyn Progress) -> Result<PathBuf> {
 }
 
 fn in_environment(environment: &Path) -> Result<PathBuf> {
-    let candidates = [environment.join(format!("lib/python{VERSION}/site-packages")), environment.to_owned()];
+    let version = &Installation::current().version;
+    let candidates = [environment.join(format!("lib/python{version}/site-packages")), environment.to_owned()];
     candidates.into_iter().find(|folder| folder.join("coremltools").is_dir()).ok_or_else(|| {
-        Error::environment(format!("{OWN_ENVIRONMENT} is `{}`, which has no coremltools for Python {VERSION}", environment.display()))
-            .with_hint(format!("install coremltools=={COREMLTOOLS_VERSION} in a Python {VERSION} environment, or unset {OWN_ENVIRONMENT}"))
+        Error::environment(format!("{OWN_ENVIRONMENT} is `{}`, which has no coremltools for Python {version}", environment.display()))
+            .with_hint(format!("install coremltools=={COREMLTOOLS_VERSION} in a Python {version} environment, or unset {OWN_ENVIRONMENT}"))
     })
 }
 
 /// The caller holds the lock, so any partial folder was left by a process that died.
 fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
-    let start = Instant::now();
+    let (start, Installation { version, program, .. }) = (Instant::now(), Installation::current());
     for entry in fs::read_dir(root).reading(root)?.flatten() {
         if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
             let _ = fs::remove_dir_all(entry.path());
@@ -57,7 +59,7 @@ fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
     let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(root).writing(root)?;
     let (requirements, packages) = (partial.path().join("requirements.txt"), partial.path().join("packages"));
     fs::write(&requirements, REQUIREMENTS).writing(&requirements)?;
-    let output = Command::new(PROGRAM)
+    let output = Command::new(program)
         .args([
             "-I",
             "-m",
@@ -77,10 +79,8 @@ fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
         .stdin(Stdio::null())
         .output()
         .map_err(|cause| {
-            Error::environment(format!(
-                "cannot run `{PROGRAM}`, the Python that d3pack was built for: {cause}"
-            ))
-            .with_hint("restore that Python, or build d3pack again")
+            Error::environment(format!("cannot run `{}`, d3pack's Python: {cause}", program.display()))
+                .with_hint("restore that Python, or install d3pack again")
         })?;
     if !output.status.success() {
         return Err(pip_failure(&String::from_utf8_lossy(&output.stderr)));
@@ -89,7 +89,7 @@ fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
     progress.status(
         "Installed",
         &format!(
-            "coremltools {COREMLTOOLS_VERSION} for Python {VERSION} in {}",
+            "coremltools {COREMLTOOLS_VERSION} for Python {version} in {}",
             text::duration(start.elapsed())
         ),
     );

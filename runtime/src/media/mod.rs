@@ -1,6 +1,7 @@
 //! A request's images and videos, from their sources to patches.
 
 mod child;
+mod decoded;
 mod ffmpeg;
 mod locate;
 mod pixels;

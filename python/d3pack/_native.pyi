@@ -1,0 +1,18 @@
+from typing import NoReturn, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["VERSION", "Model", "run_command"]
+
+VERSION: str
+
+@final
+class Model:
+    def __new__(cls, bundle: str, settings: dict[str, object]) -> Model: ...
+    @property
+    def name(self) -> str: ...
+    def answer(self, request: str, images: dict[str, NDArray[np.uint8]]) -> str: ...
+    def preload(self) -> None: ...
+
+def run_command(programs: str, arguments: list[str]) -> NoReturn: ...

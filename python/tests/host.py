@@ -1,0 +1,186 @@
+"""`d3pack.load`, on the `uneven` checkpoint's bundle in BUNDLE. `wheel.rs` runs this in `fixtures/models`."""
+
+import faulthandler
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+import struct
+import subprocess
+import sys
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import MappingProxyType
+from unittest import mock
+
+import d3pack
+import numpy as np
+
+BUNDLE = Path(os.environ["BUNDLE"])
+MODEL = d3pack.load(BUNDLE, backend="native", precision="fp32")
+URGENT = {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}
+# The weights are rounded to fp16.
+TOLERANCE = 0.003
+
+
+def lines(name):
+    return [json.loads(line) for line in Path(name).read_text(encoding="utf-8").split("\n") if line]
+
+
+def pixels(path):
+    width, height = struct.unpack(">II", Path(path).read_bytes()[16:24])
+    raw = subprocess.check_output(
+        ["ffmpeg", "-v", "error", "-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"]
+    )
+    return np.frombuffer(raw, np.uint8).reshape(height, width, 3)
+
+
+def probabilities(answer):
+    return [1 - answer["noul"], answer["noul"]] if "noul" in answer else [*answer["probabilities"].values()]
+
+
+def d3run(request, *flags):
+    command = [Path(sys.executable).with_name("d3run"), "ask", BUNDLE, "-", *flags]
+    return json.loads(subprocess.check_output(command, input=json.dumps(request).encode()))
+
+
+def ask_in_child(results):
+    try:
+        MODEL.system_one("Help", URGENT)
+    except d3pack.MachineError as error:
+        results.put(
+            (error, d3pack.load(BUNDLE, backend="native", precision="fp32").system_one("Help", URGENT))
+        )
+
+
+class Host(unittest.TestCase):
+    def test_arrays_give_the_answers_of_transformers_and_of_files(self):
+        for request, expected in zip(lines("media.jsonl"), lines("uneven.media.expected.jsonl"), strict=True):
+            response = MODEL.system_one(
+                request.get("state"),
+                request["questions"],
+                images=[pixels(path) for path in request.get("images", [])],
+                videos=[np.stack([pixels(path) for path in clip]) for clip in request.get("videos", [])],
+            )
+            self.assertEqual(response, MODEL.system_one(**request))
+            self.assertEqual([*response["answers"]], [*expected])
+            for name, answer in response["answers"].items():
+                np.testing.assert_allclose(
+                    probabilities(answer), expected[name]["probabilities"], 0, TOLERANCE
+                )
+
+    def test_files_and_arrays_mix_in_order(self):
+        first, second, frames = (
+            "media/enlarged.png",
+            "media/patches-256.png",
+            ["media/f0.png", "media/f1.png"],
+        )
+        mixed = MODEL.system_one(None, URGENT, images=(pixels(first), Path(second)))
+        self.assertEqual(mixed, MODEL.system_one(None, URGENT, images=[first, second]))
+        self.assertNotEqual(mixed, MODEL.system_one(None, URGENT, images=[second, first]))
+        mixed = MODEL.system_one(None, URGENT, videos=[iter([pixels(frames[0]), frames[1]])])
+        self.assertEqual(mixed, MODEL.system_one(None, URGENT, videos=[frames]))
+
+    def test_the_layout_in_memory_does_not_matter(self):
+        def ask(image):
+            return MODEL.system_one(None, URGENT, images=[image])
+
+        image = pixels("media/enlarged.png")
+        reversed_view = image[::-1, :, ::-1].copy()[::-1, :, ::-1]
+        for same in (np.asfortranarray(image), reversed_view, np.dstack([image, image[:, :, 0]])):
+            self.assertEqual(ask(same), ask(image))
+        self.assertEqual(ask(image[:, :, 0]), ask(np.dstack([image[:, :, 0]] * 3)))
+
+    def test_values_and_settings_are_those_of_d3run(self):
+        questions = {"team": {"type": "choice", "criteria": {"é": None, "b": [1.5]}}, "bad": {"type": "what"}}
+        request = {"state": {"id": 2**70, "sizes": [1, 2], "ratio": 0.5, "1": "ü"}, "questions": questions}
+        state = {"id": 2**70, "sizes": np.array([1, 2]), "ratio": np.float32(0.5), 1: "ü"}
+        model = d3pack.load(BUNDLE, backend="mil", confidence="router", permutation_averaging=True, threads=1)
+        response = model.system_one(state=state, questions=MappingProxyType(questions))
+        flags = ["--backend", "mil", "--confidence", "router", "--permutation-averaging", "--quiet"]
+        self.assertEqual(response, d3run(request, *flags))
+        self.assertEqual(
+            (response["model"], response["answers"]["bad"]["error"]), (model.name, "invalid_question")
+        )
+
+    def test_bad_input_names_its_place_and_a_next_step(self):
+        image, loop = np.zeros((8, 8, 3), np.uint8), []
+        loop.append(loop)
+        requests = [
+            ({"questions": {}}, "has no `questions`"),
+            ({"state": {1, 2}}, "of type set"),
+            ({"state": loop}, "cannot be written as JSON"),
+            ({"state": [float("nan")]}, "not finite"),
+            ({"images": "media/f0.png"}, "`images` must be a list"),
+            ({"images": image}, "`images` must be a list"),
+            ({"images": [image, "absent.png"]}, "images[1]: cannot read `absent.png`"),
+            ({"images": [None]}, "images[0] is a value of type NoneType"),
+            ({"images": [image / 255]}, "images[0] holds float64"),
+            ({"images": [image.transpose(2, 0, 1)]}, "images[0] has the shape (3, 8, 8)"),
+            ({"images": [image[:0]]}, "images[0] has the shape (0, 8, 3)"),
+            ({"images": [np.broadcast_to(image[:1, :1], (10**6, 10**6, 3))]}, "over the limit"),
+            ({"videos": [image]}, "videos[0] has the shape (8, 8, 3)"),
+            ({"videos": [[]]}, "videos[0] has no frames"),
+            ({"videos": [[image, image[:4]]]}, "videos[0][1]: the frame is 8x4"),
+            ({"assets": [image]}, "`assets` is a value of type list"),
+        ]
+        settings = [
+            ({"backend": "gpu"}, "`backend`"),
+            ({"threads": 0}, "`threads`"),
+            ({"bundle": "media"}, "media"),
+        ]
+        cases = [(MODEL.system_one, {"questions": URGENT, **given}, text) for given, text in requests]
+        cases += [(d3pack.load, {"bundle": BUNDLE, **given}, text) for given, text in settings]
+        for function, arguments, text in cases:
+            with self.subTest(text):
+                with self.assertRaises(d3pack.InputError) as caught:
+                    function(**arguments)
+                error = pickle.loads(pickle.dumps(caught.exception))
+                self.assertIn(text, error.message)
+                self.assertIn(f"\nhint: {error.hint}", str(error))
+
+    def test_threads_share_a_model(self):
+        states = [f"Ticket {number}" for number in range(8)]
+        with ThreadPoolExecutor(4) as pool:
+            together = [*pool.map(lambda state: MODEL.system_one(state, URGENT), states)]
+        self.assertEqual(together, [MODEL.system_one(state, URGENT) for state in states])
+
+    def test_other_threads_run_during_a_call_and_ctrl_c_ends_the_wait(self):
+        def interrupt(pipe):
+            # This returns once the call is stuck in its ffprobe, which reads until the pipe is closed.
+            writer = os.open(pipe, os.O_WRONLY)
+            os.kill(os.getpid(), signal.SIGINT)
+            return writer
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
+            pipe, probe, video = (Path(folder, name) for name in ("pipe", "ffprobe", "clip.mp4"))
+            os.mkfifo(pipe)
+            probe.write_text(f"#!/bin/sh\nread line < '{pipe}'\n")
+            probe.chmod(0o755)
+            video.write_bytes(b"\0\0\0\x18ftypmp42" + bytes(300))
+            writer = pool.submit(interrupt, pipe)
+            with mock.patch.dict(os.environ, PATH=folder), self.assertRaises(KeyboardInterrupt):
+                MODEL.system_one(None, URGENT, videos=[video])
+            os.close(writer.result())
+        self.assertIn("noul", MODEL.system_one("Help", URGENT)["answers"]["urgent"])
+
+    @unittest.skipUnless(sys.platform == "linux", "only Linux forks by default")
+    def test_a_forked_child_is_told_to_load_its_own(self):
+        expected, context = MODEL.system_one("Help", URGENT), multiprocessing.get_context("fork")
+        results = context.SimpleQueue()
+        child = context.Process(target=ask_in_child, args=[results])
+        child.start()
+        error, response = results.get()
+        child.join()
+        self.assertIn("forked", error.message)
+        self.assertEqual(response, expected)
+
+
+if __name__ == "__main__":
+    # A held GIL would hang a test for ever.
+    faulthandler.dump_traceback_later(600, exit=True)
+    unittest.main()
