@@ -1,9 +1,10 @@
 //! One release, from the checkpoint to the answers and back.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 
-use d3pack_testkit::cli::Run;
+use d3pack_testkit::cli::{Run, cache_dir, d3pack};
 use d3pack_testkit::demo_dir;
 
 use crate::world::*;
@@ -72,4 +73,44 @@ fn a_release_moves_each_distinct_file_once_each_way() {
     world.ok(&format!("{PUBLISH} --folder again")).says("Published commit");
     assert_eq!(world.count("PUT", ""), 0);
     assert_same(&world.on_hub("again/"), &bundle);
+}
+
+#[test]
+#[ignore = "needs D3PACK_TEST_HUB_PYTHON, a Python that has huggingface_hub"]
+fn the_official_client_downloads_a_bundle_that_verifies_and_answers() {
+    let python = std::env::var_os("D3PACK_TEST_HUB_PYTHON").expect("D3PACK_TEST_HUB_PYTHON is set");
+    let world = World::new();
+    world.make_key("key");
+    world.ok("sign bundle --key key.pem");
+    world.ok(PUBLISH);
+    let download = |action: &str, folder: &str| {
+        let mut command = Command::new(&python);
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/hub/mock/official_client.py"));
+        let arguments = format!("{} {action} {REPO} {folder} --token {TOKEN}", world.hub.endpoint());
+        world.inside(command, &arguments).succeeds()
+    };
+    download("download", "plain");
+    download("cache", "cached");
+    let linked = format!("cached/models--acme--coreml/snapshots/{}/d3-demo", world.head());
+    assert!(world.path(&linked).join("registry.json").is_symlink());
+    for folder in ["plain/d3-demo", &linked] {
+        assert_same(&world.files(folder), &world.files("bundle"));
+        world.ok(&format!("verify {folder} --key key.pub")).says("passes `--check quick`");
+        assert_eq!(world.ask(folder).stdout, world.ask("bundle").stdout);
+    }
+}
+
+#[test]
+fn the_reusable_action_passes_its_inputs_as_words() {
+    let world = World::empty();
+    world.put("my bundle; $(exit)", &OTHER);
+    let programs = Path::new(d3pack().get_program()).parent().unwrap().to_owned();
+    let run = |only: &str, status| {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/.github/actions/reproduce/run");
+        let mut command = world.inside(Command::new(script), "");
+        command.env("PROGRAMS", &programs).env("D3PACK_CACHE", cache_dir());
+        command.env("TARGET", "my bundle; $(exit)").env("ONLY", only).exits(status)
+    };
+    assert_eq!(run("", 0).json()["rebuilt_digest"], digest(&OTHER));
+    run("--no such", 2).says("--no such");
 }

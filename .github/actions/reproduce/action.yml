@@ -1,0 +1,33 @@
+name: Reproduce d3 bundles
+description: Converts bundles' recorded sources again, streaming them, and fails if a model file's hash differs.
+inputs:
+  target:
+    description: An index, a bundle, a registry.json, or hf://OWNER/REPO[@REVISION][/FOLDER]
+    required: true
+  only:
+    description: Only the index's bundles with this name or digest
+    default: ""
+  token:
+    description: A Hugging Face token, for private or gated repositories
+    default: ""
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with: { python-version: "3.12", update-environment: false }
+    - name: Build the d3pack of this action's commit
+      shell: bash
+      run: |
+        rustup toolchain install 1.95 --profile minimal --no-self-update
+        cargo +1.95 install --locked --path "$GITHUB_ACTION_PATH/../../.." --root "$RUNNER_TEMP/d3pack"
+      env:
+        PYO3_PYTHON: ${{ steps.python.outputs.python-path }}
+    - name: Reproduce
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/run"'
+      env:
+        PROGRAMS: ${{ runner.temp }}/d3pack/bin
+        TARGET: ${{ inputs.target }}
+        ONLY: ${{ inputs.only }}
+        HF_TOKEN: ${{ inputs.token }}
