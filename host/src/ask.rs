@@ -9,6 +9,7 @@ use d3pack_runtime::{MediaPolicy, Prompter, Request, RequestItem, RequestReader}
 use serde::Serialize;
 use serde_json::json;
 
+use crate::drawings::Drawings;
 use crate::flags::ModelFlags;
 use crate::terminal::{self, Terminal};
 
@@ -24,6 +25,9 @@ pub struct Requests {
 pub struct Ask {
     #[command(flatten)]
     input: Requests,
+    /// Save the pictures of Box and Track answers in this folder, with their boxes drawn
+    #[arg(long, value_name = "DIR")]
+    draw: Option<PathBuf>,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -31,16 +35,35 @@ pub struct Ask {
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let (items, mut model) = (read_requests(&self.input.requests)?, self.model.open(&self.input.bundle)?);
-        for_each(items, terminal, |request| {
-            model.answer(request).map(|response| (response.has_errors(), response))
-        })
+        let (mut drawings, mut undrawn) = (self.draw.map(Drawings::create).transpose()?, None);
+        let answered = for_each(items, terminal, |position, request| {
+            let response = model.answer(request)?;
+            // An answer is worth printing even when its picture cannot be saved.
+            if let Some(Err(error)) =
+                drawings.as_mut().map(|drawings| drawings.save(position, request, &response))
+            {
+                undrawn.get_or_insert(error.at(format!("drawing request {position}")));
+            }
+            Ok((response.has_errors(), response))
+        });
+        match drawings {
+            Some(Drawings { saved: 0, .. }) if undrawn.is_none() => {
+                terminal.warn("no answer has a box to draw")
+            }
+            Some(Drawings { saved, folder }) => {
+                terminal
+                    .status("Drew", &format!("{} in {}", text::count(saved, "picture"), folder.display()));
+            }
+            None => {}
+        }
+        undrawn.map_or(answered, Err)
     }
 }
 
 impl Requests {
     pub fn print_tokens(self, terminal: &Terminal) -> Result<()> {
         let (items, prompter) = (read_requests(&self.requests)?, Prompter::open(&self.bundle)?);
-        for_each(items, terminal, |request| {
+        for_each(items, terminal, |_, request| {
             prompter.tokens(request).map(|tokens| (tokens.has_errors(), tokens))
         })
     }
@@ -56,17 +79,18 @@ pub fn read_requests(path: &Path) -> Result<Box<dyn Iterator<Item = RequestItem>
 }
 
 /// Prints one line for every request, failed or not, so that output lines pair with input lines.
+/// `reply` is given each request with its position, from 1.
 fn for_each<T: Serialize>(
     items: impl Iterator<Item = RequestItem>,
     terminal: &Terminal,
-    mut reply: impl FnMut(&Request) -> Result<(bool, T)>,
+    mut reply: impl FnMut(usize, &Request) -> Result<(bool, T)>,
 ) -> Result<()> {
     let (mut total, mut failures) = (0, Vec::new());
     for RequestItem { line, request, .. } in items {
         total += 1;
         terminal.begin(&format!("Request {total}"), 0);
-        let outcome =
-            request.and_then(|request| reply(&request).map_err(|error| error.at(format!("line {line}"))));
+        let outcome = request
+            .and_then(|request| reply(total, &request).map_err(|error| error.at(format!("line {line}"))));
         terminal.end();
         match outcome {
             Ok((has_errors, reply)) => {

@@ -141,6 +141,13 @@ impl ModelFlags {
     /// Opens the bundle in this folder.
     pub fn open(&self, bundle: &Path) -> Result<Model> {
         let mut model = Model::open(bundle, &self.options())?;
+        if self.permutation_averaging && model.config().d3pack.decision.prompt_layout.is_some() {
+            let name = &model.config().model_name;
+            return Err(Error::input(format!(
+                "{name} lists the options in a header, so they cannot be reversed"
+            ))
+            .with_hint("leave out `--permutation-averaging`"));
+        }
         model.set_permutation_averaging(self.permutation_averaging);
         model.set_confidence(match self.confidence {
             ConfidenceFlag::Entropy => Confidence::Entropy,

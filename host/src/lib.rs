@@ -2,6 +2,7 @@
 
 mod ask;
 mod bench;
+mod drawings;
 pub mod flags;
 pub mod installed;
 mod serve;

@@ -23,6 +23,9 @@
 
 #![warn(missing_docs)]
 
+mod assets;
+mod boxes;
+mod check;
 #[cfg(any(test, target_vendor = "apple"))]
 mod coreml;
 mod embed;
@@ -38,8 +41,10 @@ mod model;
 mod native;
 mod open;
 mod positions;
+mod prepare;
 mod prompt;
 mod question;
+mod question_error;
 mod reader;
 mod readout;
 mod request;
@@ -48,16 +53,20 @@ mod synthetic;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod weights;
+mod wording;
 
+pub use boxes::Edges;
 pub use d3pack_base::{Error, ErrorKind, Result};
 pub use d3pack_registry::layout::Graph;
-pub use media::{MediaPolicy, RgbImage};
+pub use media::{Drawing, MediaPolicy, RgbImage};
 pub use model::{Failure, Model};
 pub use open::{Backend, ComputeUnits, Options, Precision};
-pub use prompt::{Prompter, Tokens};
-pub use question::{QuestionError, QuestionErrorKind};
+pub use prompt::Prompter;
+pub use question_error::{QuestionError, QuestionErrorKind};
 pub use reader::{RequestItem, RequestReader};
 pub use readout::Confidence;
 pub use request::Request;
-pub use response::{Answer, Response};
+pub use response::{Answer, Moment, Response};
+pub use tokens::{Pass, Tokens};

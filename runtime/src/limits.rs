@@ -13,11 +13,17 @@ pub const MAX_INTEGER_DIGITS: usize = 4300;
 
 /// The text of one question's prompt: about twice what the model's 262,144 positions hold.
 pub const MAX_PROMPT_BYTES: usize = 2 << 20;
-/// The text of all the prompts of a request, each of which repeats the state.
+/// The text of all the prompts of a request. A state counts once for each time that the model reads it.
 pub const MAX_TOTAL_PROMPT_BYTES: usize = 64 << 20;
 
-/// The images of one request.
+/// The images before the state, those inside one question, and a request's `assets`: this many of each.
 pub const MAX_IMAGES: usize = 256;
+/// One reference to an asset, as upstream.
+pub const MAX_REFERENCE_BYTES: usize = 1024;
+/// All the references of a request, as upstream.
+pub const MAX_TOTAL_REFERENCE_BYTES: usize = 65_536;
+/// The length of a video that a Track, or a Box with `at`, may ask about, as upstream.
+pub const MAX_TRACKED_SECONDS: usize = 300;
 /// The videos of one request.
 pub const MAX_VIDEOS: usize = 64;
 /// The tokens that all the videos of a request may take, as upstream.

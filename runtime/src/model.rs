@@ -1,5 +1,8 @@
 //! Runs a request's prompts through an engine.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use d3pack_base::{Error, ErrorKind, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
@@ -9,8 +12,12 @@ use crate::embed::{self, Passage};
 use crate::engine::{Engine, Tables, VisionInput};
 use crate::media::Visual;
 use crate::positions::{self, Rotation};
-use crate::prompt::{Prepared, Prompt};
-use crate::{Confidence, Prompter, Request, Response, readout};
+use crate::prepare::{Prepared, Prompt, Scene};
+use crate::readout::{Readings, Readout};
+use crate::{Confidence, Prompter, Request, Response};
+
+/// The question tokens that follow one read of a state. More would save little, and take memory.
+const BATCH_TOKENS: usize = 16_384;
 
 /// A loaded model. It answers one request at a time.
 pub struct Model {
@@ -58,7 +65,8 @@ impl Model {
     }
 
     /// Whether each choice is also run with its options reversed, and the two results averaged. This evens
-    /// out a leaning towards early or late options at twice the cost. It is off at first.
+    /// out a leaning towards early or late options at twice the cost. It is off at first. As upstream, it
+    /// does not apply beside assets, Box or Track, and it fails a request whose questions get a header.
     pub fn set_permutation_averaging(&mut self, on: bool) {
         self.permutation_averaging = on;
     }
@@ -87,34 +95,84 @@ impl Model {
         }
     }
 
-    fn run(&mut self, Prepared { visuals, questions }: Prepared) -> Result<Response> {
-        let mut media_rows = Vec::new();
-        if questions.iter().any(|(_, prompt)| prompt.is_ok()) {
-            for visual in &visuals {
-                media_rows.extend(self.run_tower(visual)?);
+    fn run(&mut self, prepared: Prepared) -> Result<Response> {
+        let shares_state = self.config().d3pack.attention_mode.shares_state();
+        let (mut readings, mut input_tokens) = (vec![Readings::default(); prepared.questions.len()], 0);
+        // Every scene starts with the same images.
+        let mut media_rows = match prepared.scenes.first() {
+            Some(scene) => self.run_towers(&scene.visuals[..prepared.images])?,
+            None => Vec::new(),
+        };
+        let image_values = media_rows.len();
+        for Scene { visuals, state, prompts } in &prepared.scenes {
+            media_rows.truncate(image_values);
+            media_rows.extend(self.run_towers(&visuals[prepared.images..])?);
+            input_tokens += state.len() * if shares_state { 1 } else { prompts.len() };
+            input_tokens += prompts.iter().map(|prompt| prompt.tokens).sum::<usize>();
+            let state = Passage { ids: state, visuals, media_rows: &media_rows };
+            for batch in batches(prompts, if shares_state { BATCH_TOKENS } else { 0 }) {
+                let rows = match shares_state {
+                    true => self.run_blocks(state, batch, &prepared.assets)?,
+                    false => self.last_state(&[state.ids, &batch[0].ids].concat(), visuals, &media_rows)?,
+                };
+                self.read_out(&prepared, batch, &rows, &mut readings);
             }
         }
-        let mut response =
-            Response { model: self.config().model_name.clone(), answers: Vec::new(), input_tokens: 0 };
-        for (id, prompt) in questions {
-            let answer = match prompt {
-                Ok(Prompt { question, ids, reversed }) => {
-                    let mut run = |ids: &[u32]| {
-                        response.input_tokens += ids.len();
-                        self.run_prompt(ids, question.options.len(), &visuals, &media_rows)
-                    };
-                    let mut probabilities = run(&ids)?;
-                    if let Some(ids) = reversed {
-                        let pairs = probabilities.iter_mut().zip(run(&ids)?.into_iter().rev());
-                        pairs.for_each(|(forward, backward)| *forward = (*forward + backward) / 2.0);
-                    }
-                    readout::answer(question, probabilities, self.confidence)
-                }
-                Err(error) => Err(error),
-            };
-            response.answers.push((id.into(), answer));
+        let answers = prepared.questions.into_iter().zip(readings).map(|((id, question), readings)| {
+            (id.into(), question.and_then(|question| readings.answer(question, self.confidence)))
+        });
+        Ok(Response { model: self.config().model_name.clone(), answers: answers.collect(), input_tokens })
+    }
+
+    /// The rows that each prompt reads, from one read of `state`.
+    fn run_blocks(
+        &mut self,
+        state: Passage,
+        batch: &[Prompt],
+        assets: &BTreeMap<usize, Visual>,
+    ) -> Result<Vec<f32>> {
+        let (mut towers, mut blocks) = (BTreeMap::<_, Vec<f32>>::new(), Vec::new());
+        for prompt in batch {
+            let mut media_rows = Vec::new();
+            for asset in &prompt.assets {
+                media_rows.extend_from_slice(match towers.entry(asset) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(self.run_tower(&assets[asset])?),
+                });
+            }
+            let visuals = prompt.visuals(assets);
+            blocks.push((self.prompter.expand(&prompt.ids, &visuals)?, visuals, media_rows));
         }
-        Ok(response)
+        let blocks = blocks.iter().zip(batch).map(|((ids, visuals, media_rows), prompt)| {
+            let reads = prompt.reads_from_end.iter().map(|back| ids.len() - back).collect();
+            (Passage { ids, visuals, media_rows }, reads)
+        });
+        self.read_rows(state, blocks)
+    }
+
+    fn read_out(&self, prepared: &Prepared, batch: &[Prompt], rows: &[f32], readings: &mut [Readings]) {
+        let config = self.config();
+        let readout = Readout {
+            rows: self.tables.readout(),
+            option_temperature: prepared.temperature,
+            box_temperature: config.temperature,
+            calibration: &config.d3pack.decision.box_calibration,
+        };
+        let mut states = rows.chunks_exact(config.hidden_size);
+        for prompt in batch {
+            let question =
+                prepared.questions[prompt.question].1.as_ref().expect("a failed question has no prompt");
+            let states: Vec<_> = states.by_ref().take(prompt.reads_from_end.len()).collect();
+            readings[prompt.question].add(question, prompt.time, &states, &readout);
+        }
+    }
+
+    fn run_towers(&mut self, visuals: &[Visual]) -> Result<Vec<f32>> {
+        let mut rows = Vec::new();
+        for visual in visuals {
+            rows.extend(self.run_tower(visual)?);
+        }
+        Ok(rows)
     }
 
     /// The rows that stand in for one image's or one video's pad tokens.
@@ -125,23 +183,12 @@ impl Model {
         let Rotation { cos, sin } = positions::vision_rotation(grid, vision);
         let rows = self.engine.vision(&VisionInput {
             segments: vec![grid.patches(); count],
-            patches: visual.patches(&config.image),
+            patches: visual.patches(&config.image)?,
             pos_embeds: positions::position_rows(grid, self.tables.position_rows(), vision).repeat(count),
             cos: cos.repeat(count),
             sin: sin.repeat(count),
         })?;
         expect_length(rows, count * grid.tokens() * config.hidden_size, "the vision tower")
-    }
-
-    fn run_prompt(
-        &mut self,
-        ids: &[u32],
-        options: usize,
-        visuals: &[Visual],
-        media_rows: &[f32],
-    ) -> Result<Vec<f64>> {
-        let state = self.last_state(ids, visuals, media_rows)?;
-        Ok(readout::probabilities(&state, self.tables.readout(), options, self.config().temperature))
     }
 
     /// The normed hidden state of the prompt's last token.
@@ -165,6 +212,18 @@ impl Model {
         let input = embed::text_input(config, &*self.tables, state, questions)?;
         expect_length(self.engine.text(&input)?, input.reads().count() * config.hidden_size, "the text model")
     }
+}
+
+/// Runs of prompts with at most `limit` tokens in all, or else of one prompt.
+fn batches(mut prompts: &[Prompt], limit: usize) -> impl Iterator<Item = &[Prompt]> {
+    std::iter::from_fn(move || {
+        let mut tokens = 0;
+        let fitting = prompts.iter().take_while(|prompt| {
+            tokens += prompt.tokens;
+            tokens <= limit
+        });
+        prompts.split_off(..fitting.count().max(1))
+    })
 }
 
 /// Refuses the output of a graph that does not belong with the bundle's config.

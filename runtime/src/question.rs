@@ -1,151 +1,160 @@
-//! One question of a request, and the ways in which it can fail alone.
-
-use std::fmt;
+//! One question of a request.
 
 use d3pack_registry::bundle_config::CODES;
-use serde::ser::{Serialize, SerializeStruct, Serializer};
+use d3pack_registry::decision::Placement;
 
-use crate::json::Json;
+use crate::assets::{References, Substitute};
+use crate::json::{Json, Object};
+use crate::limits::MAX_IMAGES;
+use crate::{QuestionError, QuestionErrorKind};
 
 const DEFAULT_INSTRUCTIONS: &str = "Choose the best matching option.";
 const NOUL_SIDES: [(&str, &str); 2] = [("false", "No / false"), ("true", "Yes / true")];
 const SCORE_LEVELS: std::ops::RangeInclusive<usize> = 2..=10;
 
-/// Why one question has no answer. It serialises as upstream's `{"type", "error", "message", "reason"}`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct QuestionError {
-    /// The question's `type`, whatever it was.
-    given_type: Box<serde_json::Value>,
-    kind: QuestionErrorKind,
-    reason: &'static str,
-    message: String,
-}
-
-/// Upstream's `error` codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QuestionErrorKind {
-    /// The question is malformed, or of a type that the model does not answer.
-    InvalidQuestion,
-    /// The prompt is longer than the model or its largest bucket takes.
-    MaxLengthExceeded,
-    /// The model's output is not a probability distribution.
-    InvalidModelOutput,
-}
-
-impl QuestionErrorKind {
-    /// The code as a response spells it.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::InvalidQuestion => "invalid_question",
-            Self::MaxLengthExceeded => "max_length_exceeded",
-            Self::InvalidModelOutput => "invalid_model_output",
-        }
-    }
-
-    fn usual_reason(self) -> &'static str {
-        match self {
-            Self::InvalidQuestion => "question_malformed",
-            Self::MaxLengthExceeded => "question_tokens",
-            Self::InvalidModelOutput => "model_output",
-        }
-    }
-}
-
-impl QuestionError {
-    fn new(given_type: serde_json::Value, kind: QuestionErrorKind, message: String) -> Self {
-        Self { given_type: Box::new(given_type), kind, reason: kind.usual_reason(), message }
-    }
-
-    /// The sort of failure.
-    pub fn kind(&self) -> QuestionErrorKind {
-        self.kind
-    }
-
-    /// Upstream's narrower code, such as `box_unsupported`.
-    pub fn reason(&self) -> &'static str {
-        self.reason
-    }
-}
-
-impl fmt::Display for QuestionError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for QuestionError {}
-
-impl Serialize for QuestionError {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("QuestionError", 4)?;
-        object.serialize_field("type", &self.given_type)?;
-        object.serialize_field("error", self.kind.code())?;
-        object.serialize_field("message", &self.message)?;
-        object.serialize_field("reason", self.reason)?;
-        object.end()
-    }
-}
-
-/// A question's type, with what its answer needs to name the options.
+/// A question's type, with what its answer needs beyond the model's output.
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
     Noul,
     Choice { keys: Vec<String> },
     Score { legend: Vec<String> },
+    Box { at: Option<f64> },
+    Track { rate: usize },
 }
 
-/// A valid question, with its parts as the prompt shows them.
+/// A well-formed question, with its parts as the prompt shows them.
 #[derive(Clone, Debug)]
 pub(crate) struct Question {
     pub kind: Kind,
     pub instructions: String,
     pub options: Vec<String>,
+    /// The asset of each image that stands in the text, in prompt order.
+    pub assets: Vec<usize>,
+    /// The parts that hold those images.
+    pub placements: Vec<Placement>,
+}
+
+/// The `type` of a question that may be malformed.
+pub(crate) fn type_name(value: &Json) -> Option<&str> {
+    let Json::Object(fields) = value else { return None };
+    let Json::String(name) = fields.get("type")? else { return None };
+    Some(name)
 }
 
 impl Question {
-    pub fn parse(value: &Json) -> Result<Self, QuestionError> {
+    pub fn parse(value: &Json, references: &References) -> Result<Self, QuestionError> {
         let invalid =
             |given_type, message| QuestionError::new(given_type, QuestionErrorKind::InvalidQuestion, message);
         let Json::Object(fields) = value else {
             let message = format!("a question must be an object, not {}", value.sort());
             return Err(invalid(serde_json::Value::Null, message));
         };
-        let field = |name: &str| fields.get(name).unwrap_or(&Json::Null);
-        let (given_type, instructions, criteria) = (field("type"), field("instructions"), field("criteria"));
-        let invalid = |message: String| invalid(given_type.to_value(), message);
-        let unsupported = |reason| QuestionError {
-            reason,
-            ..invalid("this model answers only `choice`, `noul` and `score` questions".into())
+        let (instructions, criteria) = (field(fields, "instructions"), field(fields, "criteria"));
+        let invalid = |message: String| invalid(field(fields, "type").to_value(), message);
+        let mut assets = Vec::new();
+        let shown = match instructions.is_falsy() {
+            true => DEFAULT_INSTRUCTIONS.into(),
+            false => references.show(instructions, Substitute::Image, &mut assets),
         };
-        let (kind, options) = match given_type.text().as_str() {
-            "choice" => choice(criteria),
-            "noul" => noul(criteria),
-            "score" => score(criteria),
-            "box" => return Err(unsupported("box_unsupported")),
-            "track" => return Err(unsupported("track_unsupported")),
-            _ => Err("`type` must be `choice`, `noul` or `score`".into()),
+        let in_instructions = assets.len();
+        let show = |value: &Json| references.show(value, Substitute::Image, &mut assets);
+        let (kind, options) = match type_name(value) {
+            Some("choice") => choice(criteria, show),
+            Some("noul") => noul(criteria, show),
+            Some("score") => score(criteria),
+            Some("box") => boxed(fields).map(|kind| (kind, Vec::new())),
+            Some("track") => track(fields).map(|kind| (kind, Vec::new())),
+            _ => Err("`type` must be `choice`, `noul`, `score`, `box` or `track`".into()),
         }
         .map_err(invalid)?;
         if !(instructions.is_finite() && criteria.is_finite()) {
             return Err(invalid("the question holds a number that is not finite".into()));
         }
-        let instructions =
-            if instructions.is_falsy() { DEFAULT_INSTRUCTIONS.into() } else { instructions.text() };
-        Ok(Self { kind, instructions, options })
+        if assets.len() > MAX_IMAGES {
+            return Err(invalid(format!("the question uses assets more than {MAX_IMAGES} times")));
+        }
+        let counts = [
+            (Placement::Instructions, in_instructions),
+            (Placement::Criteria, assets.len() - in_instructions),
+        ];
+        let placements = counts.into_iter().filter(|(_, count)| *count > 0).map(|(place, _)| place).collect();
+        Ok(Self { kind, instructions: shown, options, assets, placements })
     }
 
-    pub fn error(&self, kind: QuestionErrorKind, message: String) -> QuestionError {
+    /// The moments in a second of video, for a question that is asked at moments.
+    pub fn rate(&self) -> Option<usize> {
+        match self.kind {
+            Kind::Box { at: Some(_) } => Some(1),
+            Kind::Track { rate } => Some(rate),
+            _ => None,
+        }
+    }
+
+    /// Whether its answer is boxes, and not a distribution over options.
+    pub fn locates(&self) -> bool {
+        matches!(self.kind, Kind::Box { .. } | Kind::Track { .. })
+    }
+
+    /// Whether permutation averaging would run it twice.
+    pub fn is_reversible(&self) -> bool {
+        matches!(self.kind, Kind::Choice { .. }) && self.options.len() > 1
+    }
+
+    /// All that the user wrote of its prompt.
+    pub fn texts(&self) -> impl Iterator<Item = &String> {
+        self.options.iter().chain([&self.instructions])
+    }
+
+    pub fn error(&self, kind: QuestionErrorKind, message: impl Into<String>) -> QuestionError {
         let name = match self.kind {
             Kind::Noul => "noul",
             Kind::Choice { .. } => "choice",
             Kind::Score { .. } => "score",
+            Kind::Box { .. } => "box",
+            Kind::Track { .. } => "track",
         };
         QuestionError::new(name.into(), kind, message)
     }
+
+    pub fn invalid(&self, message: impl Into<String>) -> QuestionError {
+        self.error(QuestionErrorKind::InvalidQuestion, message)
+    }
 }
 
-fn choice(criteria: &Json) -> Result<(Kind, Vec<String>), String> {
+fn field<'a>(fields: &'a Object, name: &str) -> &'a Json {
+    fields.get(name).unwrap_or(&Json::Null)
+}
+
+/// Checks what Box and Track have in common, and gives the value of the type's one setting.
+fn setting<'a>(fields: &'a Object, type_name: &str, name: &str) -> Result<&'a Json, String> {
+    if fields.keys().any(|key| !["type", "instructions", name].contains(&key.as_str())) {
+        return Err(format!("a {type_name} question takes no keys but `type`, `instructions` and `{name}`"));
+    }
+    match field(fields, "instructions") {
+        Json::String(text) if !text.is_empty() => Ok(field(fields, name)),
+        _ => Err(format!("a {type_name} question needs `instructions`, a string that says what to find")),
+    }
+}
+
+fn boxed(fields: &Object) -> Result<Kind, String> {
+    let given = setting(fields, "box", "at")?;
+    match given.number() {
+        None if *given == Json::Null => Ok(Kind::Box { at: None }),
+        Some(at) if at.is_finite() && at >= 0.0 => Ok(Kind::Box { at: Some(at) }),
+        _ => Err("`at` must be a number of seconds, from 0".into()),
+    }
+}
+
+fn track(fields: &Object) -> Result<Kind, String> {
+    let given = setting(fields, "track", "rate")?;
+    match given.number() {
+        None if *given == Json::Null => Ok(Kind::Track { rate: 1 }),
+        Some(rate @ (1.0 | 2.0)) => Ok(Kind::Track { rate: rate as usize }),
+        _ => Err("`rate` must be 1 or 2 moments a second".into()),
+    }
+}
+
+fn choice(criteria: &Json, mut show: impl FnMut(&Json) -> String) -> Result<(Kind, Vec<String>), String> {
     let Json::Object(entries) = criteria else {
         return Err(format!("a choice's `criteria` must be an object of options, not {}", criteria.sort()));
     };
@@ -157,12 +166,12 @@ fn choice(criteria: &Json) -> Result<(Kind, Vec<String>), String> {
     }
     let options = entries.iter().map(|(key, value)| match value {
         Json::Null => key.clone(),
-        _ => format!("{key}: {}", value.text()),
+        _ => format!("{key}: {}", show(value)),
     });
     Ok((Kind::Choice { keys: entries.keys().cloned().collect() }, options.collect()))
 }
 
-fn noul(criteria: &Json) -> Result<(Kind, Vec<String>), String> {
+fn noul(criteria: &Json, mut show: impl FnMut(&Json) -> String) -> Result<(Kind, Vec<String>), String> {
     let described = match criteria {
         Json::Null => None,
         Json::Object(entries) if entries.keys().all(|key| key == "false" || key == "true") => Some(entries),
@@ -170,7 +179,7 @@ fn noul(criteria: &Json) -> Result<(Kind, Vec<String>), String> {
     };
     let options = NOUL_SIDES.map(|(side, usual)| {
         let given = described.and_then(|entries| entries.get(side)).filter(|value| !value.is_falsy());
-        given.map_or_else(|| usual.into(), Json::text)
+        given.map_or_else(|| usual.into(), &mut show)
     });
     Ok((Kind::Noul, options.into()))
 }

@@ -1,7 +1,8 @@
-//! From the last token's hidden state to an answer.
+//! From the hidden states that a question reads to its answer.
 
-use crate::question::{Kind, Question, QuestionError, QuestionErrorKind};
-use crate::response::Answer;
+use crate::boxes::{self, BINS};
+use crate::question::{Kind, Question};
+use crate::{Answer, Moment, QuestionError, QuestionErrorKind};
 
 /// Which of upstream's two formulas gives `confidence`. The probabilities are the same under both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,29 +30,70 @@ pub(crate) fn probabilities(state: &[f32], readout: &[f32], options: usize, temp
     widened.iter().map(|probability| probability / total).collect()
 }
 
-pub(crate) fn answer(
-    question: &Question,
-    probabilities: Vec<f64>,
-    formula: Confidence,
-) -> Result<Answer, QuestionError> {
-    if !probabilities.iter().all(|probability| probability.is_finite()) {
-        let message = "the model's output is not finite; check the bundle with `d3pack verify`";
-        return Err(question.error(QuestionErrorKind::InvalidModelOutput, message.into()));
+/// The readout with a request's settings.
+pub(crate) struct Readout<'a> {
+    pub rows: &'a [f32],
+    pub option_temperature: f64,
+    pub box_temperature: f64,
+    pub calibration: &'a [[f64; 2]],
+}
+
+/// What a question's prompts have given so far.
+#[derive(Clone, Default)]
+pub(crate) struct Readings {
+    /// One distribution; under permutation averaging, then that of the reversed options.
+    options: Vec<Vec<f64>>,
+    moments: Vec<Moment>,
+    is_broken: bool,
+}
+
+impl Readings {
+    /// Takes the hidden states of one prompt: its last, or those of its markers.
+    pub fn add(&mut self, question: &Question, time: Option<f64>, states: &[&[f32]], readout: &Readout) {
+        let mut read = |state, options, temperature| {
+            let found = probabilities(state, readout.rows, options, temperature);
+            self.is_broken |= !found.iter().all(|probability| probability.is_finite());
+            found
+        };
+        let Some((presence, edges)) = states.split_last_chunk::<4>() else {
+            return self.options.push(read(states[0], question.options.len(), readout.option_temperature));
+        };
+        let visible = presence.first().map_or(1.0, |state| read(state, 2, readout.box_temperature)[1]);
+        let distributions = edges.map(|state| read(state, BINS, readout.box_temperature));
+        let (edges, confidence) = boxes::locate(&distributions, readout.calibration);
+        // Through text, which rounds the exact value as Python does.
+        let time = format!("{:.3}", time.unwrap_or_default()).parse().unwrap_or_default();
+        self.moments.push(Moment { time, edges, confidence, visible });
     }
-    let confidence = confidence(&question.kind, &probabilities, formula);
-    Ok(match &question.kind {
-        Kind::Noul => Answer::Noul { probability: probabilities[1] },
-        Kind::Choice { keys } => Answer::Choice {
-            choice: keys[mode(&probabilities)].clone(),
-            keys: keys.clone(),
-            probabilities,
-            confidence,
-        },
-        Kind::Score { legend } => {
-            let score = probabilities.iter().enumerate().map(|(level, p)| level as f64 * p).sum();
-            Answer::Score { score, legend: legend.clone(), probabilities, confidence }
+
+    pub fn answer(self, question: Question, formula: Confidence) -> Result<Answer, QuestionError> {
+        if self.is_broken {
+            let message = "the model's output is not finite; check the bundle with `d3pack verify`";
+            return Err(question.error(QuestionErrorKind::InvalidModelOutput, message));
         }
-    })
+        let averaged = self.options.into_iter().reduce(|forward, backward| {
+            forward.iter().zip(backward.iter().rev()).map(|(a, b)| (a + b) / 2.0).collect()
+        });
+        let probabilities = averaged.unwrap_or_default();
+        let is_score = matches!(question.kind, Kind::Score { .. });
+        let confidence = || confidence(is_score, &probabilities, formula);
+        Ok(match question.kind {
+            Kind::Noul => Answer::Noul { probability: probabilities[1] },
+            Kind::Choice { keys } => {
+                let choice = keys[mode(&probabilities)].clone();
+                Answer::Choice { choice, keys, confidence: confidence(), probabilities }
+            }
+            Kind::Score { legend } => {
+                let score = probabilities.iter().enumerate().map(|(level, p)| level as f64 * p).sum();
+                Answer::Score { score, legend, confidence: confidence(), probabilities }
+            }
+            Kind::Box { at } => {
+                let Moment { time, edges, confidence, .. } = self.moments[0];
+                Answer::Box { edges, confidence, time: at.map(|_| time) }
+            }
+            Kind::Track { .. } => Answer::Track { moments: self.moments },
+        })
+    }
 }
 
 /// The first of the likeliest options.
@@ -60,24 +102,24 @@ fn mode(probabilities: &[f64]) -> usize {
         .fold(0, |best, index| if probabilities[index] > probabilities[best] { index } else { best })
 }
 
-fn confidence(kind: &Kind, probabilities: &[f64], formula: Confidence) -> f64 {
+fn confidence(is_score: bool, probabilities: &[f64], formula: Confidence) -> f64 {
     if probabilities.len() == 1 {
         return 1.0;
     }
     let (count, mode) = (probabilities.len() as f64, mode(probabilities));
-    let value = match (formula, kind) {
+    let value = match (formula, is_score) {
         (Confidence::Entropy, _) => {
             let entropy: f64 = probabilities.iter().filter(|&&p| p > 0.0).map(|p| -p * p.ln()).sum();
             1.0 - entropy / count.ln()
         }
-        (Confidence::Router, Kind::Score { .. }) => {
+        (Confidence::Router, true) => {
             let spread: f64 =
                 probabilities.iter().enumerate().map(|(level, p)| p * level.abs_diff(mode) as f64).sum();
             let from_middle =
                 (0..probabilities.len()).map(|level| (level as f64 - (count - 1.0) / 2.0).abs());
             1.0 - spread / (from_middle.sum::<f64>() / count)
         }
-        (Confidence::Router, _) => (probabilities[mode] - 1.0 / count) / (1.0 - 1.0 / count),
+        (Confidence::Router, false) => (probabilities[mode] - 1.0 / count) / (1.0 - 1.0 / count),
     };
     value.clamp(0.0, 1.0)
 }

@@ -2,23 +2,25 @@
 
 use d3pack_base::{Error, Result, text};
 
+use crate::QuestionError;
+use crate::check::Checked;
 use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
-use crate::media::{IMAGE_PAD, MediaPolicy, RgbImage, Sources, VIDEO_PAD};
-use crate::question::{Question, QuestionError, QuestionErrorKind};
+use crate::media::{MediaPolicy, RgbImage, Sources};
 
 const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
 
-/// Upstream's request object: `state`, `questions`, and optionally `images` and `videos`.
+/// Upstream's request object: `state`, `questions`, and optionally `images`, `videos`, `assets` and
+/// `long_context`.
 ///
-/// An image is a path or a data URL. A video is a path, a data URL, or an array of images taken two a
+/// An image or an asset is a path or a data URL. A video is a path, a data URL, or an array of images taken two a
 /// second. Media is read when the request is answered, under its [`MediaPolicy`].
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// As the prompt shows it.
-    pub(crate) state: String,
+    pub(crate) state: Json,
     pub(crate) media: Sources,
-    questions: Vec<(String, Result<Question, QuestionError>)>,
+    pub(crate) questions: Object,
+    pub(crate) long_context: bool,
     others: Object,
 }
 
@@ -54,21 +56,23 @@ impl Request {
             Json::Object(_) | Json::Null => Err("the request has no `questions`".into()),
             other => Err(format!("`questions` must be an object of questions by id, not {}", other.sort())),
         };
-        let questions = questions.map_err(misshapen)?;
-        let questions = questions.into_iter().map(|(id, value)| (id, Question::parse(&value))).collect();
-        let state = match take("state") {
-            Json::String(text) if !text.is_empty() => text,
-            Json::String(_) | Json::Null => "(empty)".into(),
-            other if other.is_finite() => other.text(),
-            _ => {
-                return Err(Error::input("`state` holds a number that is not finite")
-                    .with_hint("send null or a string in its place"));
+        let (questions, state) = (*questions.map_err(misshapen)?, take("state"));
+        if !state.is_finite() {
+            return Err(Error::input("`state` holds a number that is not finite")
+                .with_hint("send null or a string in its place"));
+        }
+        let media = Sources::parse(take("images"), take("videos"), take("assets"))?;
+        let long_context = match take("long_context") {
+            Json::Null => false,
+            Json::Bool(on) => on,
+            other => {
+                return Err(Error::input(format!("`long_context` must be a boolean, not {}", other.sort()))
+                    .with_hint("send true, or leave it out"));
             }
         };
-        let media = Sources::parse(take("images"), take("videos"))?;
         // Upstream's clients name a model, and upstream ignores it.
         take("model");
-        Ok(Self { state, media, questions, others: *fields })
+        Ok(Self { state, media, questions, long_context, others: *fields })
     }
 
     /// Sets where media may come from. By default paths are read from the current folder.
@@ -92,17 +96,32 @@ impl Request {
         self
     }
 
+    /// Adds a decoded image to `assets`, in place of any that has the same reference.
+    #[must_use]
+    pub fn with_asset(mut self, reference: impl Into<String>, image: RgbImage) -> Self {
+        self.media.add_asset(reference.into(), image);
+        self
+    }
+
+    /// Sets `long_context`, which lets a question pass the length at which the model was validated.
+    #[must_use]
+    pub fn with_long_context(mut self, on: bool) -> Self {
+        self.long_context = on;
+        self
+    }
+
     /// The questions' ids, in order.
     pub fn question_ids(&self) -> impl Iterator<Item = &str> {
-        self.questions.iter().map(|(id, _)| id.as_str())
+        self.questions.keys().map(String::as_str)
     }
 
-    /// The questions that would fail as `invalid_question`, found without reading media or running anything.
+    /// The questions that every model would refuse as `invalid_question`, found without reading media.
+    /// [`crate::Prompter::invalid_questions`] adds those that one model does not take.
     pub fn invalid_questions(&self) -> impl Iterator<Item = (&str, QuestionError)> {
-        self.questions().filter_map(|(id, question)| Some((id, question.err()?)))
+        self.check(None).into_iter().flat_map(Checked::into_invalid)
     }
 
-    /// The top-level keys other than `state`, `questions`, `images`, `videos` and `model`.
+    /// The top-level keys other than upstream's, which include `model`.
     pub fn unknown_keys(&self) -> impl Iterator<Item = &str> {
         self.others.keys().map(String::as_str)
     }
@@ -110,25 +129,6 @@ impl Request {
     /// The value under one of [`Self::unknown_keys`], such as a label file's `gold`.
     pub fn extra(&self, key: &str) -> Option<serde_json::Value> {
         self.others.get(key).map(Json::to_value)
-    }
-
-    /// Beside media, a pad token spelled out in the text would be taken for one of the media's rows.
-    pub(crate) fn questions(&self) -> impl Iterator<Item = (&str, Result<&Question, QuestionError>)> {
-        let reserved: &[&str] = if self.media.is_empty() { &[] } else { &[IMAGE_PAD, VIDEO_PAD] };
-        let spelled = move |text: &String| reserved.iter().find(|token| text.contains(**token));
-        let in_state = spelled(&self.state);
-        self.questions.iter().map(move |(id, question)| {
-            let checked = question.as_ref().map_err(Clone::clone).and_then(|question| {
-                let in_question =
-                    || question.options.iter().chain([&question.instructions]).find_map(spelled);
-                let Some(token) = in_state.or_else(in_question) else { return Ok(question) };
-                let place = if in_state.is_some() { "state" } else { "question" };
-                let message =
-                    format!("the {place} spells out `{token}`, which is reserved when a request has media");
-                Err(question.error(QuestionErrorKind::InvalidQuestion, message))
-            });
-            (id.as_str(), checked)
-        })
     }
 }
 

@@ -1,8 +1,9 @@
 //! Answers, and their form as upstream's response object.
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
 
-use crate::QuestionError;
+use crate::{Edges, QuestionError};
 
 /// The answers to one request. It serialises as upstream's `{"model", "answers", "usage"}`.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,7 +13,7 @@ pub struct Response {
     pub model: String,
     /// By question id, in request order.
     pub answers: Vec<(String, Result<Answer, QuestionError>)>,
-    /// The total length of the prompts that ran, media included.
+    /// The total length of the prompts that ran, media included. A state that they share counts once.
     pub input_tokens: usize,
 }
 
@@ -59,14 +60,44 @@ pub enum Answer {
         /// From 0 to 1; see [`crate::Confidence`].
         confidence: f64,
     },
+    /// Where one thing is. There is a box even when the thing is absent.
+    Box {
+        /// The box.
+        edges: Edges,
+        /// From 0 to 1: how closely the model's guesses gather at the box, after its calibration.
+        confidence: f64,
+        /// The moment of the video that was read, in seconds, for a question with `at`.
+        time: Option<f64>,
+    },
+    /// Where one thing is throughout a video.
+    Track {
+        /// In time order.
+        moments: Vec<Moment>,
+    },
+}
+
+/// One moment of a [`Answer::Track`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Moment {
+    /// In seconds, to three decimals.
+    pub time: f64,
+    /// The box, which is there even when the thing is not visible.
+    #[serde(rename = "box")]
+    pub edges: Edges,
+    /// As that of [`Answer::Box`].
+    pub confidence: f64,
+    /// The probability that the thing can be seen.
+    pub visible: f64,
 }
 
 impl Answer {
-    /// The probability of each option in order; for a noul, of false and then of true.
+    /// The probability of each option in order; for a noul, of false and then of true. Box and Track have none.
     pub fn probabilities(&self) -> Vec<f64> {
         match self {
             Self::Noul { probability } => vec![1.0 - probability, *probability],
             Self::Choice { probabilities, .. } | Self::Score { probabilities, .. } => probabilities.clone(),
+            Self::Box { .. } | Self::Track { .. } => Vec::new(),
         }
     }
 }
@@ -103,6 +134,16 @@ impl Serialize for Answer {
                 object.serialize_entry("probabilities", &Entries(levels.clone().zip(probabilities)))?;
                 object.serialize_entry("confidence", confidence)?;
                 object.serialize_entry("legend", &Entries(levels.zip(legend)))?;
+            }
+            Self::Box { edges, confidence, time } => {
+                object.serialize_entry("type", "box")?;
+                object.serialize_entry("box", edges)?;
+                object.serialize_entry("confidence", confidence)?;
+                time.iter().try_for_each(|time| object.serialize_entry("time", time))?;
+            }
+            Self::Track { moments } => {
+                object.serialize_entry("type", "track")?;
+                object.serialize_entry("track", moments)?;
             }
         }
         object.end()

@@ -1,5 +1,6 @@
 //! What the server says about its model.
 
+use d3pack_registry::decision::QuestionType;
 use d3pack_runtime::{Prompter, limits};
 use serde_json::{Value, json};
 
@@ -15,9 +16,17 @@ impl Description {
         let (config, max_input_tokens) = (prompter.config(), prompter.max_input_tokens());
         let sees = !config.vision_buckets.is_empty();
         let modalities: &[&str] = if sees { &["text", "image", "video"] } else { &["text"] };
+        let extra = &config.d3pack.decision.question_types;
+        let answers = |kind| sees && config.d3pack.attention_mode.shares_state() && extra.contains(&kind);
+        let types = match (answers(QuestionType::Box), answers(QuestionType::Track)) {
+            (false, false) => "choice, noul and score",
+            (true, false) => "choice, noul, score and box",
+            (false, true) => "choice, noul, score and track",
+            (true, true) => "choice, noul, score, box and track",
+        };
         let mut model = json!({
             "name": config.model_name,
-            "description": "A Decision 3.0 model that answers choice, noul and score questions",
+            "description": format!("A Decision 3.0 model that answers {types} questions"),
             "max_input_tokens": max_input_tokens,
             "modalities": modalities,
         });

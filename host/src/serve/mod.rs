@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::description::Description;
 use self::key::Key;
-use self::routes::{Answerer, Limits};
+use self::routes::Limits;
 use crate::flags::{ModelFlags, parse_size};
 use crate::terminal::{self, Terminal};
 
@@ -73,13 +73,9 @@ impl Serve {
         }
         let (name, description) =
             (model.config().model_name.clone(), Description::of(model.prompter(), key.is_some()));
-        let answerer: Answerer = Box::new(move |request| {
-            let response = model.try_answer(request)?;
-            Ok(serde_json::to_string(&response).expect("a response has only string keys"))
-        });
         let timeout = Duration::from_secs(self.timeout.into());
         let limits = Limits { queue: self.queue.into(), body_bytes: self.max_body as usize, timeout };
-        let router = routes::router(answerer, description, key, limits);
+        let router = routes::router(routes::answerer(model), description, key, limits);
 
         let runtime = runtime().map_err(cannot_start)?;
         let served = runtime.block_on(async {

@@ -11,7 +11,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::any;
 use d3pack_base::{Error, Result, text};
-use d3pack_runtime::{Failure, MediaPolicy, Request};
+use d3pack_runtime::{Failure, MediaPolicy, Model, QuestionError, QuestionErrorKind, Request};
 use http_body_util::BodyExt;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
@@ -29,7 +29,38 @@ const ROUTES: [(&str, Method); 3] =
     [(HEALTH, Method::GET), (MODELS, Method::GET), (SYSTEM_ONE, Method::POST)];
 
 /// The model: it gives a request's response as JSON text.
-pub type Answerer = Box<dyn FnMut(&Request) -> Result<String, Failure> + Send>;
+pub type Answerer = Box<dyn FnMut(&Request) -> Result<String, Refusal> + Send>;
+
+/// Why a request gets no response.
+pub enum Refusal {
+    Failed(Failure),
+    /// The message of each invalid question, by id.
+    Invalid(Map<String, Value>),
+}
+
+pub fn answerer(mut model: Model) -> Answerer {
+    fn refuse_invalid<'a>(errors: impl Iterator<Item = (&'a str, &'a QuestionError)>) -> Result<(), Refusal> {
+        let invalid = errors.filter(|(_, error)| error.kind() == QuestionErrorKind::InvalidQuestion);
+        let messages: Map<_, _> = invalid.map(|(id, error)| (id.into(), error.to_string().into())).collect();
+        if messages.is_empty() { Ok(()) } else { Err(Refusal::Invalid(messages)) }
+    }
+    Box::new(move |request| {
+        let early = model.prompter().invalid_questions(request)?;
+        refuse_invalid(early.iter().map(|(id, error)| (*id, error)))?;
+        let response = model.try_answer(request).map_err(Refusal::Failed)?;
+        // Only reading the video shows that a Box asks about a time past its end.
+        refuse_invalid(
+            response.answers.iter().filter_map(|(id, answer)| Some((id.as_str(), answer.as_ref().err()?))),
+        )?;
+        Ok(serde_json::to_string(&response).expect("a response has only string keys"))
+    })
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(Failure::Request(error))
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -134,19 +165,16 @@ async fn read_body(mut body: Body, limit: usize) -> Result<Vec<u8>, Response> {
 }
 
 fn respond(answerer: &mut Answerer, body: Vec<u8>) -> Response {
-    let outcome = parse(body).map_err(Failure::Request).and_then(|request| {
-        let invalid: Map<_, _> =
-            request.invalid_questions().map(|(id, error)| (id.into(), error.to_string().into())).collect();
-        if invalid.is_empty() {
-            answerer(&request).map(json_reply)
-        } else {
-            Ok(detail(StatusCode::UNPROCESSABLE_ENTITY, json!({"invalid_questions": invalid})))
+    match parse(body).map_err(Refusal::from).and_then(|request| answerer(&request)) {
+        Ok(response) => json_reply(response),
+        Err(Refusal::Invalid(messages)) => {
+            detail(StatusCode::UNPROCESSABLE_ENTITY, json!({"invalid_questions": messages}))
         }
-    });
-    outcome.unwrap_or_else(|failure| match failure {
-        Failure::Request(error) => detail(StatusCode::UNPROCESSABLE_ENTITY, with_hint(&error)),
-        Failure::Model(error) => internal_error(&with_hint(&error)),
-    })
+        Err(Refusal::Failed(Failure::Request(error))) => {
+            detail(StatusCode::UNPROCESSABLE_ENTITY, with_hint(&error))
+        }
+        Err(Refusal::Failed(Failure::Model(error))) => internal_error(&with_hint(&error)),
+    }
 }
 
 fn parse(body: Vec<u8>) -> Result<Request> {
@@ -159,8 +187,9 @@ fn parse(body: Vec<u8>) -> Result<Request> {
         Error::input(format!("not valid JSON: {cause}")).with_hint("send null in place of NaN or Infinity")
     })?;
     if let Some(field) = request.unknown_keys().next() {
-        return Err(Error::input(format!("unknown field `{field}`"))
-            .with_hint("send only `state`, `questions`, `images`, `videos` and `model`"));
+        return Err(Error::input(format!("unknown field `{field}`")).with_hint(
+            "send only `state`, `questions`, `images`, `videos`, `assets`, `long_context` and `model`",
+        ));
     }
     Ok(request.with_media_policy(MediaPolicy::DataUrls))
 }

@@ -6,6 +6,7 @@ mod print;
 use indexmap::IndexMap;
 
 pub(crate) use parse::{parse, parse_items};
+pub(crate) use print::escaped;
 
 /// A repeated key keeps its first position and takes its last value.
 pub(crate) type Object = IndexMap<String, Json>;
@@ -44,6 +45,15 @@ impl Json {
             Self::Array(items) => items.iter().all(Self::is_finite),
             Self::Object(entries) => entries.values().all(Self::is_finite),
             _ => true,
+        }
+    }
+
+    /// The value of a number.
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Self::Integer(digits) => digits.parse().ok(),
+            Self::Float(value) => Some(*value),
+            _ => None,
         }
     }
 

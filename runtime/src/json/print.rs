@@ -9,39 +9,46 @@ struct Style {
     sort_keys: bool,
 }
 
+const PROMPT: Style = Style { comma: ", ", colon: ": ", sort_keys: false };
+
 impl Json {
     /// The value as a prompt shows it.
     pub fn text(&self) -> String {
-        self.show(Style { comma: ", ", colon: ": ", sort_keys: false })
+        self.show(PROMPT, &mut quoted)
+    }
+
+    /// The same, with `string` printing each string value inside, quotes included.
+    pub fn text_with(&self, string: &mut dyn FnMut(&str) -> String) -> String {
+        self.show(PROMPT, string)
     }
 
     /// The value as a score's legend shows it.
     pub fn legend(&self) -> String {
-        self.show(Style { comma: ",", colon: ":", sort_keys: true })
+        self.show(Style { comma: ",", colon: ":", sort_keys: true }, &mut quoted)
     }
 
-    fn show(&self, style: Style) -> String {
+    fn show(&self, style: Style, string: &mut dyn FnMut(&str) -> String) -> String {
         if let Self::String(text) = self {
             return text.clone();
         }
         let mut out = String::new();
-        self.write(style, &mut out);
+        self.write(style, string, &mut out);
         out
     }
 
-    fn write(&self, style: Style, out: &mut String) {
+    fn write(&self, style: Style, string: &mut dyn FnMut(&str) -> String, out: &mut String) {
         let comma_before = |index: usize| if index == 0 { "" } else { style.comma };
         match self {
             Self::Null => out.push_str("null"),
             Self::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
             Self::Integer(digits) => out.push_str(digits),
             Self::Float(value) => out.push_str(&d3pack_base::text::python_float(*value)),
-            Self::String(text) => write_string(text, out),
+            Self::String(text) => out.push_str(&string(text)),
             Self::Array(items) => {
                 out.push('[');
                 for (index, item) in items.iter().enumerate() {
                     out.push_str(comma_before(index));
-                    item.write(style, out);
+                    item.write(style, string, out);
                 }
                 out.push(']');
             }
@@ -53,9 +60,9 @@ impl Json {
                 out.push('{');
                 for (index, (key, item)) in entries.into_iter().enumerate() {
                     out.push_str(comma_before(index));
-                    write_string(key, out);
+                    out.push_str(&quoted(key));
                     out.push_str(style.colon);
-                    item.write(style, out);
+                    item.write(style, string, out);
                 }
                 out.push('}');
             }
@@ -64,6 +71,12 @@ impl Json {
 }
 
 /// serde_json escapes exactly the characters that Python does, and in the same way.
-fn write_string(text: &str, out: &mut String) {
-    out.push_str(&serde_json::to_string(text).expect("a string always serialises"));
+fn quoted(text: &str) -> String {
+    serde_json::to_string(text).expect("a string always serialises")
+}
+
+/// What stands between a string's quotes.
+pub(crate) fn escaped(text: &str) -> String {
+    let quoted = quoted(text);
+    quoted[1..quoted.len() - 1].into()
 }

@@ -5,7 +5,7 @@ use super::source::{ImageSource, VideoSource};
 use crate::Request;
 
 impl Request {
-    /// Offers `find` each string that stands for an image or a frame. Where it gives an image, that is used
+    /// Offers `find` each string that stands for an image, a frame or an asset. An image that it gives is used
     /// in place of a file, so one list can mix files with images in memory.
     #[must_use]
     pub fn with_decoded_images(mut self, mut find: impl FnMut(&str) -> Option<RgbImage>) -> Self {
@@ -13,7 +13,7 @@ impl Request {
             VideoSource::Frames(frames) => frames.as_mut_slice(),
             VideoSource::Named(_) => &mut [],
         });
-        for source in self.media.images.iter_mut().chain(frames) {
+        for source in self.media.images.iter_mut().chain(frames).chain(self.media.assets.values_mut()) {
             if let ImageSource::Named(name) = source
                 && let Some(image) = find(name)
             {

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use d3pack_base::{Error, IoContext, Result, text};
+use d3pack_base::{Error, IoContext, Result};
 use serde_json::Value;
 
 use super::child::{self, INSTALL_HINT, VIDEO_HINT};
@@ -31,6 +31,7 @@ pub(super) struct Video {
 }
 
 /// What the container says. Fewer frames may decode.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Timing {
     pub frames: usize,
     pub fps: f64,
@@ -80,8 +81,7 @@ impl Video {
         indices: &[usize],
         mut each: impl FnMut(RgbImage) -> Result<()> + Send,
     ) -> Result<()> {
-        let chosen = text::join(indices.iter().map(|index| format!("eq(n,{index})")), "+");
-        let filters = format!("select='{chosen}',scale=flags=bicubic,format=bgr24");
+        let filters = format!("select='{}',scale=flags=bicubic,format=bgr24", any_of(indices));
         let mut command = self.command("ffmpeg");
         // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
         command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.input);
@@ -119,6 +119,18 @@ impl Video {
         command.args(["-v", "error", "-protocol_whitelist", "file", "-format_whitelist", formats]);
         command.args(["-max_pixels", &max_pixels]).env("AV_LOG_FORCE_NOCOLOR", "1").env_remove("FFREPORT");
         command
+    }
+}
+
+/// A filter expression that holds for these frames. It is a balanced tree, since FFmpeg limits the depth.
+fn any_of(indices: &[usize]) -> String {
+    match indices {
+        [] => "0".into(),
+        [index] => format!("eq(n,{index})"),
+        _ => {
+            let (early, late) = indices.split_at(indices.len() / 2);
+            format!("({}+{})", any_of(early), any_of(late))
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod child;
 mod decoded;
+mod draw;
 mod ffmpeg;
 mod locate;
 mod pixels;
@@ -12,6 +13,7 @@ mod still;
 #[cfg(test)]
 mod tests;
 mod video;
+mod windows;
 
 use std::iter;
 
@@ -21,43 +23,69 @@ use d3pack_registry::bundle_config::Image;
 
 use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS};
 use crate::prompt::buckets_serving;
+pub use draw::Drawing;
 pub(crate) use pixels::Grid;
 pub use pixels::RgbImage;
 pub use source::MediaPolicy;
 pub(crate) use source::Sources;
 use source::VideoSource;
+pub(crate) use windows::Footage;
+use windows::Spooled;
 
 pub(crate) const IMAGE_PAD: &str = "<|image_pad|>";
 pub(crate) const VIDEO_PAD: &str = "<|video_pad|>";
 const VISION_START: &str = "<|vision_start|>";
 const VISION_END: &str = "<|vision_end|>";
 
-/// An image or a video, at the size that the model sees.
+/// An image or a video, at the size that the model sees. Clones share their pixels.
+#[derive(Clone)]
 pub(crate) struct Visual {
     pub grid: Grid,
-    /// Two for each segment. An image is its own pair.
-    frames: Vec<RgbImage>,
+    frames: Frames,
     /// The time of each pair in seconds; `None` for an image.
     times: Option<Vec<f64>>,
+}
+
+/// Two for each segment. An image is its own pair.
+#[derive(Clone)]
+enum Frames {
+    Held(Vec<RgbImage>),
+    Spooled(Spooled),
 }
 
 impl Visual {
     /// How many grids the tower is given: one for an image, and one for each pair of a video.
     pub fn segments(&self) -> usize {
-        self.frames.len() / 2
+        self.times.as_ref().map_or(1, Vec::len)
+    }
+
+    /// The time of each pair of a video, in seconds.
+    pub fn times(&self) -> &[f64] {
+        self.times.as_deref().unwrap_or_default()
     }
 
     /// Its place in the prompt, with a single pad token for each segment.
     pub fn markers(&self) -> String {
+        let Some(times) = &self.times else { return image_markers() };
         let pair = |time| format!("<{time:.1} seconds>{VISION_START}{VIDEO_PAD}{VISION_END}");
-        let inside =
-            self.times.as_ref().map_or(IMAGE_PAD.into(), |times| times.iter().map(pair).collect::<String>());
-        format!("{VISION_START}{inside}{VISION_END}")
+        format!("{VISION_START}{}{VISION_END}", times.iter().map(pair).collect::<String>())
     }
 
-    pub fn patches(&self, image: &Image) -> Vec<f32> {
-        pixels::patches(&self.frames, self.grid, image)
+    pub fn patches(&self, image: &Image) -> Result<Vec<f32>> {
+        Ok(pixels::patches(&self.frames()?, self.grid, image))
     }
+
+    fn frames(&self) -> Result<Vec<RgbImage>> {
+        match &self.frames {
+            Frames::Held(frames) => Ok(frames.clone()),
+            Frames::Spooled(spooled) => spooled.read(),
+        }
+    }
+}
+
+/// An image's place in the prompt, with a single pad token.
+pub(crate) fn image_markers() -> String {
+    format!("{VISION_START}{IMAGE_PAD}{VISION_END}")
 }
 
 /// The pad token and the grid of every segment, in prompt order.
@@ -68,27 +96,47 @@ pub(crate) fn grids(visuals: &[Visual], config: &BundleConfig) -> impl Iterator<
     })
 }
 
-/// Reads and resizes the images and then the videos. An error names the one at fault.
-pub(crate) fn load(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visual>> {
-    let Sources { images, videos, policy } = sources;
-    if !sources.is_empty() && config.vision.is_none() {
-        return Err(Error::input(format!(
-            "{} reads only text, but the request has media",
-            config.model_name
-        ))
-        .with_hint("leave out `images` and `videos`, or use a model with a vision tower"));
-    }
-    for (count, limit, name) in [(images.len(), MAX_IMAGES, "images"), (videos.len(), MAX_VIDEOS, "videos")] {
+/// Refuses media that a model cannot take whatever it holds.
+pub(crate) fn check_counts(sources: &Sources, config: &BundleConfig) -> Result<()> {
+    let counts = [
+        (sources.images.len(), MAX_IMAGES, "images"),
+        (sources.videos.len(), MAX_VIDEOS, "videos"),
+        (sources.assets.len(), MAX_IMAGES, "assets"),
+    ];
+    for (count, limit, name) in counts {
+        if count > 0 && config.vision.is_none() {
+            let message = format!("{} reads only text, but the request has media", config.model_name);
+            return Err(Error::input(message)
+                .with_hint(format!("leave out `{name}`, or use a model with a vision tower")));
+        }
         if count > limit {
             return Err(Error::input(format!("the request has {count} {name}, over the limit of {limit}"))
                 .with_hint("spread them over several requests"));
         }
     }
-    let mut visuals = Vec::new();
-    for (index, source) in images.iter().enumerate() {
-        let visual = still::read(source, policy, |image| from_image(&image, config));
-        visuals.push(visual.map_err(|error| error.at(format_args!("images[{index}]")))?);
-    }
+    Ok(())
+}
+
+/// Reads and resizes the request's `images`. An error names the one at fault.
+pub(crate) fn load_images(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visual>> {
+    let load = |(index, source)| {
+        still::read(source, &sources.policy, |image| from_image(&image, config))
+            .map_err(|error| error.at(format_args!("images[{index}]")))
+    };
+    sources.images.iter().enumerate().map(load).collect()
+}
+
+/// The same for one asset.
+pub(crate) fn load_asset(sources: &Sources, index: usize, config: &BundleConfig) -> Result<Visual> {
+    let (reference, image) =
+        sources.assets.get_index(index).expect("the index is of one of these references");
+    still::read(image, &sources.policy, |image| from_image(&image, config))
+        .map_err(|error| error.at(source::asset_name(reference)))
+}
+
+/// The same for the videos, each sampled as a whole.
+pub(crate) fn load_videos(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visual>> {
+    let (Sources { videos, policy, .. }, mut visuals) = (sources, Vec::new());
     let mut video_tokens = 0;
     for (index, source) in videos.iter().enumerate() {
         let name = format!("videos[{index}]");
@@ -98,7 +146,7 @@ pub(crate) fn load(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visua
             check_bucket(visual.grid, config).map(|()| visual)
         };
         let visual = match source {
-            VideoSource::Named(source) => video::read(source, policy, admit),
+            VideoSource::Named(source) => video::open(source, policy, |video| admit(video::sample(video)?)),
             VideoSource::Frames(frames) => admit(video::from_frames(frames, &name, policy)?),
         };
         visuals.push(visual.map_err(|error| error.at(name))?);
@@ -110,7 +158,7 @@ fn from_image(image: &RgbImage, config: &BundleConfig) -> Result<Visual> {
     let size = sizing::image_size(image.size, &config.image)?;
     let grid = Grid::of(size);
     check_bucket(grid, config)?;
-    Ok(Visual { grid, frames: vec![resize::resize(image, size); 2], times: None })
+    Ok(Visual { grid, frames: Frames::Held(vec![resize::resize(image, size); 2]), times: None })
 }
 
 fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {

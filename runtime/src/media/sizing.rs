@@ -11,7 +11,7 @@ const TOKEN: f64 = (PATCH * MERGE) as f64;
 const MAX_ASPECT_RATIO: f64 = 200.0;
 /// Over all the frames of a video.
 const MIN_VIDEO_PIXELS: usize = 4096;
-const MIN_SAMPLED_FRAMES: usize = 4;
+pub(super) const MIN_SAMPLED_FRAMES: usize = 4;
 
 pub(super) fn image_size(size: Size, image: &Image) -> Result<Size> {
     check_aspect_ratio(size)?;
@@ -61,6 +61,13 @@ fn map_sides(size: Size, change: impl Fn(f64) -> f64) -> Size {
 pub(super) fn sample_video(total: usize, fps: f64) -> Vec<usize> {
     let wanted = (total as f64 / fps * VIDEO_FRAMES_PER_SECOND as f64) as usize;
     spread(total, wanted.max(MIN_SAMPLED_FRAMES))
+}
+
+/// The indices that make `rate` pairs of each second. They repeat where the video has too few frames.
+pub(super) fn sample_moments(total: usize, fps: f64, rate: usize) -> impl Iterator<Item = usize> {
+    let step = fps / (2 * rate) as f64;
+    let count = ((total as f64 / step) as usize).max(1);
+    (0..count).map(move |index| ((index as f64 * step).round_ties_even() as usize).min(total - 1))
 }
 
 /// Up to `wanted` evenly spaced indices from the first to the last.

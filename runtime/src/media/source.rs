@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use d3pack_base::{Error, Result};
+use indexmap::IndexMap;
 
 use super::RgbImage;
 use crate::json::Json;
-use crate::limits::{LOCAL_MEDIA, MediaLimits, SERVER_MEDIA};
+use crate::limits::{LOCAL_MEDIA, MAX_REFERENCE_BYTES, MediaLimits, SERVER_MEDIA};
 
 /// Where a request's images and videos may come from. No policy fetches a URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,11 +54,13 @@ pub(super) enum VideoSource {
 pub(crate) struct Sources {
     pub(super) images: Vec<ImageSource>,
     pub(super) videos: Vec<VideoSource>,
+    /// By reference.
+    pub(super) assets: IndexMap<String, ImageSource>,
     pub policy: MediaPolicy,
 }
 
 impl Sources {
-    pub fn parse(images: Json, videos: Json) -> Result<Self> {
+    pub fn parse(images: Json, videos: Json, assets: Json) -> Result<Self> {
         let images = list(images, "images", parse_image)?;
         let videos = list(videos, "videos", |video, name| match video {
             Json::String(text) => Ok(VideoSource::Named(text)),
@@ -65,11 +68,37 @@ impl Sources {
             other => Err(Error::input(format!("{name} is {}, not a video", other.sort()))
                 .with_hint("give a path, a data URL or an array of images")),
         })?;
-        Ok(Self { images, videos, policy: MediaPolicy::default() })
+        let assets = match assets {
+            Json::Null => IndexMap::new(),
+            Json::Object(entries) => {
+                let parse = |(reference, image): (String, _)| {
+                    parse_image(image, &asset_name(&reference)).map(|image| (reference, image))
+                };
+                entries.into_iter().map(parse).collect::<Result<_>>()?
+            }
+            other => {
+                return Err(Error::input(format!("`assets` must be an object, not {}", other.sort()))
+                    .with_hint("give each image under the reference by which the text names it"));
+            }
+        };
+        Ok(Self { images, videos, assets, policy: MediaPolicy::default() })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.images.is_empty() && self.videos.is_empty()
+    pub fn image_count(&self) -> usize {
+        self.images.len()
+    }
+
+    pub fn video_count(&self) -> usize {
+        self.videos.len()
+    }
+
+    /// An asset's index is its place here.
+    pub fn references(&self) -> Vec<&str> {
+        self.assets.keys().map(String::as_str).collect()
+    }
+
+    pub fn add_asset(&mut self, reference: String, image: RgbImage) {
+        self.assets.insert(reference, ImageSource::Decoded(image));
     }
 
     pub fn add_image(&mut self, image: RgbImage) {
@@ -79,6 +108,11 @@ impl Sources {
     pub fn add_frames(&mut self, frames: impl IntoIterator<Item = RgbImage>) {
         self.videos.push(VideoSource::Frames(frames.into_iter().map(ImageSource::Decoded).collect()));
     }
+}
+
+/// How an error names an asset. The reference may not have been checked yet, so it is cut short.
+pub(super) fn asset_name(reference: &str) -> String {
+    format!("assets[{:?}]", &reference[..reference.floor_char_boundary(MAX_REFERENCE_BYTES)])
 }
 
 fn list<T>(value: Json, name: &str, parse: impl Fn(Json, &str) -> Result<T>) -> Result<Vec<T>> {

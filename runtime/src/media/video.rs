@@ -11,16 +11,16 @@ use super::ffmpeg::{self, Timing, Video};
 use super::locate::{self, Location};
 use super::pixels::Size;
 use super::resize::resize;
-use super::source::ImageSource;
-use super::{Grid, MediaPolicy, RgbImage, Visual, sizing, still};
+use super::source::{ImageSource, VideoSource};
+use super::{Frames, Grid, MediaPolicy, RgbImage, Sources, Visual, sizing, still};
 use crate::limits::{MAX_SAMPLED_FRAMES, VIDEO_FRAMES_PER_SECOND};
 
-/// Decodes a video and hands it to `then`. An error of either names the file, where there is one.
-pub(super) fn read(
-    name: &str,
-    policy: &MediaPolicy,
-    then: impl FnOnce(Visual) -> Result<Visual>,
-) -> Result<Visual> {
+/// Opens a video for `work`. An error of either names the file, where there is one.
+pub(super) fn open<T>(name: &str, policy: &MediaPolicy, work: impl FnOnce(&Video) -> Result<T>) -> Result<T> {
+    let run = |path: &Path, start: &[u8]| match files::impostor(start) {
+        Some(what) => Err(Error::input(format!("it is {what}, not a video")).with_hint(VIDEO_HINT)),
+        None => work(&Video::new(path, policy)?),
+    };
     let limit = policy.limits().video_bytes;
     match locate::locate(name, policy, locate::VIDEO_TYPES, limit)? {
         Location::File(path) => {
@@ -28,24 +28,19 @@ pub(super) fn read(
             let mut start = Vec::new();
             (&file).take(256).read_to_end(&mut start).reading(&path)?;
             locate::check_bytes(file.metadata().reading(&path)?.len(), limit)
-                .and_then(|()| decode(&path, &start, policy))
-                .and_then(then)
+                .and_then(|()| run(&path, &start))
                 .map_err(|error| error.at(format_args!("`{}`", path.display())))
         }
         Location::Bytes(bytes) => {
             // An MP4's index often comes last, so it cannot be read from a pipe.
             let mut file = tempfile::NamedTempFile::with_prefix("d3run-video-").writing(&env::temp_dir())?;
             file.write_all(&bytes).writing(file.path())?;
-            decode(file.path(), &bytes, policy).and_then(then)
+            run(file.path(), &bytes)
         }
     }
 }
 
-fn decode(path: &Path, start: &[u8], policy: &MediaPolicy) -> Result<Visual> {
-    if let Some(what) = files::impostor(start) {
-        return Err(Error::input(format!("it is {what}, not a video")).with_hint(VIDEO_HINT));
-    }
-    let video = Video::new(path, policy)?;
+pub(super) fn sample(video: &Video) -> Result<Visual> {
     let Timing { frames, fps } = video.timing()?;
     let indices = sizing::sample_video(frames, fps);
     let mut clip = Clip::default();
@@ -67,6 +62,47 @@ pub(super) fn from_frames(frames: &[ImageSource], name: &str, policy: &MediaPoli
     clip.finish(&indices, VIDEO_FRAMES_PER_SECOND as f64).map_err(|error| error.at(name))
 }
 
+/// Gives `each` the frames of a video or a list, as far as they decode, at the ascending indices that
+/// `choose` returns. Errors name the video.
+pub(super) fn pick(
+    sources: &Sources,
+    video: usize,
+    choose: impl FnOnce(Timing) -> Vec<usize>,
+    mut each: impl FnMut(usize, RgbImage) -> Result<()> + Send,
+) -> Result<()> {
+    let picked = match &sources.videos[video] {
+        VideoSource::Named(name) => open(name, &sources.policy, |video| {
+            let indices = choose(video.timing()?);
+            let mut pending = indices.iter();
+            if indices.is_empty() {
+                return Ok(());
+            }
+            video.frames(&indices, |frame| pending.next().map_or(Ok(()), |&index| each(index, frame)))
+        }),
+        VideoSource::Frames(frames) if frames.is_empty() => {
+            Err(Error::input("it has no frames").with_hint("give at least one image"))
+        }
+        VideoSource::Frames(frames) => {
+            let timing = Timing { frames: frames.len(), fps: VIDEO_FRAMES_PER_SECOND as f64 };
+            choose(timing).into_iter().try_for_each(|index| {
+                still::read(&frames[index], &sources.policy, |frame| each(index, frame))
+                    .map_err(|error| error.at(format_args!("frame {index}")))
+            })
+        }
+    };
+    picked.map_err(|error| error.at(format_args!("videos[{video}]")))
+}
+
+/// The size of a video's first frame, which every other must have.
+pub(super) fn same_size(first: &mut Option<Size>, frame: &RgbImage) -> Result<Size> {
+    let first = *first.get_or_insert(frame.size);
+    if frame.size != first {
+        return Err(Error::input(format!("the frame is {}, but the first is {first}", frame.size))
+            .with_hint("give frames of one size"));
+    }
+    Ok(first)
+}
+
 /// Collects frames, shrinking them as they come so that only one is ever held at full size.
 #[derive(Default)]
 struct Clip {
@@ -76,11 +112,7 @@ struct Clip {
 
 impl Clip {
     fn push(&mut self, frame: RgbImage) -> Result<()> {
-        let first = *self.original.get_or_insert(frame.size);
-        if frame.size != first {
-            return Err(Error::input(format!("the frame is {}, but the first is {first}", frame.size))
-                .with_hint("give frames of one size"));
-        }
+        let first = same_size(&mut self.original, &frame)?;
         // The size of tiny frames depends on how many decode, so those wait.
         let size = sizing::frame_size(first, MAX_SAMPLED_FRAMES)?;
         self.frames.push(if size == sizing::frame_size(first, 2)? { resize(&frame, size) } else { frame });
@@ -98,7 +130,7 @@ impl Clip {
         let size = sizing::frame_size(original, timed.len())?;
         Ok(Visual {
             grid: Grid::of(size),
-            frames: timed.iter().map(|(frame, _)| resize(frame, size)).collect(),
+            frames: Frames::Held(timed.iter().map(|(frame, _)| resize(frame, size)).collect()),
             times: Some(timed.chunks_exact(2).map(|pair| (pair[0].1 + pair[1].1) / 2.0).collect()),
         })
     }

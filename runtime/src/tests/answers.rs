@@ -52,7 +52,8 @@ fn the_engine_is_given_what_transformers_gives_its_layers() {
     assert_rows(&joined(|input| &input.cos), "vision_cos", 2e-6);
     assert_rows(&joined(|input| &input.sin), "vision_sin", 2e-6);
 
-    let visuals = media::load(&request.media, config).unwrap();
+    let visuals =
+        [media::load_images, media::load_videos].map(|load| load(&request.media, config).unwrap()).concat();
     let places = positions::token_positions(&ids, media::grids(&visuals, config), 0).0;
     assert_eq!(recorded::<Vec<[usize; 3]>>("mixed_request.json", "positions"), [places]);
     let mut tower_rows = (1..).map(|row| -(row as f32));
@@ -129,7 +130,7 @@ fn confidence_follows_either_formula() {
         model.set_confidence(formula);
         match model.answer(&ask(json!({"q": question}))).unwrap().answers.remove(0).1.unwrap() {
             Answer::Choice { confidence, .. } | Answer::Score { confidence, .. } => confidence,
-            Answer::Noul { .. } => unreachable!(),
+            _ => unreachable!(),
         }
     };
     // The first two are upstream's figures for one of its published answers.

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use d3pack_base::Result;
 use d3pack_registry::BundleConfig;
-use d3pack_registry::bundle_config::{CODES, Image};
+use d3pack_registry::bundle_config::{AttentionMode, CODES, Image};
+use d3pack_registry::decision::{Placement, QuestionType};
 use serde_json::json;
 use tokenizers::Tokenizer;
 
@@ -49,6 +50,15 @@ pub fn config() -> BundleConfig {
     }))
     .unwrap();
     config.validate().unwrap();
+    config
+}
+
+/// The same with a shared state, Box, Track, and images anywhere.
+pub fn turbo() -> BundleConfig {
+    let mut config = config();
+    config.d3pack.attention_mode = AttentionMode::PrefixBidir;
+    config.d3pack.decision.question_types = vec![QuestionType::Box, QuestionType::Track];
+    config.d3pack.decision.image_placements = vec![Placement::Instructions, Placement::Criteria];
     config
 }
 
@@ -105,9 +115,13 @@ struct FakeEngine {
 impl Engine for FakeEngine {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
         let calls = &mut self.calls.lock().unwrap().text;
-        let distribution = self.distributions.get(calls.len()).into_iter().flatten();
+        let earlier: usize = calls.iter().map(|input| input.reads().count()).sum();
         calls.push(input.clone());
-        Ok(distribution.map(|p| p.ln().clamp(-1e4, 0.0) as f32).chain([0.0; HIDDEN]).take(HIDDEN).collect())
+        let row = |read: usize| {
+            let distribution = self.distributions.get(read).into_iter().flatten();
+            distribution.map(|p| p.ln().clamp(-1e4, 0.0) as f32).chain([0.0; HIDDEN]).take(HIDDEN)
+        };
+        Ok((earlier..).take(input.reads().count()).flat_map(row).collect())
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {

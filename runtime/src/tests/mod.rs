@@ -1,12 +1,14 @@
 //! Tests of the host, against what `fixtures/host/record.py` recorded and with fakes of the engine traits.
 
 mod answers;
+mod composed;
 pub(crate) mod fakes;
 mod graphs;
 mod json;
 mod prompts;
 mod reader;
 mod requests;
+mod shared_state;
 
 use std::path::{Path, PathBuf};
 

@@ -15,7 +15,7 @@ fn request(state: &str) -> serde_json::Value {
 /// Each item's line, with its state or its error.
 fn outcomes(reader: RequestReader<impl BufRead>) -> Vec<(usize, String)> {
     reader
-        .map(|item| (item.line, item.request.map_or_else(|error| error.to_string(), |it| it.state)))
+        .map(|item| (item.line, item.request.map_or_else(|error| error.to_string(), |it| it.state.text())))
         .collect()
 }
 
@@ -104,7 +104,7 @@ fn a_request_is_yielded_before_more_is_read() {
     for (text, items) in [(format!("{a}\n{{\"state\":\n{a}\n"), 3), (format!("{a:#}\n"), 1)] {
         let input = BufReader::new(text.as_bytes().chain(NotYetWritten));
         let last = RequestReader::new(input, MediaPolicy::default()).nth(items - 1).unwrap();
-        assert_eq!(last.request.unwrap().state, "a");
+        assert_eq!(last.request.unwrap().state.text(), "a");
     }
 }
 

@@ -20,6 +20,9 @@ fn whole_requests_fail_with_their_cause() {
         (r#"{"questions": {"q": 1}, "images": ["a.png", 7]}"#, "images[1] is a number"),
         (r#"{"questions": {"q": 1}, "videos": [{}]}"#, "videos[0] is an object"),
         (r#"{"questions": {"q": 1}, "videos": [["a.png", null]]}"#, "videos[0][1] is null"),
+        (r#"{"questions": {"q": 1}, "assets": ["a.png"]}"#, "`assets` must be an object"),
+        (r#"{"questions": {"q": 1}, "assets": {"<a>": 1}}"#, r#"assets["<a>"] is a number"#),
+        (r#"{"questions": {"q": 1}, "long_context": 1}"#, "must be a boolean"),
     ] {
         assert_says(&Request::parse(text).unwrap_err(), &[cause]);
     }
@@ -45,6 +48,13 @@ fn a_bad_question_fails_alone() {
         (r#"{"type": "score", "criteria": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}"#, "not 11"),
         (r#"{"type": "score", "criteria": ["a", ""]}"#, "level 1 is empty"),
         (r#"{"type": "score", "criteria": [1, 2, "1"]}"#, "levels 0 and 2"),
+        (r#"{"type": "box", "instructions": ["cat"]}"#, "needs `instructions`"),
+        (r#"{"type": "box", "instructions": "cat"}"#, "needs an image or a video"),
+        (r#"{"type": "box", "instructions": "cat", "rate": 1}"#, "no keys but"),
+        (r#"{"type": "box", "instructions": "cat", "at": -0.5}"#, "`at` must be"),
+        (r#"{"type": "box", "instructions": "cat", "at": NaN}"#, "`at` must be"),
+        (r#"{"type": "track", "instructions": "cat", "at": 1}"#, "no keys but"),
+        (r#"{"type": "track", "instructions": "cat", "rate": 3}"#, "`rate` must be"),
     ] {
         let text = format!(r#"{{"questions": {{"good": {{"type": "noul", "x": 1}}, "bad": {question}}}}}"#);
         let [(id, error)] = &errors(&Request::parse(&text).unwrap())[..] else { panic!("{question}") };
@@ -54,18 +64,11 @@ fn a_bad_question_fails_alone() {
 }
 
 #[test]
-fn an_error_echoes_the_type_and_narrows_the_reason() {
-    let questions = json!({"a": {"type": "box"}, "b": {"type": "track"}, "c": {"type": [1]}, "d": 1});
+fn an_error_echoes_the_type() {
+    let questions = json!({"a": {"type": "box"}, "b": {"type": [1]}, "c": 1});
     let errors = errors(&Request::from_value(&json!({"questions": questions})).unwrap());
-    let found: Vec<_> = errors.iter().map(|(_, error)| json!([error["type"], error["reason"]])).collect();
-    let malformed = "question_malformed";
-    let expected = json!([
-        ["box", "box_unsupported"],
-        ["track", "track_unsupported"],
-        [[1], malformed],
-        [null, malformed]
-    ]);
-    assert_eq!(json!(found), expected);
+    let found: Vec<_> = errors.iter().map(|(_, error)| &error["type"]).collect();
+    assert_eq!(json!(found), json!(["box", [1], null]));
 }
 
 #[test]

@@ -75,6 +75,16 @@ fn field(fields: &Fields, name: &str) -> Result<Value> {
 }
 
 fn labels(request: &Request, fields: &Fields) -> Result<Vec<Label>> {
+    let questions = field(fields, "questions")?;
+    if let Some(id) =
+        request.question_ids().find(|id| matches!(questions[id]["type"].as_str(), Some("box" | "track")))
+    {
+        return Err(Error::input(format!(
+            "the question {id:?} is a {}, which has no right option to score",
+            questions[id]["type"]
+        ))
+        .with_hint("keep only choice, noul and score questions; `d3run ask --draw` shows boxes"));
+    }
     if let Some((id, error)) = request.invalid_questions().next() {
         return Err(Error::input(format!("the question {id:?} is invalid: {error}"))
             .with_hint("correct or remove it"));
@@ -86,7 +96,6 @@ fn labels(request: &Request, fields: &Fields) -> Result<Vec<Label>> {
     if let Some(id) = gold.keys().find(|id| request.question_ids().all(|known| known != *id)) {
         return Err(bad(format!("`gold` labels {id:?}, which is not one of the questions")));
     }
-    let questions = field(fields, "questions")?;
     let label = |id: &str| {
         let given = gold.get(id).ok_or_else(|| bad(format!("`gold` has no label for {id:?}")))?;
         let options = options(&questions[id]);
@@ -125,10 +134,12 @@ fn digest(fields: &Fields, folder: &Path) -> Result<String> {
     let mut parts: Vec<String> = ["state", "questions", "images", "videos"]
         .map(|name| fields.get(name).map_or("", |raw| raw.get()).into())
         .into();
-    let mut media = vec![field(fields, "images")?, field(fields, "videos")?];
+    parts.extend(["assets", "long_context"].iter().filter_map(|name| Some(fields.get(*name)?.get().into())));
+    let mut media = vec![field(fields, "images")?, field(fields, "videos")?, field(fields, "assets")?];
     while let Some(item) = media.pop() {
         match item {
             Value::Array(items) => media.extend(items),
+            Value::Object(assets) => media.extend(assets.into_values()),
             Value::String(source)
                 if !source.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("data:")) =>
             {

@@ -96,7 +96,7 @@ fn an_oversized_image_is_refused_from_its_header() {
 
 #[test]
 fn the_servers_policy_takes_only_strict_data_urls() {
-    let frames = |source: &str, policy| load(json!({"images": [source]}), policy).remove(0).frames;
+    let frames = |source: &str, policy| load(json!({"images": [source]}), policy).remove(0).frames().unwrap();
     let (server, local, png) = (MediaPolicy::DataUrls, fixtures(), bytes("rgb.png"));
     let expected = frames("rgb.png", &local);
     assert_eq!(frames(&data_url("image/jpeg", &png), &server), expected);

@@ -53,8 +53,9 @@ fn clips_give_opencvs_frames_and_times() {
 
 #[test]
 fn a_clip_reads_the_same_from_a_data_url_or_an_awkward_name() {
-    let frames =
-        |source: &str, policy: &MediaPolicy| load(json!({"videos": [source]}), policy).remove(0).frames;
+    let frames = |source: &str, policy: &MediaPolicy| {
+        load(json!({"videos": [source]}), policy).remove(0).frames().unwrap()
+    };
     let expected = frames("plain.mp4", &fixtures());
     assert_eq!(frames(&data_url("video/mp4", &bytes("plain.mp4")), &MediaPolicy::DataUrls), expected);
     let folder = tempfile::tempdir().unwrap();

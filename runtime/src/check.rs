@@ -1,0 +1,176 @@
+//! Which of a request's questions a model takes, decided without reading any media.
+
+use d3pack_base::{Error, Result};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::decision::{Decision, Placement, QuestionType};
+
+use crate::assets::{References, Substitute};
+use crate::json::Json;
+use crate::limits::MAX_IMAGES;
+use crate::media::{self, IMAGE_PAD, VIDEO_PAD};
+use crate::question::{Kind, Question, type_name};
+use crate::{QuestionError, QuestionErrorKind, Request};
+
+/// Each question, or why it cannot run, by id in request order.
+pub(crate) type Questions<'a> = Vec<(&'a str, Result<Question, QuestionError>)>;
+
+/// A request's text as its prompts show it.
+pub(crate) struct Checked<'a> {
+    pub state: String,
+    /// The asset of each use in the state. These follow the request's images.
+    pub state_assets: Vec<usize>,
+    pub questions: Questions<'a>,
+    /// Whether it has assets, Box or Track, which upstream answers by rules of their own.
+    pub is_composed: bool,
+    /// The number of questions, as the temperature table counts them.
+    pub counted: usize,
+}
+
+impl<'a> Checked<'a> {
+    pub fn into_invalid(self) -> impl Iterator<Item = (&'a str, QuestionError)> {
+        self.questions.into_iter().filter_map(|(id, question)| Some((id, question.err()?)))
+    }
+}
+
+/// What surrounds every question of a request.
+struct Context<'a> {
+    /// `None` stands for a model that takes everything.
+    decision: Option<&'a Decision>,
+    is_composed: bool,
+    images: usize,
+    videos: usize,
+    pad_in_state: Option<&'static str>,
+}
+
+impl Request {
+    /// With no `model`, only what every model refuses is refused.
+    pub(crate) fn check(&self, model: Option<&BundleConfig>) -> Result<Checked<'_>> {
+        let count = |names: &[&str]| {
+            self.questions.values().filter_map(type_name).filter(|name| names.contains(name)).count()
+        };
+        let references = self.media.references();
+        let is_composed = !references.is_empty() || count(&["box", "track"]) > 0;
+        if let Some(config) = model {
+            if is_composed && !config.d3pack.attention_mode.shares_state() {
+                let message =
+                    format!("{} takes no `assets`, and no box or track question", config.model_name);
+                return Err(Error::input(message)
+                    .with_hint("leave them out, or use a `prefix_bidir` model such as d3-turbo"));
+            }
+            media::check_counts(&self.media, config)?;
+        }
+        let (references, after, mut state_assets) =
+            (References::new(&references)?, self.media.image_count(), Vec::new());
+        let state = match &self.state {
+            Json::Null => "(empty)".into(),
+            Json::String(text) if text.is_empty() => "(empty)".into(),
+            state => references.show(state, Substitute::Number { after }, &mut state_assets),
+        };
+        let images = after + state_assets.len();
+        if images > MAX_IMAGES {
+            let message = format!("with each use of an asset, the state has more than {MAX_IMAGES} images");
+            return Err(
+                Error::input(message).with_hint("choose references that occur only where you mean them")
+            );
+        }
+        let context = Context {
+            decision: model.map(|config| &config.d3pack.decision),
+            is_composed,
+            images,
+            videos: self.media.video_count(),
+            pad_in_state: [IMAGE_PAD, VIDEO_PAD].into_iter().find(|pad| state.contains(pad)),
+        };
+        let questions: Questions = self
+            .questions
+            .iter()
+            .map(|(id, value)| (id.as_str(), context.admit(value, &references)))
+            .collect();
+        let counted = match is_composed {
+            true => count(&["choice", "noul", "score"]),
+            false => questions.iter().filter(|(_, question)| question.is_ok()).count(),
+        };
+        Ok(Checked { state, state_assets, questions, is_composed, counted })
+    }
+}
+
+impl Context<'_> {
+    fn admit(&self, value: &Json, references: &References) -> Result<Question, QuestionError> {
+        self.check_type(type_name(value).unwrap_or_default())?;
+        let question = Question::parse(value, references)?;
+        self.check_placements(&question)?;
+        self.check_target(&question)?;
+        self.check_pads(&question)?;
+        Ok(question)
+    }
+
+    fn check_type(&self, name: &str) -> Result<(), QuestionError> {
+        let invalid = |message| QuestionError::new(name.into(), QuestionErrorKind::InvalidQuestion, message);
+        let lacks = |kind| self.decision.is_some_and(|decision| !decision.question_types.contains(&kind));
+        Err(match name {
+            "box" if lacks(QuestionType::Box) => {
+                invalid("this model does not answer box questions").because("box_unsupported")
+            }
+            "track" if lacks(QuestionType::Track) => {
+                invalid("this model does not answer track questions").because("track_unsupported")
+            }
+            "score" if self.is_composed => {
+                invalid("a score cannot share a request with `assets`, a box or a track; ask it in another")
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    fn check_placements(&self, question: &Question) -> Result<(), QuestionError> {
+        let refuses = |place: &&Placement| {
+            self.decision.is_some_and(|decision| !decision.image_placements.contains(place))
+        };
+        let part = match question.placements.iter().find(refuses) {
+            Some(Placement::Instructions) => "instructions",
+            Some(Placement::Criteria) => "criteria",
+            None => return Ok(()),
+        };
+        let message = format!("this model takes no image in `{part}`; use the asset in the state");
+        Err(question.invalid(message).because("question_images_unsupported"))
+    }
+
+    /// A Box or a Track needs something to look at.
+    fn check_target(&self, question: &Question) -> Result<(), QuestionError> {
+        let needs_video = question.rate().is_some();
+        Err(match self.videos {
+            0 if needs_video => {
+                question.invalid("the question needs a video in `videos`").because("video_needed")
+            }
+            2.. if needs_video => question
+                .invalid(format!("the question needs exactly one video, not {}", self.videos))
+                .because("video_target_ambiguous"),
+            _ if needs_video && !question.assets.is_empty() => question
+                .invalid("a question about a video's moments takes no image; use the asset in the state"),
+            _ if matches!(question.kind, Kind::Box { .. }) && !self.has_media(question) => {
+                question.invalid("a box question needs an image or a video")
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    /// Beside media, a pad token spelled out in the text would be taken for one of the media's rows.
+    fn check_pads(&self, question: &Question) -> Result<(), QuestionError> {
+        if !self.has_media(question) {
+            return Ok(());
+        }
+        let is_spelled = |&(pad, placed): &(&str, usize)| {
+            question.texts().map(|text| text.matches(pad).count()).sum::<usize>() > placed
+        };
+        let in_question = [(IMAGE_PAD, question.assets.len()), (VIDEO_PAD, 0)].into_iter().find(is_spelled);
+        let (place, pad) = match (self.pad_in_state, in_question) {
+            (Some(pad), _) => ("state", pad),
+            (None, Some((pad, _))) => ("question", pad),
+            (None, None) => return Ok(()),
+        };
+        Err(question
+            .invalid(format!("the {place} spells out `{pad}`, which is reserved when a request has media")))
+    }
+
+    fn has_media(&self, question: &Question) -> bool {
+        self.images + self.videos + question.assets.len() > 0
+    }
+}

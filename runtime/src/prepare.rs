@@ -1,0 +1,268 @@
+//! Reads a request's media, and lays its questions out as states and the prompts that follow each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use d3pack_base::{Error, Result, text};
+
+use crate::check::{Checked, Questions};
+use crate::limits::{MAX_PROMPT_BYTES, MAX_TOTAL_PROMPT_BYTES, MAX_TRACKED_SECONDS};
+use crate::media::{self, Footage, Visual};
+use crate::question::{Kind, Question};
+use crate::wording::{self, OwnText};
+use crate::{Prompter, QuestionErrorKind, Request};
+
+/// About what upstream's own words add to a prompt.
+const WORDING_BYTES: usize = 320;
+
+/// A request that is ready to run.
+pub(crate) struct Prepared<'a> {
+    pub questions: Questions<'a>,
+    /// Every question that has not failed has its prompts here, in the order that it reads them.
+    pub scenes: Vec<Scene>,
+    /// How many visuals start every scene alike.
+    pub images: usize,
+    /// The assets that are used, by index.
+    pub assets: BTreeMap<usize, Visual>,
+    /// For choice, noul and score.
+    pub temperature: f64,
+}
+
+/// A state block: with the request's own videos, or with one window of its video.
+pub(crate) struct Scene {
+    pub visuals: Vec<Visual>,
+    /// With media expanded.
+    pub state: Vec<u32>,
+    /// At least one.
+    pub prompts: Vec<Prompt>,
+}
+
+/// A question block.
+pub(crate) struct Prompt {
+    /// The index of its question.
+    pub question: usize,
+    /// With one pad token for each of `assets`.
+    pub ids: Vec<u32>,
+    pub assets: Vec<usize>,
+    /// Its length with those expanded.
+    pub tokens: usize,
+    /// The tokens that are read, where the last token is 1.
+    pub reads_from_end: Vec<usize>,
+    /// The moment of the video that it asks about.
+    pub time: Option<f64>,
+}
+
+impl Prompt {
+    pub fn visuals(&self, assets: &BTreeMap<usize, Visual>) -> Vec<Visual> {
+        self.assets.iter().map(|asset| assets[asset].clone()).collect()
+    }
+}
+
+/// A scene before it is put into words: its videos, and each question that is asked of it with its moment.
+struct Outline {
+    videos: Vec<Visual>,
+    asked: Vec<(usize, Option<f64>)>,
+}
+
+/// What all the scenes of a request are written from.
+struct Script<'a> {
+    prompter: &'a Prompter,
+    header: String,
+    state: String,
+    images: Vec<Visual>,
+    assets: BTreeMap<usize, Visual>,
+    with_reversed: bool,
+    long_context: bool,
+}
+
+fn valid<'a>(questions: &'a Questions) -> impl Iterator<Item = (usize, &'a Question)> {
+    questions.iter().enumerate().filter_map(|(index, (_, question))| Some((index, question.as_ref().ok()?)))
+}
+
+impl Prompter {
+    pub(crate) fn prepare<'a>(&self, request: &'a Request, with_reversed: bool) -> Result<Prepared<'a>> {
+        let (config, sources) = (self.config(), &request.media);
+        let Checked { state, state_assets, mut questions, is_composed, counted } =
+            request.check(Some(config))?;
+        let decision = &config.d3pack.decision;
+        let has_header = decision.prompt_layout.is_some()
+            && !is_composed
+            && sources.image_count() + sources.video_count() == 0;
+        if has_header && with_reversed && valid(&questions).any(|(_, question)| question.is_reversible()) {
+            let message =
+                format!("{} lists the options in a header, so they cannot be reversed", config.model_name);
+            return Err(Error::input(message).with_hint("turn permutation averaging off"));
+        }
+        let header = match has_header {
+            true => wording::header(valid(&questions).map(|(_, question)| question)),
+            false => String::new(),
+        };
+        let mut budget = Budget { state_bytes: header.len() + state.len(), spent: 0 };
+        let reads = if config.d3pack.attention_mode.shares_state() { 1 } else { valid(&questions).count() };
+        budget.spend_on_states(reads)?;
+        valid(&questions).try_for_each(|(_, question)| budget.spend_on(question, 1))?;
+
+        let mut images = media::load_images(sources, config)?;
+        let used = valid(&questions).flat_map(|(_, question)| &question.assets).chain(&state_assets);
+        let assets = (used.copied().collect::<BTreeSet<_>>().into_iter())
+            .map(|asset| Ok((asset, media::load_asset(sources, asset, config)?)))
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        images.extend(state_assets.iter().map(|asset| assets[asset].clone()));
+        let outlines = self.outlines(request, &mut questions, &mut budget)?;
+
+        let (with_reversed, long_context) = (with_reversed && !is_composed, request.long_context);
+        let script = Script { prompter: self, header, state, images, assets, with_reversed, long_context };
+        let scenes = outlines.into_iter().map(|outline| script.scene(outline, &mut questions));
+        let mut scenes = scenes.collect::<Result<Vec<_>>>()?;
+        // A Track that is too long in one window runs in none.
+        scenes.retain_mut(|scene| {
+            scene.prompts.retain(|prompt| questions[prompt.question].1.is_ok());
+            !scene.prompts.is_empty()
+        });
+        let temperature = decision.temperature_for(counted).unwrap_or(config.temperature);
+        Ok(Prepared { questions, scenes, images: script.images.len(), assets: script.assets, temperature })
+    }
+
+    /// Reads the videos. A question that does not fit its video's length fails here.
+    fn outlines(
+        &self,
+        request: &Request,
+        questions: &mut Questions,
+        budget: &mut Budget,
+    ) -> Result<Vec<Outline>> {
+        let rates: BTreeSet<_> = valid(questions).filter_map(|(_, question)| question.rate()).collect();
+        let timeless = valid(questions).filter(|(_, question)| question.rate().is_none());
+        let asked: Vec<_> = timeless.map(|(index, _)| (index, None)).collect();
+        let mut outlines = Vec::new();
+        if !asked.is_empty() || rates.is_empty() {
+            outlines.push(Outline { videos: media::load_videos(&request.media, self.config())?, asked });
+        }
+        if rates.is_empty() {
+            return Ok(outlines);
+        }
+        let footage = Footage::read(&request.media, &rates, self.config())?;
+        for rate in rates {
+            let first = outlines.len();
+            let windows = footage.windows(rate);
+            let moments: Vec<_> = (first..)
+                .zip(&windows)
+                .flat_map(|(outline, window)| window.times().iter().map(move |&time| (outline, time)))
+                .collect();
+            outlines.extend(
+                windows.into_iter().map(|window| Outline { videos: vec![window], asked: Vec::new() }),
+            );
+            for (index, (_, slot)) in questions.iter_mut().enumerate() {
+                let Some(question) = slot.as_ref().ok().filter(|question| question.rate() == Some(rate))
+                else {
+                    continue;
+                };
+                match chosen_moments(question, &moments, footage.seconds()) {
+                    Ok(chosen) => {
+                        budget.spend_on(question, chosen.len() - 1)?;
+                        chosen
+                            .iter()
+                            .for_each(|&(outline, time)| outlines[outline].asked.push((index, Some(time))));
+                    }
+                    Err(message) => *slot = Err(question.invalid(message)),
+                }
+            }
+        }
+        outlines.retain(|outline| !outline.asked.is_empty());
+        budget.spend_on_states(outlines.len().saturating_sub(1))?;
+        Ok(outlines)
+    }
+}
+
+/// All the moments for a Track, and for a Box the first of those nearest its time. A video that is too long has none.
+fn chosen_moments<'a>(
+    question: &Question,
+    moments: &'a [(usize, f64)],
+    seconds: f64,
+) -> Result<&'a [(usize, f64)], String> {
+    let Some(&(_, last)) = moments.last() else {
+        return Err(format!(
+            "the video lasts {seconds:.1} seconds, over this question's limit of {MAX_TRACKED_SECONDS}; \
+             cut it into shorter clips"
+        ));
+    };
+    let Kind::Box { at: Some(at) } = question.kind else { return Ok(moments) };
+    if at > last + 1.0 {
+        return Err(format!("`at` is {at:?}, more than a second after the video's last moment at {last:.3}"));
+    }
+    let nearest = moments.iter().min_by(|(_, a), (_, b)| (a - at).abs().total_cmp(&(b - at).abs()));
+    Ok(nearest.map(std::slice::from_ref).unwrap_or_default())
+}
+
+impl Script<'_> {
+    /// Tokenises the state once for all that is asked of it. A question that is too long fails here.
+    fn scene(&self, Outline { videos, asked }: Outline, questions: &mut Questions) -> Result<Scene> {
+        let visuals = [self.images.clone(), videos].concat();
+        let shared = wording::state_text(&visuals, &self.header, &self.state);
+        let (mut state, mut lead, mut prompts) = (Vec::new(), Vec::new(), Vec::new());
+        if shared.text.len() <= MAX_PROMPT_BYTES {
+            (state, lead) = self.prompter.encode_state(&shared)?;
+            state = self.prompter.expand(&state, &visuals)?;
+        }
+        for (index, time) in asked {
+            let Ok(question) = &questions[index].1 else { continue };
+            let mut problem = None;
+            for own in self.texts(question, time) {
+                let bytes = shared.text.len() + own.text.len();
+                if bytes > MAX_PROMPT_BYTES {
+                    problem = Some(format!(
+                        "the prompt has {bytes} bytes of text, over the limit of {MAX_PROMPT_BYTES}"
+                    ));
+                    break;
+                }
+                let (ids, reads_from_end) = self.prompter.encode_own(&own)?;
+                let (ids, assets) = ([&lead[..], &ids].concat(), question.assets.clone());
+                let tokens = ids.len()
+                    + assets.iter().map(|asset| self.assets[asset].grid.tokens() - 1).sum::<usize>();
+                problem = problem.or(self.prompter.length_problem(state.len() + tokens, self.long_context));
+                prompts.push(Prompt { question: index, ids, assets, tokens, reads_from_end, time });
+            }
+            if let Some(message) = problem {
+                questions[index].1 = Err(question.error(QuestionErrorKind::MaxLengthExceeded, message));
+            }
+        }
+        Ok(Scene { visuals, state, prompts })
+    }
+
+    /// A question's prompt and, under permutation averaging, the same with its options in reverse.
+    fn texts(&self, question: &Question, time: Option<f64>) -> Vec<OwnText> {
+        let (Question { instructions, options, .. }, codes) = (question, &self.prompter.config().codes);
+        if question.locates() {
+            return vec![wording::box_text(question, time, codes)];
+        }
+        let reversed = (self.with_reversed && question.is_reversible())
+            .then(|| wording::options_text(instructions, options.iter().rev(), codes));
+        [wording::options_text(instructions, options.iter(), codes)].into_iter().chain(reversed).collect()
+    }
+}
+
+/// Adds up the text that the model would read, so that too much is refused before any is tokenised.
+struct Budget {
+    state_bytes: usize,
+    spent: usize,
+}
+
+impl Budget {
+    fn spend_on_states(&mut self, reads: usize) -> Result<()> {
+        self.spend(reads * self.state_bytes)
+    }
+
+    fn spend_on(&mut self, question: &Question, prompts: usize) -> Result<()> {
+        self.spend(prompts * (WORDING_BYTES + question.texts().map(String::len).sum::<usize>()))
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.spent += bytes;
+        if self.spent > MAX_TOTAL_PROMPT_BYTES {
+            let limit = text::size(MAX_TOTAL_PROMPT_BYTES as u64);
+            return Err(Error::input(format!(
+                "the request's prompts come to more than the limit of {limit} of text"
+            ))
+            .with_hint("shorten the state, or spread the questions over several requests"));
+        }
+        Ok(())
+    }
+}

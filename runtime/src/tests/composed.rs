@@ -1,0 +1,181 @@
+//! Assets, Box and Track.
+
+use d3pack_base::Result;
+use d3pack_registry::BundleConfig;
+use d3pack_registry::decision::Placement;
+use serde_json::{Value, json};
+
+use super::fakes::{config, model, prompter, tokenizer, turbo};
+use super::{assert_says, fixture};
+use crate::{Answer, Edges, MediaPolicy, Moment, Request, Response, RgbImage};
+
+fn request(value: Value) -> Request {
+    Request::from_value(&value).unwrap().with_media_policy(MediaPolicy::Files(fixture("media")))
+}
+
+fn answer(config: BundleConfig, request: &Request) -> Result<Response> {
+    model(config, &[]).0.answer(request)
+}
+
+fn reasons(config: BundleConfig, request: &Request) -> Vec<&'static str> {
+    let answers = answer(config, request).unwrap().answers;
+    answers.into_iter().map(|(_, answer)| answer.map_or_else(|error| error.reason(), |_| "ok")).collect()
+}
+
+/// Frames that are each of one grey, their index.
+fn greys(count: usize) -> impl Iterator<Item = RgbImage> {
+    (0..count).map(|index| RgbImage::new(32, 32, vec![index as u8; 3 * 32 * 32]).unwrap())
+}
+
+#[test]
+fn references_are_replaced_in_string_values_the_longest_first() {
+    let request = request(json!({
+        "images": ["rgb.png"],
+        "assets": {"@a": "rgb.png", "@ab": "l.png", "b\"c": "l.png", "never": "missing.png"},
+        "state": {"@a": ["@ab", "x\n@a@ab\"c"]},
+        "questions": {"q": {"type": "choice", "instructions": "Is b\"c it?", "criteria": {"@a": ["@a", "\"@a"]}}},
+    }));
+    let ids = prompter(turbo()).tokens(&request).unwrap().questions.remove(0).1.unwrap();
+    let text = tokenizer().decode(&ids, false).unwrap();
+    let text = text.replace("<|image_pad|>", "").replace("<|vision_start|><|vision_end|>", "#");
+    let expected = r##"user
+####State:
+{"@a": ["[image 2]", "x\n[image 3][image 4]\"c"]}
+
+Question:
+Is # it?
+
+Options:
+A: @a: [#, "\"#"]
+"##;
+    assert!(text.contains(expected), "{text}");
+}
+
+#[test]
+fn unusable_assets_fail_the_request() {
+    let with = |state: &str, assets: Value| {
+        request(json!({"state": state, "assets": assets, "questions": {"q": {"type": "noul"}}}))
+    };
+    let many =
+        |count: usize, width: usize| (0..count).map(|id| (format!("{id:width$}"), "rgb.png")).collect();
+    for (request, cause) in [
+        (with("", json!({" \n": "rgb.png"})), "is blank"),
+        (with("", json!({"a\u{e001}": "rgb.png"})), "U+E000"),
+        (with("", many(1, 1025)), "1025 bytes"),
+        (with("", many(65, 1024)), "66560 bytes"),
+        (with("", many(257, 4)), "257 assets"),
+        (with(&"@".repeat(257), json!({"@": "rgb.png"})), "more than 256 images"),
+        (with("@", json!({"@": "missing.png"})), r#"assets["@"]"#),
+        (with("@", json!({"@": "rgb.png"})).with_media_policy(MediaPolicy::DataUrls), "never opened"),
+    ] {
+        assert_says(&answer(turbo(), &request).unwrap_err(), &[cause]);
+    }
+    let (asset, track) =
+        (with("", json!({"@": "rgb.png"})), request(json!({"questions": {"q": {"type": "track"}}})));
+    assert_says(&answer(BundleConfig { vision: None, ..turbo() }, &asset).unwrap_err(), &["reads only text"]);
+    for request in [asset, track] {
+        assert_says(&answer(config(), &request).unwrap_err(), &["d3-test takes no `assets`"]);
+    }
+    assert!(!answer(config(), &with("", json!({}))).unwrap().has_errors());
+}
+
+#[test]
+fn refusals_have_upstreams_reasons() {
+    let asked = request(json!({"assets": {"@": "rgb.png"}, "questions": {
+        "box": {"type": "box", "instructions": "@"},
+        "at": {"type": "box", "instructions": "cat", "at": 0},
+        "track": {"type": "track", "instructions": "cat"},
+        "pictured": {"type": "track", "instructions": "@"},
+        "score": {"type": "score", "criteria": [1, 2]},
+        "criteria": {"type": "noul", "criteria": {"true": "@"}},
+        "spelled": {"type": "noul", "criteria": {"true": "@<|image_pad|>"}},
+        "crowded": {"type": "noul", "criteria": {"true": "@".repeat(257)}},
+    }}));
+    let (bad, none, two) = ("question_malformed", "video_needed", "video_target_ambiguous");
+    assert_eq!(reasons(turbo(), &asked), ["ok", none, none, none, bad, "ok", bad, bad]);
+    let filmed = asked.with_frames(greys(4));
+    assert_eq!(reasons(turbo(), &filmed)[..4], ["ok", "ok", "ok", bad]);
+    assert_eq!(reasons(turbo(), &filmed.clone().with_frames(greys(4)))[..4], ["ok", two, two, two]);
+    let mut narrow = turbo();
+    narrow.d3pack.decision.image_placements = vec![Placement::Criteria];
+    let found = reasons(narrow.clone(), &filmed);
+    assert_eq!([found[0], found[5]], ["question_images_unsupported", "ok"]);
+    narrow.d3pack.decision.question_types.clear();
+    assert_eq!(reasons(narrow, &filmed)[1..3], ["box_unsupported", "track_unsupported"]);
+}
+
+#[test]
+fn a_box_takes_the_first_nearest_moment_and_only_its_window_runs() {
+    // 35 frames make 16 moments from 0.25, and then 16.25 and 17.
+    let at = |at: f64| {
+        let (mut model, calls) = model(turbo(), &[]);
+        let asked = request(json!({"questions": {"q": {"type": "box", "instructions": "cat", "at": at}}}));
+        let Ok(Answer::Box { time, .. }) =
+            model.answer(&asked.with_frames(greys(35))).unwrap().answers.remove(0).1
+        else {
+            return None;
+        };
+        let [tower] = &calls.lock().unwrap().vision[..] else { panic!("one window runs") };
+        let first_frames =
+            tower.patches.iter().step_by(4 * 1536).map(|level| ((level + 1.0) * 127.5).round() as u8);
+        Some((time.unwrap(), first_frames.collect::<Vec<_>>()))
+    };
+    assert_eq!(at(0.75), Some((0.25, (0..32).step_by(2).collect())));
+    assert_eq!(at(0.76).unwrap().0, 1.25);
+    assert_eq!(at(18.0), Some((17.0, vec![32, 34])));
+    assert_eq!(at(18.01), None);
+}
+
+#[test]
+fn a_track_fails_alone_and_whole() {
+    let asked =
+        request(json!({"questions": {"n": {"type": "noul"}, "t": {"type": "track", "instructions": "cat"}}}));
+    let long = answer(turbo(), &asked.clone().with_frames(greys(601))).unwrap();
+    assert!(long.get("t").unwrap().unwrap_err().to_string().contains("300.5 seconds"));
+    // The last window would fit, and the first does not.
+    let filmed = asked.with_frames(greys(34));
+    let passes = prompter(turbo()).tokens(&filmed).unwrap().passes;
+    let [whole, first, last] =
+        [0, 1, 2].map(|pass| passes[pass].state.len() + passes[pass].blocks[0].1.len());
+    assert!(whole.max(last) < first);
+    let (mut short, calls) =
+        model(BundleConfig { text_buckets: vec![first - 1], vision_buckets: vec![4], ..turbo() }, &[]);
+    let response = short.answer(&filmed).unwrap();
+    assert_eq!(response.get("t").unwrap().unwrap_err().reason(), "question_tokens");
+    assert_eq!((response.input_tokens, calls.lock().unwrap().text.len()), (whole, 1));
+    let broken = model(turbo(), &[&[], &[], &[f64::NAN]]).0.answer(&filmed).unwrap();
+    assert_eq!(broken.answers.iter().map(|(_, answer)| answer.is_ok()).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn boxes_are_drawn_on_the_pictures_that_they_mean() {
+    let asked = request(json!({"state": "@a", "questions": {
+        "state": {"type": "box", "instructions": "cat"},
+        "own": {"type": "box", "instructions": "cat in @b"},
+        "track": {"type": "track", "instructions": "cat"},
+    }}));
+    let plain = |width, grey| RgbImage::new(width, 40, vec![grey; 3 * width * 40]).unwrap();
+    let asked =
+        asked.with_image(plain(80, 50)).with_asset("@a", plain(80, 60)).with_asset("@b", plain(80, 70));
+    let asked = asked.with_frames((0..4).map(|frame| plain(80, 100 + frame)));
+    let mut response = answer(turbo(), &asked).unwrap();
+    let edges = Edges { top: 0.25, bottom: 0.75, left: 0.5, right: 1.0 };
+    let moments =
+        [(0.25, 0.9), (1.25, 0.1)].map(|(time, visible)| Moment { time, edges, confidence: 0.0, visible });
+    response.answers[0].1 = Ok(Answer::Box { edges, confidence: 0.0, time: None });
+    response.answers[1].1 = response.answers[0].1.clone();
+    response.answers[2].1 = Ok(Answer::Track { moments: moments.into() });
+    let mut found = Vec::new();
+    let keep = |drawing: crate::Drawing| {
+        let at = |x: usize, y: usize| drawing.image.pixels()[3 * (y * 80 + x) + 1];
+        let (grey, line) = (at(0, 0), at(40, 10));
+        assert_eq!([at(79, 29), at(39, 20), at(38, 20), at(60, 20), at(60, 31)], [line, 0, grey, grey, grey]);
+        found.push((drawing.question, drawing.number, grey, line));
+        Ok(())
+    };
+    asked.draw(&response, keep).unwrap();
+    assert_eq!(
+        found,
+        [(0, 0, 50, 255), (0, 1, 60, 255), (1, 0, 70, 255), (2, 0, 100, 255), (2, 1, 102, 160)]
+    );
+}
