@@ -1,6 +1,6 @@
 //! Writing a bundle's model files. Weights stream and the source is hashed while Python builds the graphs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
@@ -14,7 +14,7 @@ use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, manifest};
 use d3pack_packager::BundleWriter;
 use d3pack_packager::memory::{Footprints, footprint_of_model};
 use d3pack_registry::layout;
-use d3pack_registry::tensors::{Storage, TEXT_WEIGHTS};
+use d3pack_registry::tensors::Storage;
 
 use crate::jobs::{self, Job};
 
@@ -101,26 +101,30 @@ pub fn write_graphs(
         writer.add_bytes(&format!("{}/{MANIFEST_FILE}", graph.package()), &manifest())?;
         footprints.insert(graph, footprint_of_model(&model));
     }
+    let wholes: BTreeSet<_> = plan.config.graphs().map(layout::Graph::whole).collect();
+    let parts = match plan.config.d3pack.text_parts.len() {
+        0 => String::new(),
+        parts => format!(" (the text in {parts} parts)"),
+    };
     progress.status(
         "Built",
-        &format!("{} in {}", text::join(plan.config.graphs(), ", "), text::duration(start.elapsed())),
+        &format!("{}{parts} in {}", text::join(wholes, ", "), text::duration(start.elapsed())),
     );
     Ok(footprints)
 }
 
 fn write_descriptions(plan: &Plan, checkpoint: &Checkpoint, writer: &dyn Sink) -> Result<()> {
     writer.add_bytes(layout::TOKENIZER, &checkpoint.tokenizer()?.json)?;
-    writer.add_bytes(layout::CONFIG, &files::json_bytes(&plan.config))?;
+    writer.add_bytes(layout::CONFIG, &plan.config.to_file())?;
     writer.add_bytes(layout::TENSORS, &files::json_bytes(&plan.tensor_map()))
 }
 
 fn describe_weights(plan: &Plan) -> String {
     let tensors = plan.tensor_map().tensors;
     let quantised = tensors.values().filter(|tensor| tensor.storage == Storage::Int8).count();
-    let in_text_graph = tensors.values().filter(|tensor| tensor.file == TEXT_WEIGHTS);
+    let in_text_graph = tensors.values().filter(|tensor| tensor.is_in_text_graph());
     let values: usize = in_text_graph.map(|tensor| tensor.shape.iter().product::<usize>()).sum();
-    let bytes: u64 =
-        plan.files.iter().filter(|file| file.pattern() == TEXT_WEIGHTS).map(|file| file.bytes).sum();
+    let bytes: u64 = plan.files.iter().filter(|file| file.is_text()).map(|file| file.bytes).sum();
     format!(
         "{} tensors, {quantised} to int8 ({:.1} bits per text weight)",
         tensors.len(),

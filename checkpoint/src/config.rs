@@ -127,6 +127,7 @@ impl Description {
                 video_token_id: config.video_token_id,
                 decision: host_settings(&raw_decision)?,
                 text: text.shape.clone(),
+                text_parts: Vec::new(),
             },
         };
         config.validate().map_err(|error| invalid(error.to_string()))?;

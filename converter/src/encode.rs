@@ -6,7 +6,7 @@ use std::ops::Range;
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::SourceTensor;
 use d3pack_kernels::quantise::{int8_row, largest_magnitude};
-use d3pack_registry::tensors::{Storage, StoredTensor, TEXT_WEIGHTS, Transform};
+use d3pack_registry::tensors::{Storage, StoredTensor, Transform};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
@@ -80,7 +80,7 @@ impl Slice<'_> {
             (_, Transform::NegativeExp) => (88.0, "the range whose exponential is finite"),
             // Above this, 127 times the rounded scale overflows.
             (Storage::Int8, _) => (65_472.0, "fp16's range"),
-            (Storage::Fp32, _) if self.stored.file != TEXT_WEIGHTS => (f32::MAX, "fp32's range"),
+            (Storage::Fp32, _) if !self.stored.is_in_text_graph() => (f32::MAX, "fp32's range"),
             _ => (f16::MAX.to_f32(), "fp16's range"),
         };
         if largest_magnitude(values) <= limit {

@@ -23,16 +23,21 @@ impl GraphBuilder {
 
     /// The model of one of the plan's graphs.
     pub fn build(&self, plan: &Plan, graph: Graph) -> Result<proto::Model> {
-        let (kind, description) = match graph {
-            Graph::Text(tokens) => ("text", format!("Decision 3.0 text model for {tokens} tokens")),
-            Graph::Vision(patches) => ("vision", format!("Decision 3.0 vision tower for {patches} patches")),
+        let layers = plan.config.layers_of(graph);
+        let (layers, description) = match graph {
+            Graph::Text(tokens) => (Some(layers), format!("Decision 3.0 text model for {tokens} tokens")),
+            Graph::TextPart { tokens, part, parts } => {
+                (Some(layers), format!("Decision 3.0 text model for {tokens} tokens, part {part} of {parts}"))
+            }
+            Graph::Vision(patches) => (None, format!("Decision 3.0 vision tower for {patches} patches")),
         };
         let file = plan.files.iter().filter(|file| file.pattern() == weights_of(graph));
         let tensors: BTreeMap<_, _> =
             file.flat_map(|file| &file.tensors).map(|(name, stored)| (name, stored)).collect();
         let (config, tensors) = (files::json_bytes(&plan.config), files::json_bytes(&tensors));
         let function = self.0.run(&format!("building {graph}"), |py| {
-            let arguments = (kind, graph.size(), PyBytes::new(py, &config), PyBytes::new(py, &tensors));
+            let layers = layers.as_ref().map(|layers| (layers.start, layers.end));
+            let arguments = (graph.size(), layers, PyBytes::new(py, &config), PyBytes::new(py, &tensors));
             let function = py.import("d3pack_graphs.program")?.call_method1("build_function", arguments)?;
             Ok(function.cast_into::<PyBytes>()?.as_bytes().to_vec())
         })?;

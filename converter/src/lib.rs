@@ -2,6 +2,7 @@
 
 mod encode;
 mod graphs;
+mod parts;
 mod plan;
 pub mod python;
 pub mod recipe;

@@ -4,10 +4,11 @@ use d3pack_base::{Error, Result};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_mil::blob::BLOCK;
 use d3pack_registry::entry::{Recipe, Weights};
-use d3pack_registry::tensors::{self, Storage, StoredTensor, TEXT_WEIGHTS, Transform, VISION_WEIGHTS};
+use d3pack_registry::layout::Graph;
+use d3pack_registry::tensors::{self, Storage, StoredTensor, Transform, VISION_WEIGHTS};
 use d3pack_registry::{BundleConfig, TensorMap, layout};
 
-use crate::recipe;
+use crate::{parts, recipe};
 
 /// Core ML cannot load a tensor of 2 GiB, and no host table of a real model is near 16 GiB.
 const GRAPH_TENSOR_LIMIT: u64 = 1 << 31;
@@ -52,11 +53,16 @@ impl Plan {
             return Err(Error::input(format!("`--keep-fp16` has {pattern:?}, which matches no projection"))
                 .with_hint("give part of a name such as `language_model.layers.0.mlp.down_proj.weight`; `*` matches anything"));
         }
+        config.d3pack.text_parts = parts::split(&layer_bytes(&expected, &config, &recipe)?, recipe.part_size);
+        let text_graphs = config.text_graphs(0);
         let mut files: Vec<TensorFile> = Vec::new();
         for tensor in expected {
-            let (file, storage, transform) = placement(&tensor, &recipe);
+            let (own_file, storage, transform) = placement(&tensor, &recipe);
+            let holds = |&&graph: &&Graph| config.layers_of(graph).contains(&layer_of(&tensor, &config));
+            let text_file = text_graphs.iter().find(holds).map(|&graph| tensors::weights_of(graph));
+            let file = own_file.or(text_file.as_deref()).expect("every layer is in a graph");
             let index = files.iter().position(|known| known.pattern() == file).unwrap_or_else(|| {
-                let is_blob = [TEXT_WEIGHTS, VISION_WEIGHTS].contains(&file);
+                let is_blob = file.contains('*');
                 let bytes = if is_blob { BLOCK } else { 0 };
                 files.push(TensorFile {
                     paths: tensors::paths_of(file, config.graphs()),
@@ -82,6 +88,11 @@ impl TensorFile {
     /// Its name in `tensors.json`.
     pub fn pattern(&self) -> &str {
         self.tensors.first().map_or("", |(_, stored)| &stored.file)
+    }
+
+    /// Whether it is the weight file of a text graph, or of a part of one.
+    pub fn is_text(&self) -> bool {
+        self.tensors.first().is_some_and(|(_, stored)| stored.is_in_text_graph())
     }
 
     fn append(&mut self, tensor: Expected, file: &str, storage: Storage, transform: Transform) -> Result<()> {
@@ -118,20 +129,39 @@ impl TensorFile {
     }
 }
 
-fn placement(tensor: &Expected, recipe: &Recipe) -> (&'static str, Storage, Transform) {
+/// What each layer adds to a weight file.
+fn layer_bytes(expected: &[Expected], config: &BundleConfig, recipe: &Recipe) -> Result<Vec<u64>> {
+    let empty = TensorFile { paths: Vec::new(), bytes: 0, is_blob: true, tensors: Vec::new() };
+    let mut layers = vec![empty; config.d3pack.text.layer_types.len()];
+    for tensor in expected {
+        if let (None, storage, transform) = placement(tensor, recipe) {
+            layers[layer_of(tensor, config)].append(tensor.clone(), "", storage, transform)?;
+        }
+    }
+    Ok(layers.iter().map(|layer| layer.bytes).collect())
+}
+
+/// For a tensor of the text model. The final norm goes with the last layer.
+fn layer_of(tensor: &Expected, config: &BundleConfig) -> usize {
+    let numbered = tensor.name.split('.').find_map(|part| part.parse().ok());
+    numbered.unwrap_or(config.d3pack.text.layer_types.len() - 1)
+}
+
+/// A tensor with no file of its own goes in the text graph that has its layer.
+fn placement(tensor: &Expected, recipe: &Recipe) -> (Option<&'static str>, Storage, Transform) {
     let stays_fp16 = || {
         recipe.weights == Weights::Fp16
             || recipe.keep_fp16.iter().any(|pattern| recipe::matches(pattern, &tensor.name))
     };
     match tensor.role {
-        Role::Embeddings => (layout::EMBEDDINGS, Storage::Fp16, Transform::None),
-        Role::Readout => (layout::READOUT, Storage::Fp32, Transform::None),
-        Role::PositionRows => (layout::POSITION_ROWS, Storage::Fp32, Transform::None),
-        Role::Projection if !stays_fp16() => (TEXT_WEIGHTS, Storage::Int8, Transform::None),
-        Role::Projection | Role::SmallMatrix => (TEXT_WEIGHTS, Storage::Fp16, Transform::None),
-        Role::OffsetGain => (TEXT_WEIGHTS, Storage::Fp32, Transform::OnePlus),
-        Role::LogDecayRate => (TEXT_WEIGHTS, Storage::Fp32, Transform::NegativeExp),
-        Role::Vector => (TEXT_WEIGHTS, Storage::Fp32, Transform::None),
-        Role::Tower => (VISION_WEIGHTS, Storage::Fp32, Transform::None),
+        Role::Embeddings => (Some(layout::EMBEDDINGS), Storage::Fp16, Transform::None),
+        Role::Readout => (Some(layout::READOUT), Storage::Fp32, Transform::None),
+        Role::PositionRows => (Some(layout::POSITION_ROWS), Storage::Fp32, Transform::None),
+        Role::Projection if !stays_fp16() => (None, Storage::Int8, Transform::None),
+        Role::Projection | Role::SmallMatrix => (None, Storage::Fp16, Transform::None),
+        Role::OffsetGain => (None, Storage::Fp32, Transform::OnePlus),
+        Role::LogDecayRate => (None, Storage::Fp32, Transform::NegativeExp),
+        Role::Vector => (None, Storage::Fp32, Transform::None),
+        Role::Tower => (Some(VISION_WEIGHTS), Storage::Fp32, Transform::None),
     }
 }

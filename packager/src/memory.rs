@@ -36,6 +36,5 @@ pub fn footprint_of_model(model: &proto::Model) -> Footprint {
 
 /// The entry's estimate for a bundle with this config and these graphs.
 pub fn estimate(config: &BundleConfig, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
-    let graphs = footprints.iter().map(|(graph, footprint)| (graph.to_string(), *footprint)).collect();
-    Memory::new(graphs, config.tables().into_iter().map(|(_, bytes)| bytes).sum(), upstream_minimum_gib)
+    Memory::new(footprints, config.tables().into_iter().map(|(_, bytes)| bytes).sum(), upstream_minimum_gib)
 }

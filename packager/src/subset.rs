@@ -1,6 +1,6 @@
 //! A bundle with fewer graphs, derived from another without converting again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
@@ -34,7 +34,7 @@ impl Selection {
         let read = |path| whole.read_file(contents, path);
         let original = read(layout::CONFIG)?;
         let mut config: BundleConfig = files::parse_json(&original, layout::CONFIG)?;
-        if files::json_bytes(&config) != original {
+        if config.to_file() != original {
             return Err(Error::input(format!("this release cannot rewrite the bundle's {}", layout::CONFIG))
                 .with_hint("upgrade d3pack, or pull the whole bundle"));
         }
@@ -52,7 +52,7 @@ impl Selection {
         let record = |path: &str, content: &[u8]| {
             (path.to_owned(), FileRecord::new(path, FileDigest::of_bytes(content)))
         };
-        let config = files::json_bytes(&config);
+        let config = config.to_file();
         kept.extend([record(layout::CONFIG, &config)]);
         entry.set_files(kept);
         let (report, old_card) = (read(REPORT_FILE)?, read(layout::CARD)?);
@@ -124,19 +124,19 @@ fn among(asked: &Option<Vec<usize>>, offered: &[usize], flag: &str) -> Result<Ve
 }
 
 fn memory(entry: &Entry, buckets: &[usize], patches: &[usize]) -> Memory {
-    let graphs = buckets.iter().copied().map(Graph::Text).chain(patches.iter().copied().map(Graph::Vision));
+    let is_kept = |graph: &Graph| match graph {
+        Graph::Vision(size) => patches.contains(size),
+        text => buckets.contains(&text.size()),
+    };
     let whole = &entry.memory;
-    let footprints: BTreeMap<_, _> = graphs
-        .filter_map(|graph| Some((graph.to_string(), whole.graphs.get(&graph.to_string())?.measured)))
-        .collect();
-    Memory::new(footprints, whole.host_tables_bytes, whole.upstream_minimum_bytes.map(|bytes| bytes >> 30))
+    let kept = whole.by_graph().into_iter().filter(|(graph, _)| is_kept(graph));
+    let footprints = kept.map(|(graph, figures)| (graph, figures.measured)).collect();
+    Memory::new(&footprints, whole.host_tables_bytes, whole.upstream_minimum_bytes.map(|bytes| bytes >> 30))
 }
 
 /// The graph whose package holds the file at `path`.
 fn graph_of(path: &str) -> Option<Graph> {
-    let (name, _) = path.split_once(".mlpackage/")?;
-    let size = name.trim_start_matches(|c: char| c != 'E' && c != 'P').get(1..)?.parse().ok()?;
-    [Graph::Text(size), Graph::Vision(size)].into_iter().find(|graph| graph.to_string() == name)
+    Graph::named(path.split_once(".mlpackage/")?.0)
 }
 
 /// Where a subset is not part of the bundle that it names as its parent.
@@ -159,16 +159,16 @@ pub(crate) fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {
 
     let mut restored =
         BundleConfig { text_buckets: Vec::new(), vision_buckets: Vec::new(), ..config.clone() };
-    for graph in
-        parent.files.keys().filter_map(|path| graph_of(path)).collect::<std::collections::BTreeSet<_>>()
-    {
+    let wholes: BTreeSet<_> =
+        parent.files.keys().filter_map(|path| graph_of(path)).map(Graph::whole).collect();
+    for graph in wholes {
         match graph {
-            Graph::Text(size) => restored.text_buckets.push(size),
             Graph::Vision(size) => restored.vision_buckets.push(size),
+            text => restored.text_buckets.push(text.size()),
         }
     }
     let is_file_of = |config: &BundleConfig, files: &BTreeMap<String, FileRecord>| {
-        let digest = FileDigest::of_bytes(&files::json_bytes(config));
+        let digest = FileDigest::of_bytes(&config.to_file());
         files.get(layout::CONFIG).is_some_and(|record| record.sha256 == digest.sha256)
     };
     if !is_file_of(config, &entry.files) || !is_file_of(&restored, &parent.files) {

@@ -35,9 +35,9 @@ class Rotation:
         return b.concat(turned + rest, 3)
 
 
-def query_slices(length: int, heads: int, element_bytes: int) -> list[int]:
+def query_slices(length: int, keys: int, heads: int, element_bytes: int) -> list[int]:
     """How many queries each slice takes: as even as possible, in multiples of 64 where those fit."""
-    most = max(1, SCORE_BYTES // (heads * length * element_bytes))
+    most = max(1, SCORE_BYTES // (heads * keys * element_bytes))
     step = 64 if most >= 64 else 1
     slices = -(-length // (most // step * step))
     size = -(-length // (slices * step)) * step

@@ -82,6 +82,9 @@ class Builder:
     def mul(self, x: Var, y: Any, name: str | None = None) -> Var:
         return self.op("mul", name, x=x, y=_like(x, y))
 
+    def clip(self, x: Var, least: float, most: float) -> Var:
+        return self.op("clip", x=x, alpha=_like(x, least), beta=_like(x, most))
+
     def matmul(self, x: Any, y: Var, transpose_x: bool = False, transpose_y: bool = False) -> Var:
         return self.op("matmul", x=x, y=y, transpose_x=transpose_x, transpose_y=transpose_y)
 

@@ -1,14 +1,15 @@
 """Gated DeltaNet, 64 tokens at a time. Tensors are `[chunks, heads, 64, width]` throughout."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from coremltools.converters.mil.mil import Var
 
+from d3pack_graphs.branches import CHUNK, Branches
 from d3pack_graphs.builder import Builder
 
-CHUNK = 64
 # The rule's raw output can be near 1e-5, which is subnormal in fp16. These exact factors lift it, the
 # division by sqrt(key width) is left out too, and the output norm's epsilon makes up for all three.
 QUERY_GAIN = 4
@@ -22,14 +23,21 @@ _BEFORE = (_COLUMN < _ROW).astype(np.float16)
 _AFTER = (_COLUMN > _ROW).astype(np.float16)
 
 
-def mixer(b: Builder, x: Var, layer: str, text: dict[str, Any], keep: Callable[[Var], Var]) -> Var:
+def mixer(
+    b: Builder,
+    x: Var,
+    layer: str,
+    text: dict[str, Any],
+    keep: Callable[[Var], Var],
+    branches: Branches | None,
+) -> Var:
     """The layer's update for the rows that `keep` selects from `x`."""
     length, heads, width = x.shape[0], text["linear_num_value_heads"], text["linear_value_head_dim"]
-    q, k, v = _convolved(b, x, layer, text)
+    q, k, v = _convolved(b, branches.without_padding(x) if branches else x, layer, text, branches)
     q = b.cast(b.mul(b.normalised(q, "reduce_sum", 1e-6), QUERY_GAIN), "fp16")
     k = b.cast(b.normalised(k, "reduce_sum", 1e-6), "fp16")
     beta, log_decay = _gates(b, x, layer)
-    raw = _delta_rule(b, b.repeat_heads(q, heads), b.repeat_heads(k, heads), v, beta, log_decay)
+    raw = _delta_rule(b, b.repeat_heads(q, heads), b.repeat_heads(k, heads), v, beta, log_decay, branches)
 
     raw = keep(b.reshape(b.transpose(raw, 0, 2, 1, 3), length, heads * width))
     rows = raw.shape[0]
@@ -40,20 +48,24 @@ def mixer(b: Builder, x: Var, layer: str, text: dict[str, Any], keep: Callable[[
     return b.linear(b.mul(b.reshape(normed, rows, heads * width), gate), f"{layer}.out_proj")
 
 
-def _convolved(b: Builder, x: Var, layer: str, text: dict[str, Any]) -> list[Var]:
+def _convolved(b: Builder, x: Var, layer: str, text: dict[str, Any], branches: Branches | None) -> list[Var]:
     """Queries, keys and values after the causal convolution."""
     projected = b.linear(x, f"{layer}.in_proj_qkv")
-    length, channels = projected.shape
-    mixed = b.op(
-        "conv",
-        x=b.transpose(b.reshape(projected, 1, length, channels), 0, 2, 1),
-        weight=b.weight(f"{layer}.conv1d.weight"),
-        groups=channels,
-        pad_type="custom",
-        pad=(text["linear_conv_kernel_dim"] - 1, 0),
-        strides=[1],
-        dilations=[1],
-    )
+    (length, channels), tail = projected.shape, text["linear_conv_kernel_dim"] - 1
+
+    def convolution(rows: Var) -> Var:
+        return b.op(
+            "conv",
+            x=b.transpose(b.reshape(rows, 1, *rows.shape), 0, 2, 1),
+            weight=b.weight(f"{layer}.conv1d.weight"),
+            groups=channels,
+            pad_type="custom",
+            pad=(tail, 0),
+            strides=[1],
+            dilations=[1],
+        )
+
+    mixed = branches.convolve(projected, tail, convolution) if branches and tail else convolution(projected)
     keys = (text["linear_num_key_heads"], text["linear_key_head_dim"])
     shapes = [keys, keys, (text["linear_num_value_heads"], text["linear_value_head_dim"])]
     parts = b.split(b.op("silu", x=mixed), [heads * width for heads, width in shapes], 1)
@@ -74,7 +86,9 @@ def _gates(b: Builder, x: Var, layer: str) -> list[Var]:
     return [b.transpose(gate, 0, 2, 1, 3) for gate in gates]
 
 
-def _delta_rule(b: Builder, q: Var, k: Var, v: Var, beta: Var, log_decay: Var) -> Var:
+def _delta_rule(
+    b: Builder, q: Var, k: Var, v: Var, beta: Var, log_decay: Var, branches: Branches | None
+) -> Var:
     def decay(steps: Any, logarithms: Var = log_decay) -> Var:
         # A 0/1 matrix sums the steps, so no exponent is positive and no two long sums are subtracted.
         return b.op("exp", x=b.matmul(steps, logarithms))
@@ -93,7 +107,8 @@ def _delta_rule(b: Builder, q: Var, k: Var, v: Var, beta: Var, log_decay: Var) -
     lasting_keys = b.mul(k, decay(_AFTER))
     kept = b.mul(decay(np.ones((1, CHUNK), np.float16)), np.eye(k.shape[3], dtype=np.float16))
     carry = b.sub(kept, b.matmul(lasting_keys, recall, transpose_x=True))
-    states = _scan(b, carry, b.matmul(lasting_keys, writes, transpose_x=True))
+    added, scan = b.matmul(lasting_keys, writes, transpose_x=True), partial(_scan, b)
+    states = branches.states(carry, added, scan) if branches else scan(carry, added)
     writes = b.sub(writes, b.matmul(recall, states))
     return b.add(b.matmul(b.mul(q, since_start), states), b.matmul(local, writes))
 

@@ -1,95 +1,111 @@
-"""The text graph: embeddings of one padded prompt in, its last token's normed hidden state out."""
+"""The text graph, or some of its layers: padded embeddings in, the normed states of the rows to read out."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
-import numpy as np
 from coremltools.converters.mil.mil import Var
 
 from d3pack_graphs import delta
 from d3pack_graphs.attention import Rotation, attend, query_slices
+from d3pack_graphs.branches import CHUNK, Branches
 from d3pack_graphs.builder import Builder
+from d3pack_graphs.masks import BlockMasks, PromptMasks
 
-INPUT_TYPE = "fp16"
-# Finite, so that no row of scores can be all infinities.
-MASK = 1e4
+# A question takes at least a chunk, and a track reads five rows.
+READS_PER_CHUNK = 5
 
 
 @dataclass(frozen=True)
 class _Queries:
-    """The rows that a layer finishes: all of them, or in the last layer only the last token."""
+    """The rows that a layer finishes: all of them, or in the last layer only those that are read."""
 
     keep: Callable[[Var], Var]
     rotation: Rotation
     slices: Sequence[tuple[int, Var]]
 
 
-def inputs(config: dict[str, Any], length: int) -> dict[str, tuple[int, ...]]:
+def inputs(config: dict[str, Any], length: int, layers: range) -> dict[str, tuple[int, ...]]:
+    kinds, chunks = config["d3pack"]["text"]["layer_types"], length // CHUNK
+    own, is_last = kinds[layers.start : layers.stop], layers.stop == len(kinds)
+    shares_state = config["d3pack"]["attention_mode"].startswith("prefix_")
+    # D3Manager feeds a whole graph every input.
+    attends = "full_attention" in own or (own == kinds and not shares_state)
+    rewinds = "linear_attention" in own and shares_state
     angles = (length, config["rope"]["rotary_dim"])
-    hidden = (1, length, config["hidden_size"])
-    return {
-        "hidden": hidden,
-        "cos": angles,
-        "sin": angles,
-        "key_valid": (length,),
-        "last_onehot": (1, length),
-    }
+    every: list[tuple[str, tuple[int, ...], bool]] = [
+        ("hidden", (1, length, config["hidden_size"]), True),
+        ("cos", angles, attends),
+        ("sin", angles, attends),
+        ("key_valid", (length,), attends and not shares_state),
+        ("last_onehot", (1, length), is_last and not shares_state),
+        ("blocks", (length,), shares_state),
+        ("rewinds", (chunks,), rewinds),
+        ("state_end", (chunks,), rewinds),
+        ("read_onehot", (READS_PER_CHUNK * chunks, length), is_last and shares_state),
+    ]
+    return {name: shape for name, shape, is_used in every if is_used}
 
 
-def build(b: Builder, config: dict[str, Any], given: dict[str, Var]) -> Var:
-    text, length = config["d3pack"]["text"], given["key_valid"].shape[0]
+def build(b: Builder, config: dict[str, Any], given: dict[str, Var], layers: range) -> Var:
+    text, (_, length, width) = config["d3pack"]["text"], given["hidden"].shape
     kinds, epsilon = text["layer_types"], text["rms_norm_eps"]
+    onehot = given.get("read_onehot", given.get("last_onehot"))
 
     b.enter("start")
-    x = b.reshape(given["hidden"], length, config["hidden_size"])
-    invalid = b.sub(b.reshape(given["key_valid"], 1, 1, 1, length), 1)
-    padding = b.mul(invalid, MASK)
-    sizes = query_slices(length, text["num_attention_heads"], 2)
-    causal = config["d3pack"]["attention_mode"] == "causal"
-    masks = _causal_masks(b, invalid, sizes) if causal else [padding] * len(sizes)
-    rotation = Rotation.of(b, given["cos"], given["sin"])
-    queries = _Queries(lambda rows: rows, rotation, list(zip(sizes, masks, strict=True)))
+    x = b.reshape(given["hidden"], length, width)
+    if "cos" in given:
+        all_slices, read_slices = _slices(b, config, given, onehot)
+        rotation = Rotation.of(b, given["cos"], given["sin"])
+    branches = (
+        Branches(b, given["blocks"], given["rewinds"], given["state_end"]) if "rewinds" in given else None
+    )
 
-    def last_row(rows: Var) -> Var:
-        return b.matmul(given["last_onehot"], rows)
+    def read_rows(rows: Var) -> Var:
+        return b.matmul(onehot, rows)
 
-    for index, kind in enumerate(kinds):
+    for index in layers:
         b.enter(f"layer_{index}")
-        layer = f"language_model.layers.{index}"
-        if index == len(kinds) - 1:
-            # The last token sees every real token under either attention mode.
-            last_rotation = Rotation.of(b, last_row(given["cos"]), last_row(given["sin"]))
-            queries = _Queries(last_row, last_rotation, [(1, padding)])
+        layer, is_last = f"language_model.layers.{index}", index == len(kinds) - 1
+        keep: Callable[[Var], Var] = read_rows if is_last else lambda rows: rows
+        if kinds[index] == "full_attention":
+            own_rotation = Rotation.of(b, keep(given["cos"]), keep(given["sin"])) if is_last else rotation
+            queries = _Queries(keep, own_rotation, read_slices if is_last else all_slices)
         normed = b.cast(b.rms_norm(x, f"{layer}.input_layernorm", epsilon), "fp16")
-        if kind == "full_attention":
+        if kinds[index] == "full_attention":
             update = _attention(b, normed, f"{layer}.self_attn", text, rotation, queries)
         else:
-            update = delta.mixer(b, normed, f"{layer}.linear_attn", text, queries.keep)
-        x = b.add(queries.keep(x), update)
+            update = delta.mixer(b, normed, f"{layer}.linear_attn", text, keep, branches)
+        x = b.add(keep(x), update)
         normed = b.cast(b.rms_norm(x, f"{layer}.post_attention_layernorm", epsilon), "fp16")
         gate = b.op("silu", x=b.linear(normed, f"{layer}.mlp.gate_proj"))
         update = b.linear(b.mul(gate, b.linear(normed, f"{layer}.mlp.up_proj")), f"{layer}.mlp.down_proj")
         x = b.add(x, update, name=f"layer_{index}")
 
     b.enter("end")
+    if onehot is None:
+        return b.op("reshape", "next_hidden", x=x, shape=(1, length, width))
     return b.rms_norm(x, "language_model.norm", epsilon, name="final")
 
 
-def _causal_masks(b: Builder, invalid: Var, sizes: Sequence[int]) -> list[Var]:
-    """Computed from positions, since a constant mask would grow with the square of the bucket."""
-    length = invalid.shape[3]
-    positions = np.arange(length, dtype=np.float32)
-    # Padding is moved beyond every query. Positions past 2048 need fp32.
-    keys = b.add(b.mul(b.cast(invalid, "fp32"), -length), positions)
-    masks = []
-    for size, end in zip(sizes, accumulate(sizes), strict=True):
-        lead = b.sub(positions[end - size : end, None], keys)
-        unseen = b.op("clip", x=lead, alpha=np.float32(-1), beta=np.float32(0))
-        masks.append(b.mul(b.cast(unseen, "fp16"), MASK))
-    return masks
+def _slices(
+    b: Builder, config: dict[str, Any], given: dict[str, Var], onehot: Var | None
+) -> list[list[tuple[int, Var]]]:
+    """Each slice of the queries with its mask: for all rows, and for the rows that `onehot` reads."""
+    length, heads = given["hidden"].shape[1], config["d3pack"]["text"]["num_attention_heads"]
+    is_causal = config["d3pack"]["attention_mode"] in ("causal", "prefix_causal")
+    masks = (
+        BlockMasks(b, given["blocks"], is_causal)
+        if "blocks" in given
+        else PromptMasks(b, given["key_valid"], is_causal)
+    )
+    sizes = query_slices(length, length, heads, 2)
+    of_all = list(zip(sizes, masks.of_all(sizes), strict=True))
+    if onehot is None:
+        return [of_all, []]
+    sizes = query_slices(onehot.shape[0], length, heads, 2)
+    return [of_all, list(zip(sizes, masks.of_read(onehot, sizes), strict=True))]
 
 
 def _attention(

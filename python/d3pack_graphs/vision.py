@@ -9,8 +9,6 @@ from coremltools.converters.mil.mil import Var
 from d3pack_graphs.attention import Rotation, attend, query_slices
 from d3pack_graphs.builder import Builder
 
-INPUT_TYPE = "fp32"
-
 
 def inputs(config: dict[str, Any], patches: int) -> dict[str, tuple[int, ...]]:
     vision = config["vision"]
@@ -39,7 +37,7 @@ def build(b: Builder, config: dict[str, Any], given: dict[str, Var]) -> Var:
     b.enter("start")
     x = b.add(linear(given["patches"], "patch_embed.proj", (width, values)), given["pos_embeds"])
     rotation = Rotation.of(b, given["cos"], given["sin"])
-    sizes = query_slices(patches, heads, 4)
+    sizes = query_slices(patches, patches, heads, 4)
     slices = list(zip(sizes, b.split(given["mask"], sizes, 2), strict=True))
 
     for index in range(vision["depth"]):

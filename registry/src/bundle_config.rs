@@ -16,7 +16,7 @@ pub const MAX_DIMENSION: usize = 1 << 20;
 
 /// The keys that `D3Manager` reads, with d3pack's own under `d3pack`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(transform = crate::schemas::either_buckets_key))]
 pub struct BundleConfig {
     pub model_name: String,
     pub codes: Vec<String>,
@@ -28,6 +28,7 @@ pub struct BundleConfig {
     pub hidden_size: usize,
     pub vocab_size: usize,
     /// Ascending. Empty only when a checkpoint is run directly.
+    #[serde(alias = "d3run_text_buckets")]
     pub text_buckets: Vec<usize>,
     /// Ascending. Empty when there is no vision graph.
     pub vision_buckets: Vec<usize>,
@@ -113,6 +114,9 @@ pub struct Extension {
     #[serde(flatten)]
     pub decision: Decision,
     pub text: Text,
+    /// How many layers each part of the text model has. Empty when it is not split.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub text_parts: Vec<usize>,
 }
 
 /// Which keys a query of a full-attention layer sees.
@@ -188,9 +192,28 @@ impl BundleConfig {
         Ok(config)
     }
 
+    /// Whether FluidUse's `D3Manager` would answer rightly from this bundle. It knows no shared state, header,
+    /// temperature table or parts.
+    pub fn suits_d3manager(&self) -> bool {
+        let own = &self.d3pack;
+        !own.attention_mode.shares_state() && own.decision.is_plain() && own.text_parts.is_empty()
+    }
+
+    /// The file's bytes. `D3Manager` ignores keys that it does not know, so a bundle that does not suit it hides
+    /// one that it requires, and then fails to load.
+    pub fn to_file(&self) -> Vec<u8> {
+        let file = files::json_bytes(self);
+        if self.suits_d3manager() {
+            return file;
+        }
+        // No string holds a raw line break, so only the top-level key can match.
+        let file = String::from_utf8_lossy(&file);
+        file.replacen("\n  \"text_buckets\":", "\n  \"d3run_text_buckets\":", 1).into_bytes()
+    }
+
     /// Every graph of the bundle: text first, smallest first.
     pub fn graphs(&self) -> impl Iterator<Item = Graph> {
-        let text = self.text_buckets.iter().copied().map(Graph::Text);
+        let text = self.text_buckets.iter().flat_map(|&tokens| self.text_graphs(tokens));
         text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
     }
 
@@ -269,6 +292,7 @@ impl BundleConfig {
             (self.vision.is_some() || self.vision_buckets.is_empty(), "`vision_buckets` needs `vision`"),
         ])?;
         self.d3pack.decision.validate()?;
+        require(&self.text_graph_rules())?;
         self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
     }
 }

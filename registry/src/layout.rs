@@ -36,15 +36,34 @@ pub const HOST_FILES: [&str; 6] = [CONFIG, TOKENIZER, TENSORS, EMBEDDINGS, READO
 pub enum Graph {
     /// The text model for this many tokens.
     Text(usize),
+    /// Some layers of a text model that is split. `part` counts from 1 to `parts`.
+    TextPart { tokens: usize, part: usize, parts: usize },
     /// The vision tower for this many patches.
     Vision(usize),
 }
 
 impl Graph {
+    /// The graph that is displayed as `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        let runs = name.get(2..)?.split(|c: char| !c.is_ascii_digit());
+        let numbers: Vec<usize> = runs.filter_map(|digits| digits.parse().ok()).collect();
+        let candidates = match numbers[..] {
+            [size] => vec![Self::Text(size), Self::Vision(size)],
+            [tokens, part, parts] => vec![Self::TextPart { tokens, part, parts }],
+            _ => Vec::new(),
+        };
+        candidates.into_iter().find(|graph| graph.to_string() == name)
+    }
+
     /// The tokens or patches that it takes.
     pub fn size(self) -> usize {
-        let (Self::Text(size) | Self::Vision(size)) = self;
+        let (Self::Text(size) | Self::TextPart { tokens: size, .. } | Self::Vision(size)) = self;
         size
+    }
+
+    /// For a part, the text model that it belongs to; otherwise itself.
+    pub fn whole(self) -> Self {
+        if let Self::TextPart { tokens, .. } = self { Self::Text(tokens) } else { self }
     }
 
     /// The graph's folder in the bundle.
@@ -55,17 +74,42 @@ impl Graph {
     /// The name of the graph's only output.
     pub fn output(self) -> &'static str {
         match self {
-            Self::Text(_) => "final",
+            Self::TextPart { part, parts, .. } if part < parts => "next_hidden",
+            Self::Text(_) | Self::TextPart { .. } => "final",
             Self::Vision(_) => "tokens",
+        }
+    }
+
+    /// Its name with `size` where the size goes.
+    pub(crate) fn name_with(self, size: impl fmt::Display) -> String {
+        match self {
+            Self::Text(_) => format!("d3_E{size}"),
+            Self::TextPart { part, parts, .. } => format!("d3_E{size}_part{part}of{parts}"),
+            Self::Vision(_) => format!("vision_P{size}"),
         }
     }
 }
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Text(tokens) => write!(f, "d3_E{tokens}"),
-            Self::Vision(patches) => write!(f, "vision_P{patches}"),
+        f.write_str(&self.name_with(self.size()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_graphs_own_name_names_it() {
+        assert_eq!(Graph::named("d3_E256"), Some(Graph::Text(256)));
+        assert_eq!(Graph::named("vision_P40"), Some(Graph::Vision(40)));
+        assert_eq!(
+            Graph::named("d3_E64_part2of13"),
+            Some(Graph::TextPart { tokens: 64, part: 2, parts: 13 })
+        );
+        for other in ["", "é", "dé", "d3_E", "d3_E064", "d3_P64", "d3_E64_part2", "d3_E64 "] {
+            assert_eq!(Graph::named(other), None, "{other}");
         }
     }
 }

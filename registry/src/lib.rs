@@ -11,6 +11,7 @@ pub mod memory;
 #[cfg(test)]
 mod schemas;
 pub mod tensors;
+pub mod text_graph;
 
 pub use bundle_config::BundleConfig;
 pub use entry::{Entry, Parent};

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::layout::Graph;
+
 /// Core ML and the host process. A 0.8B model of this family was reported with a 0.67 GB footprint beside its weights.
 const OVERHEAD_BYTES: u64 = 700_000_000;
 
@@ -16,7 +18,7 @@ const MAC_SIZES: [u64; 13] = [8, 16, 18, 24, 32, 36, 48, 64, 96, 128, 192, 256, 
 pub struct Memory {
     /// Always true: no figure here was measured on a Mac.
     pub estimate: bool,
-    /// With one graph loaded at a time.
+    /// With one graph loaded at a time, or all the parts of one that is split.
     pub d3run: Need,
     /// With every graph loaded at once, and no weights shared between them.
     pub d3manager: Need,
@@ -62,9 +64,9 @@ pub struct Footprint {
 }
 
 impl Memory {
-    /// The estimate for these graphs, by name.
+    /// The estimate for these graphs.
     pub fn new(
-        graphs: BTreeMap<String, Footprint>,
+        graphs: &BTreeMap<Graph, Footprint>,
         host_tables_bytes: u64,
         upstream_minimum_gib: Option<u64>,
     ) -> Self {
@@ -77,12 +79,14 @@ impl Memory {
             Need { minimum_bytes, expanded_bytes, smallest_mac_gib: smallest_mac(minimum_bytes) }
         };
         let all: Vec<_> = graphs.values().copied().collect();
-        let graphs: BTreeMap<_, _> = graphs
-            .into_iter()
-            .map(|(name, measured)| (name, GraphMemory { measured, alone: need(&[measured]) }))
+        let mut wholes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        graphs.iter().for_each(|(graph, measured)| wholes.entry(graph.whole()).or_default().push(*measured));
+        let graphs = graphs
+            .iter()
+            .map(|(graph, &measured)| (graph.to_string(), GraphMemory { measured, alone: need(&[measured]) }))
             .collect();
-        let largest = |figure: fn(&Need) -> u64| {
-            graphs.values().map(|graph| figure(&graph.alone)).max().unwrap_or_default()
+        let largest = |figure: fn(Need) -> u64| {
+            wholes.values().map(|parts| figure(need(parts))).max().unwrap_or_default()
         };
         let minimum_bytes = largest(|need| need.minimum_bytes);
         Self {
@@ -98,6 +102,11 @@ impl Memory {
             overhead_bytes: OVERHEAD_BYTES,
             upstream_minimum_bytes: upstream_minimum_gib.map(|gib| gib << 30),
         }
+    }
+
+    /// Each graph's figures: text first, smallest first.
+    pub fn by_graph(&self) -> BTreeMap<Graph, GraphMemory> {
+        self.graphs.iter().filter_map(|(name, figures)| Some((Graph::named(name)?, *figures))).collect()
     }
 }
 
@@ -126,7 +135,8 @@ mod tests {
         const GB: u64 = 1_000_000_000;
         let text = Footprint { weight_bytes: 4 * GB, int8_bytes: 3 * GB, peak_live_bytes: GB };
         let vision = Footprint { weight_bytes: 2 * GB, int8_bytes: 0, peak_live_bytes: 4 * GB };
-        let memory = Memory::new([("t".into(), text), ("v".into(), vision)].into(), 300_000_000, Some(4));
+        let memory =
+            Memory::new(&[(Graph::Text(64), text), (Graph::Vision(64), vision)].into(), 300_000_000, Some(4));
         assert_eq!(
             memory.d3run,
             Need { minimum_bytes: 7 * GB, expanded_bytes: 9 * GB, smallest_mac_gib: Some(16) }
@@ -137,5 +147,16 @@ mod tests {
             Need { minimum_bytes: 12 * GB, expanded_bytes: 15 * GB, smallest_mac_gib: Some(18) }
         );
         assert_eq!(memory.upstream_minimum_bytes, Some(4_294_967_296));
+    }
+
+    #[test]
+    fn the_parts_of_one_bucket_count_together() {
+        let part = |tokens: usize, part| {
+            let footprint = Footprint { weight_bytes: 1000, int8_bytes: 900, peak_live_bytes: tokens as u64 };
+            (Graph::TextPart { tokens, part, parts: 2 }, footprint)
+        };
+        let memory = Memory::new(&[part(64, 1), part(64, 2), part(128, 1), part(128, 2)].into(), 0, None);
+        assert_eq!(memory.d3run.minimum_bytes - memory.overhead_bytes, 2256);
+        assert_eq!(memory.graphs["d3_E128_part2of2"].alone.minimum_bytes - memory.overhead_bytes, 1128);
     }
 }

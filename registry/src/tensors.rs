@@ -6,9 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::layout::Graph;
 
-/// Stands for the weight file of any text graph, which is the same in all of them.
-pub const TEXT_WEIGHTS: &str = "d3_E*.mlpackage/Data/com.apple.CoreML/weights/weight.bin";
-/// Stands for the weight file of any vision graph.
+/// Stands for the weight file of any vision graph, which is the same in all of them.
 pub const VISION_WEIGHTS: &str = "vision_P*.mlpackage/Data/com.apple.CoreML/weights/weight.bin";
 
 /// The name given to the only tensor of `readout.safetensors`.
@@ -41,6 +39,13 @@ pub struct StoredTensor {
     /// For int8, where the rows' fp16 scales start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scales_offset: Option<u64>,
+}
+
+impl StoredTensor {
+    /// Whether it lies in the weight file of a text graph, or of a part of one.
+    pub fn is_in_text_graph(&self) -> bool {
+        self.file.starts_with(&Graph::Text(0).name_with('*'))
+    }
 }
 
 /// An element type.
@@ -76,12 +81,9 @@ pub enum Transform {
     NegativeExp,
 }
 
-/// The weight file pattern that `graph` shares with the other graphs of its kind.
-pub fn weights_of(graph: Graph) -> &'static str {
-    match graph {
-        Graph::Text(_) => TEXT_WEIGHTS,
-        Graph::Vision(_) => VISION_WEIGHTS,
-    }
+/// The weight file pattern that `graph` shares with the graphs that differ from it only in size.
+pub fn weights_of(graph: Graph) -> String {
+    format!("{}.mlpackage/Data/com.apple.CoreML/weights/weight.bin", graph.name_with('*'))
 }
 
 /// The real paths that `file` stands for in a bundle with these graphs.

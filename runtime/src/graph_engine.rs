@@ -10,7 +10,7 @@ use d3pack_registry::layout::Graph;
 
 use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
-use crate::synthetic;
+use crate::{packing, synthetic};
 
 /// What the vision mask adds to the score of a key that must not be seen.
 const MASKED: f32 = -10_000.0;
@@ -34,29 +34,36 @@ impl GraphEngine {
         Ok(Self { config: config.clone(), pad_embedding, runner })
     }
 
-    fn run(&mut self, graph: Graph, feeds: Vec<Feed>, rows: usize) -> Result<Vec<f32>> {
-        expect_length(self.runner.run(graph, feeds)?, rows * self.config.hidden_size, graph.package())
+    fn run(&mut self, graph: Graph, feeds: Vec<Feed>, values: usize) -> Result<Vec<f32>> {
+        expect_length(self.runner.run(graph, feeds)?, values, graph.package())
+    }
+
+    /// The rows that `call` reads, from its graph or from that graph's parts in turn.
+    fn run_text(&mut self, input: &TextInput, call: &packing::Call) -> Result<Vec<f32>> {
+        let mut stream = call.spread(&input.hidden, &self.pad_embedding);
+        for graph in self.config.text_graphs(call.bucket) {
+            let feeds = self.config.text_inputs(graph).into_iter().map(|(name, shape)| {
+                let values = match name {
+                    "hidden" => std::mem::take(&mut stream),
+                    _ => call.side_input(name, shape.iter().product()),
+                };
+                Feed { name, shape, values }
+            });
+            let feeds = feeds.collect();
+            stream = self.run(graph, feeds, self.config.text_output(graph).iter().product())?;
+        }
+        stream.truncate(call.reads().count() * self.config.hidden_size);
+        Ok(stream)
     }
 }
 
 impl Engine for GraphEngine {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        let tokens = input.tokens;
-        let bucket =
-            smallest_fit(&self.config.text_buckets, tokens).ok_or_else(|| no_graph(tokens, "tokens"))?;
-        let padded = |values: &[f32], row: &[f32]| [values, &row.repeat(bucket - tokens)].concat();
-        let rotary = self.config.rope.rotary_dim;
-        let angles = |values: &[f32]| padded(values, &values[values.len() - rotary..]);
-        let ones_at =
-            |ones: Range<usize>| (0..bucket).map(|index| f32::from(ones.contains(&index))).collect();
-        let feeds = vec![
-            feed("hidden", &[1, bucket, self.config.hidden_size], padded(&input.hidden, &self.pad_embedding)),
-            feed("cos", &[bucket, rotary], angles(&input.cos)),
-            feed("sin", &[bucket, rotary], angles(&input.sin)),
-            feed("key_valid", &[bucket], ones_at(0..tokens)),
-            feed("last_onehot", &[1, bucket], ones_at(tokens - 1..tokens)),
-        ];
-        self.run(Graph::Text(bucket), feeds, 1)
+        let calls = packing::plan(input, &self.config.text_buckets).ok_or_else(|| {
+            let longest = input.blocks.iter().map(|block| block.rows.len()).max().unwrap_or(0);
+            no_graph(input.state_tokens() + longest, "tokens")
+        })?;
+        Ok(calls.iter().map(|call| self.run_text(input, call)).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
@@ -79,7 +86,8 @@ impl Engine for GraphEngine {
                 rows("sin", &input.sin, vision.head_dim()),
                 feed("mask", &[1, 1, bucket, bucket], mask(segments, bucket)),
             ];
-            let output = self.run(Graph::Vision(bucket), feeds, bucket / vision.patches_per_token())?;
+            let values = bucket / vision.patches_per_token() * self.config.hidden_size;
+            let output = self.run(Graph::Vision(bucket), feeds, values)?;
             merged
                 .extend_from_slice(&output[..patches / vision.patches_per_token() * self.config.hidden_size]);
             first += patches;

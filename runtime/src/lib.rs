@@ -40,6 +40,7 @@ mod mil;
 mod model;
 mod native;
 mod open;
+mod packing;
 mod positions;
 mod prepare;
 mod prompt;

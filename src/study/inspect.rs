@@ -113,9 +113,7 @@ impl Inspection {
 
 fn inspect_bundle(folder: &Path, checker: &mut Checker, progress: &dyn Progress) -> Result<Inspection> {
     let (entry, _) = Entry::read(folder)?;
-    let texts = entry.recipe.buckets.iter().copied().map(layout::Graph::Text);
-    let mut packages: Vec<_> = texts
-        .chain(entry.recipe.patches.iter().copied().map(layout::Graph::Vision))
+    let mut packages: Vec<_> = (entry.memory.by_graph().into_keys())
         .map(|graph| inspect_package(&folder.join(graph.package()), Rules::Policy, checker, progress))
         .collect();
     // As in `verify`: the Hub's cache is made of links, and d3run stages real files for Core ML.

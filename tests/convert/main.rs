@@ -7,5 +7,6 @@ mod family;
 mod forms;
 mod hub;
 mod interruption;
+mod parts;
 mod reproducible;
 mod support;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::specimen::Specimen;
 
-fn passes_in_full(name: &str, recipe: &Recipe, flags: &str) {
+pub fn passes_in_full(name: &str, recipe: &Recipe, flags: &str) {
     let printed =
         Scratch::with_checkpoint(recipe).convert(&format!("{flags} --check full --json")).succeeds().json();
     let parity = serde_json::from_value::<Report>(printed["report"].clone()).unwrap().parity.unwrap();

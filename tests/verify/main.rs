@@ -5,4 +5,5 @@ mod files;
 mod honest;
 mod outside;
 mod planted;
+mod shared_state;
 mod specimen;

@@ -27,25 +27,33 @@ pub struct Specimen(pub Scratch);
 
 type Files = Vec<(PathBuf, Vec<u8>)>;
 
-fn convert(recipe: &Recipe) -> Files {
-    let scratch = Scratch::with_checkpoint(recipe);
-    scratch.convert(FLAGS).succeeds();
-    // The host is most of the bytes, and plays no part here.
-    fs::remove_dir_all(scratch.bundle().join("bin")).unwrap();
-    let specimen = Specimen(scratch);
-    specimen.reseal();
-    let root = specimen.0.join("");
-    let found =
-        WalkDir::new(&root).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file());
-    found
-        .map(|entry| (entry.path().strip_prefix(&root).unwrap().into(), fs::read(entry.path()).unwrap()))
-        .collect()
-}
-
 impl Specimen {
     pub fn new() -> Self {
-        static GOOD: LazyLock<Files> = LazyLock::new(|| convert(&Recipe::named("uneven")));
+        static GOOD: LazyLock<Files> = LazyLock::new(|| Specimen::of(&Recipe::named("uneven")).files());
         Self::of_files(&GOOD)
+    }
+
+    pub fn of(recipe: &Recipe) -> Self {
+        let scratch = Scratch::with_checkpoint(recipe);
+        scratch.convert(FLAGS).succeeds();
+        // The host is most of the bytes, and plays no part here.
+        fs::remove_dir_all(scratch.bundle().join("bin")).unwrap();
+        let specimen = Self(scratch);
+        specimen.reseal();
+        specimen
+    }
+
+    pub fn copy(&self) -> Self {
+        Self::of_files(&self.files())
+    }
+
+    fn files(&self) -> Files {
+        let root = self.0.join("");
+        let found =
+            WalkDir::new(&root).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file());
+        found
+            .map(|entry| (entry.path().strip_prefix(&root).unwrap().into(), fs::read(entry.path()).unwrap()))
+            .collect()
     }
 
     fn of_files(files: &Files) -> Self {

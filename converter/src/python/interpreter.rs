@@ -16,8 +16,8 @@ macro_rules! sources {
 }
 
 /// Each after the modules that it imports.
-const SOURCES: [(&str, &str); 7] =
-    sources!["export", "builder", "attention", "delta", "text", "vision", "program"];
+const SOURCES: [(&str, &str); 9] =
+    sources!["export", "builder", "attention", "masks", "branches", "delta", "text", "vision", "program"];
 
 /// coremltools imports these if it can, which takes seconds and is of no use here.
 const UNWANTED: [&str; 7] =

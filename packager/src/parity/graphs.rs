@@ -4,6 +4,7 @@ use d3pack_base::{Progress, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::layout::Graph;
+use d3pack_registry::text_graph::CHUNK;
 use d3pack_runtime::lab::{Lab, Rounding, Stimulus, Trace};
 
 use super::{Gap, GraphRun, limits};
@@ -11,6 +12,10 @@ use crate::verify::{Cause, Finding, Report};
 
 /// A long probe ends half way through its graph's last chunk, so both that chunk and the padding are in play.
 const PADDING_TOKENS: usize = 32;
+/// The fewest chunks that show all of a shared state's wiring: two for the state, and three for two questions.
+const SHARED_CHUNKS: usize = 5;
+/// Question blocks that end inside their first chunk, inside their second, and on a chunk's end.
+const QUESTION_TOKENS: [usize; 3] = [23, 97, 64];
 
 struct Trial {
     graph: Graph,
@@ -72,16 +77,20 @@ fn trials(config: &BundleConfig, prompts: &[&[u32]], level: CheckLevel) -> Vec<T
         let mut ids: Vec<_> =
             prompts.iter().flat_map(|ids| ids.iter().rev()).cycle().take(length).copied().collect();
         ids.reverse();
-        Stimulus::Tokens(ids)
+        if config.d3pack.attention_mode.shares_state() { shared(&ids) } else { Stimulus::Tokens(ids) }
+    };
+    let short = match config.d3pack.attention_mode.shares_state() {
+        true => SHARED_CHUNKS * CHUNK - PADDING_TOKENS,
+        false => prompts[0].len(),
     };
     let mut trials = Vec::new();
     for (index, &bucket) in config.text_buckets.iter().enumerate() {
         let (graph, longest) = (Graph::Text(bucket), bucket.saturating_sub(PADDING_TOKENS).max(1));
         if index == 0 {
             let roundings: &[_] = if is_full { &[Exact, Half, HalfFlushed] } else { &[Half] };
-            trials.push(Trial { graph, stimulus: tokens(prompts[0].len().min(longest)), roundings });
+            trials.push(Trial { graph, stimulus: tokens(short.min(longest)), roundings });
         }
-        if is_full && (index > 0 || longest > prompts[0].len()) {
+        if is_full && (index > 0 || longest > short) {
             trials.push(Trial { graph, stimulus: tokens(longest), roundings: &[Exact, Half] });
         }
     }
@@ -98,9 +107,25 @@ fn trials(config: &BundleConfig, prompts: &[&[u32]], level: CheckLevel) -> Vec<T
     trials
 }
 
+/// A state that ends inside a chunk, and questions that take the rest of the chunks that `ids` would.
+fn shared(ids: &[u32]) -> Stimulus {
+    let chunks = ids.len().div_ceil(CHUNK);
+    let state_chunks = chunks.div_ceil(3);
+    let (state, mut rest) = ids.split_at((state_chunks * CHUNK - QUESTION_TOKENS[0]).min(ids.len() / 2));
+    let (mut questions, mut free) = (Vec::new(), (chunks - state_chunks).max(1));
+    for wanted in QUESTION_TOKENS.into_iter().cycle() {
+        let length = wanted.min(free * CHUNK).min(rest.len());
+        let Some(question) = rest.split_off(..length).filter(|ids| !ids.is_empty()) else { break };
+        questions.push(question.to_vec());
+        free -= length.div_ceil(CHUNK);
+    }
+    Stimulus::Shared { state: state.to_vec(), questions }
+}
+
 fn length(stimulus: &Stimulus) -> usize {
     match stimulus {
         Stimulus::Tokens(ids) => ids.len(),
+        Stimulus::Shared { state, questions } => state.len() + questions.iter().map(Vec::len).sum::<usize>(),
         Stimulus::Patches(segments) => segments.iter().sum(),
     }
 }
@@ -118,12 +143,14 @@ fn compare(lab: &Lab, trial: &Trial, rounding: Rounding, expected: &Trace, found
         Gap::of_rows(rows, found.layers.get(index).map_or(&[], |rows| rows), expected.width)
     };
     let layer_errors: Vec<_> = expected.layers.iter().enumerate().map(layer).collect();
-    let output = Gap::of_rows(&expected.output, &found.output, lab.model().config().hidden_size);
+    let width = lab.model().config().hidden_size;
+    let output = Gap::of_rows(&expected.output, &found.output, width);
     let moved = |options| {
-        Gap::between(
-            &lab.probabilities(&expected.output, options),
-            &lab.probabilities(&found.output, options),
-        )
+        Gap::largest(expected.output.chunks(width).zip(found.output.chunks(width)).map(
+            |(expected, found)| {
+                Gap::between(&lab.probabilities(expected, options), &lab.probabilities(found, options))
+            },
+        ))
     };
     GraphRun {
         graph: trial.graph.to_string(),

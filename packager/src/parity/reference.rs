@@ -94,15 +94,17 @@ pub fn answer(lab: &mut Lab, probes: &str, label: &str, progress: &dyn Progress)
     for (index, (probe, request)) in requests.iter().enumerate() {
         progress.begin(&format!("Probe {} of {} on {label}", index + 1, requests.len()), 0);
         let (tokens, (response, traces)) = (lab.model().prompter().tokens(request)?, lab.ask(request)?);
-        let mut traces = traces.into_iter().filter(|trace| !trace.is_vision);
+        // Each question of a probe reads one row, and a run that shares its state holds several.
+        let mut sketches =
+            traces.iter().flat_map(|trace| (0..trace.reads).map(move |read| sketch(trace, read)));
         for ((question, ids), (_, answer)) in tokens.questions.into_iter().zip(response.answers) {
-            let trace = ids.is_ok().then(|| traces.next()).flatten();
+            let layers = ids.is_ok().then(|| sketches.next()).flatten();
             let ids = ids.unwrap_or_default();
             recorded.push(Recorded {
                 id: format!("{probe}/{question}"),
                 ids_sha256: sha256_hex(text::join(&ids, ",").as_bytes()),
                 probabilities: answer.map(|answer| answer.probabilities()).unwrap_or_default(),
-                layers: trace.map(sketch).unwrap_or_default(),
+                layers: layers.unwrap_or_default(),
                 ids,
             });
         }
@@ -110,12 +112,12 @@ pub fn answer(lab: &mut Lab, probes: &str, label: &str, progress: &dyn Progress)
     Ok(recorded)
 }
 
-fn sketch(trace: Trace) -> Vec<Vec<f32>> {
-    let last_row = |layer: &Vec<f32>| {
-        let channels =
-            layer[layer.len() - trace.width..].iter().step_by(trace.width.div_ceil(SKETCH_CHANNELS));
+fn sketch(trace: &Trace, read: usize) -> Vec<Vec<f32>> {
+    let read_row = |layer: &Vec<f32>| {
+        let row = &layer[layer.len() - (trace.reads - read) * trace.width..][..trace.width];
+        let channels = row.iter().step_by(trace.width.div_ceil(SKETCH_CHANNELS));
         // JSON has no NaN, and such a run has no probabilities either, which is what fails it.
         channels.map(|&value| if value.is_finite() { value } else { f32::MAX }).collect()
     };
-    trace.layers.iter().map(last_row).collect()
+    trace.layers.iter().map(read_row).collect()
 }

@@ -11,13 +11,14 @@ use crate::verify::{Cause, Finding, Report};
 
 /// The keys in which the bundle's config is not its source's.
 pub fn config_findings(bundle: &BundleConfig, source: &BundleConfig) -> Vec<Finding> {
-    let expected = BundleConfig {
+    let mut expected = BundleConfig {
         model_name: bundle.model_name.clone(),
         text_buckets: bundle.text_buckets.clone(),
         vision_buckets: bundle.vision_buckets.clone(),
         vision: source.vision.clone().filter(|_| !bundle.vision_buckets.is_empty()),
         ..source.clone()
     };
+    expected.d3pack.text_parts = bundle.d3pack.text_parts.clone();
     let mut findings = Vec::new();
     differences("", &json!(expected), &json!(bundle), &mut findings);
     findings

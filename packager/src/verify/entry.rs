@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use d3pack_base::{Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::entry::{Role, Weights, bundle_digest};
-use d3pack_registry::tensors::{self, Storage, TEXT_WEIGHTS, VISION_WEIGHTS};
+use d3pack_registry::tensors::{self, Storage};
 use d3pack_registry::{BundleConfig, Entry, Memory, TensorMap, layout};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{Cause, Contents, Finding};
 use crate::memory::Footprints;
@@ -55,7 +56,10 @@ pub fn check(
         match read::<BundleConfig>(contents, layout::CONFIG)
             .and_then(|config| config.validate().map(|()| config))
         {
-            Ok(config) => findings.extend(against_config(entry, &config)),
+            Ok(config) => {
+                findings.extend(against_config(entry, &config));
+                findings.extend(misleads_d3manager(contents, &config));
+            }
             Err(error) => findings.push(Cause::HostFiles.finding(layout::CONFIG, error)),
         }
     }
@@ -70,6 +74,15 @@ pub fn check(
 
 fn read<T: DeserializeOwned>(contents: &dyn Contents, path: &str) -> Result<T> {
     files::parse_json(&contents.read(path, files::MAX_JSON_BYTES)?, path)
+}
+
+fn misleads_d3manager(contents: &dyn Contents, config: &BundleConfig) -> Option<Finding> {
+    let would_load =
+        || read::<Value>(contents, layout::CONFIG).is_ok_and(|keys| keys.get("text_buckets").is_some());
+    (!config.suits_d3manager() && would_load()).then(|| {
+        Cause::HostFiles
+            .finding(layout::CONFIG, "it has `text_buckets`, so `D3Manager` would load it and answer wrongly")
+    })
 }
 
 fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
@@ -112,8 +125,8 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
             ));
         }
     }
-    for pattern in [TEXT_WEIGHTS, VISION_WEIGHTS] {
-        let paths = tensors::paths_of(pattern, config.graphs());
+    for pattern in config.graphs().map(tensors::weights_of).collect::<BTreeSet<_>>() {
+        let paths = tensors::paths_of(&pattern, config.graphs());
         let hashes: BTreeSet<_> =
             paths.iter().filter_map(|path| Some(&entry.files.get(path)?.sha256)).collect();
         if hashes.len() > 1 {

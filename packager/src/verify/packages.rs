@@ -1,4 +1,4 @@
-//! The static checker on each package of a bundle, with `D3Manager`'s interface as one more rule.
+//! The static checker on each package of a bundle, with the hosts' interface as one more rule.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -74,7 +74,7 @@ impl Checked {
     }
 }
 
-/// Where a graph differs from what `D3Manager` feeds and reads.
+/// Where a graph differs from what hosts feed and read.
 pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleConfig) -> Vec<String> {
     let (size, hidden) = (graph.size(), config.hidden_size);
     let (data_type, inputs, output) = match (graph, &config.vision) {
@@ -89,27 +89,19 @@ pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleC
                 .map(|(name, width)| (name, vec![size, width]))
                 .into_iter()
                 .chain([("mask", vec![1, 1, size, size])]);
-            (DataType::F32, inputs.collect(), [size / vision.patches_per_token(), hidden])
+            (DataType::F32, inputs.collect(), vec![size / vision.patches_per_token(), hidden])
         }
-        _ => {
-            let angles = vec![size, config.rope.rotary_dim];
-            let inputs = vec![
-                ("hidden", vec![1, size, hidden]),
-                ("cos", angles.clone()),
-                ("sin", angles),
-                ("key_valid", vec![size]),
-                ("last_onehot", vec![1, size]),
-            ];
-            (DataType::F16, inputs, [1, hidden])
-        }
+        _ => (DataType::F16, config.text_inputs(graph), config.text_output(graph)),
     };
     let inputs = inputs.into_iter().map(|(name, shape)| (name, TensorType::new(data_type, shape))).collect();
+    // One part hands the next its residual stream as it is.
+    let output_type = if output.len() == 3 { data_type } else { DataType::F32 };
     let mut faults = compare("input", main, &main.inputs, inputs);
     faults.extend(compare(
         "output",
         main,
         &main.outputs,
-        BTreeMap::from([(graph.output(), TensorType::new(DataType::F32, output))]),
+        BTreeMap::from([(graph.output(), TensorType::new(output_type, output))]),
     ));
     let half =
         main.vars.iter().find(|var| var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16));

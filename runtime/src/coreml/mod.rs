@@ -85,11 +85,13 @@ impl<F: Framework> CoreMlRunner<F> {
         Some(footprint.weight_bytes.saturating_add(footprint.peak_live_bytes).saturating_add(expansion))
     }
 
-    fn make_room(&mut self, bytes: u64) {
+    fn make_room(&mut self, graph: Graph, bytes: u64) {
         let total =
             |loaded: &[Loaded<_>]| loaded.iter().map(|graph| graph.bytes).fold(bytes, u64::saturating_add);
         while !self.loaded.is_empty() && total(&self.loaded) > self.budget {
-            self.loaded.remove(0);
+            // Parts run in a cycle, so among its own the one used last is the one needed latest.
+            let other = self.loaded.iter().position(|loaded| loaded.graph.whole() != graph.whole());
+            self.loaded.remove(other.unwrap_or(self.loaded.len() - 1));
         }
     }
 
@@ -116,7 +118,7 @@ impl<F: Framework> GraphRunner for CoreMlRunner<F> {
         }
         let package = Package::find(&self.bundle, graph, self.entry.as_ref())?;
         let bytes = self.estimate(graph).unwrap_or_else(|| package.bytes());
-        self.make_room(bytes);
+        self.make_room(graph, bytes);
         let model = self.load_compiled(graph, &package)?;
         self.loaded.push(Loaded { graph, bytes, model });
         Ok(())

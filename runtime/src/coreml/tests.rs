@@ -113,14 +113,14 @@ impl Rig {
                 records.insert(path.clone(), FileRecord::new(&path, digest));
             }
             let footprint = Footprint { weight_bytes: 2 * GB, int8_bytes: 2 * GB, peak_live_bytes: GB };
-            graphs.insert(graph.to_string(), footprint);
+            graphs.insert(graph, footprint);
         }
         let entry = json!({
             "format_version": 1, "name": "test", "files": records, "bundle_digest": "",
             "source": {"repo": null, "revision": null, "model_sha256": "", "files": {}},
             "recipe": {"buckets": [1, 2, 3], "patches": [], "weights": "int8", "keep_fp16": [], "graph_version": 1},
             "toolchain": {"d3pack": "", "coremltools": ""}, "check": {"level": "none", "passed": true},
-            "memory": Memory::new(graphs, 300_000_000, None),
+            "memory": Memory::new(&graphs, 300_000_000, None),
         });
         fs::write(rig.path("bundle").join(layout::ENTRY), files::json_bytes(&entry)).unwrap();
         rig
@@ -171,6 +171,22 @@ fn a_package_is_compiled_once_for_each_build_of_the_system() {
         let updated = Fake { os_build: "Version 15.2 (Build 24C101)", ..rig.fake() };
         assert_eq!(rig.session(updated, &Options::default(), &[1]).unwrap(), "compile 1, load 1");
     }
+}
+
+#[test]
+fn parts_that_do_not_all_fit_are_not_all_loaded_again() {
+    let rig = Rig::without_entry();
+    let parts = [1, 2, 3].map(|part| Graph::TextPart { tokens: 64, part, parts: 3 });
+    for (size, part) in (1..).zip(parts) {
+        let [from, to] = [Graph::Text(size), part].map(|graph| rig.path("bundle").join(graph.package()));
+        fs::rename(from, to).unwrap();
+    }
+    // Each package has three bytes.
+    let mut runner = rig.runner(rig.fake(), &Options { memory_budget: Some(6), ..Options::default() });
+    parts.iter().for_each(|&part| runner.load(part).unwrap());
+    rig.log.lock().unwrap().clear();
+    parts.iter().for_each(|&part| runner.load(part).unwrap());
+    assert_eq!(rig.log.lock().unwrap().join(", "), "unload 1, load 2");
 }
 
 #[test]

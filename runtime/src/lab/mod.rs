@@ -16,6 +16,7 @@ use tokenizers::Tokenizer;
 pub(crate) use self::tap::Tap;
 use self::tap::Tapped;
 pub use self::tap::Trace;
+use crate::embed::Passage;
 use crate::engine::{Engine, VisionInput};
 use crate::graph_engine::GraphEngine;
 use crate::media::Grid;
@@ -37,6 +38,11 @@ pub struct Lab {
 #[derive(Clone, Debug)]
 pub enum Stimulus {
     Tokens(Vec<u32>),
+    /// A state and its question blocks, none of them empty. The first and the last row of each block are read.
+    Shared {
+        state: Vec<u32>,
+        questions: Vec<Vec<u32>>,
+    },
     /// Images of noise with these patch counts, each a multiple of 4, in one call.
     Patches(Vec<usize>),
 }
@@ -67,12 +73,9 @@ impl Lab {
             (Vec::new(), Vec::new(), None);
         let tap = Tap::default();
         let engine = NativeEngine { config: config.clone(), weights, exact: true, tap: Some(tap.clone()) };
-        let model = Model::from_parts(
-            config,
-            tokenizer,
-            Box::new(tables),
-            Box::new(Tapped(Box::new(engine), tap.clone())),
-        );
+        let depth = config.d3pack.text.layer_types.len();
+        let engine = Tapped { engine: Box::new(engine), tap: tap.clone(), depth, bucket: None };
+        let model = Model::from_parts(config, tokenizer, Box::new(tables), Box::new(engine));
         Self { model, tap, bundle }
     }
 
@@ -92,6 +95,12 @@ impl Lab {
         self.tap.take();
         match stimulus {
             Stimulus::Tokens(ids) => self.model.last_state(ids, &[], &[])?,
+            Stimulus::Shared { state, questions } => {
+                let passage = |ids| Passage { ids, ..Passage::default() };
+                let ends = |length: usize| (0..length).step_by(length.max(2) - 1).collect();
+                self.model
+                    .read_rows(passage(state), questions.iter().map(|ids| (passage(ids), ends(ids.len()))))?
+            }
             Stimulus::Patches(segments) => {
                 let input = self.noise(segments)?;
                 self.model.engine.vision(&input)?
@@ -100,14 +109,16 @@ impl Lab {
         Ok(self.tap.take().pop().unwrap_or_default())
     }
 
-    /// Runs one of the bundle's graphs on the MIL executor, through the host's own padding.
+    /// Runs one of the bundle's graphs, with all its parts, on the MIL executor, through the host's own padding.
     pub fn run_graph(&mut self, graph: Graph, rounding: Rounding, stimulus: &Stimulus) -> Result<Trace> {
         let bundle = self.bundle.as_deref().ok_or_else(|| Error::input("a checkpoint has no graphs"))?;
         let mut config = self.model.config().clone();
         (config.text_buckets, config.vision_buckets) = (vec![graph.size()], vec![graph.size()]);
         let runner = MilRunner::new(bundle, rounding, Some(self.tap.clone()));
         let engine = GraphEngine::new(&config, &*self.model.tables, Box::new(runner))?;
-        let engine: Box<dyn Engine> = Box::new(Tapped(Box::new(engine), self.tap.clone()));
+        let (depth, bucket) = (config.d3pack.text.layer_types.len(), Some(graph.size()));
+        let engine: Box<dyn Engine> =
+            Box::new(Tapped { engine: Box::new(engine), tap: self.tap.clone(), depth, bucket });
         let native = std::mem::replace(&mut self.model.engine, engine);
         let trace = self.run_native(stimulus);
         self.model.engine = native;

@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use d3pack_base::Result;
+use d3pack_base::{Error, Result};
 use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_mil::{DataType, Var};
 
 use crate::engine::{Engine, TextInput, VisionInput};
+use crate::packing;
 
 /// Rows kept from each layer: this many spread over the input, and as many again from its end.
 const SAMPLED_ROWS: usize = 64;
@@ -17,12 +18,17 @@ pub struct Trace {
     pub is_vision: bool,
     /// The values in a row of `layers`.
     pub width: usize,
-    /// Each layer's output for some of the real rows, the last of them last.
+    /// Each layer's output for some of the real rows. Those that the text model reads come last.
     pub layers: Vec<Vec<f32>>,
     /// From the executor: the largest magnitude of any fp16 tensor in each layer.
     pub largest_fp16: Vec<f32>,
     pub output: Vec<f32>,
-    rows: usize,
+    /// How many rows the text model read.
+    pub reads: usize,
+    /// The rows to keep of a layer's output.
+    kept: Vec<usize>,
+    /// The text model's layers, the last of which gives only the rows that are read.
+    depth: usize,
 }
 
 /// Where an engine leaves its traces.
@@ -38,15 +44,15 @@ impl Tap {
         std::mem::take(&mut self.traces())
     }
 
-    /// `values` has every row, padding included, or only the last real one.
+    /// `values` has every row, padding included, or only those that are read.
     pub fn record_layer(&self, values: &[f32]) {
         let mut traces = self.traces();
         let Some(trace) = traces.last_mut() else { return };
-        let step = trace.rows.div_ceil(SAMPLED_ROWS);
-        let rows = values.chunks_exact(trace.width).take(trace.rows).enumerate();
-        let sampled = rows.filter(|(row, _)| row % step == 0 || row + SAMPLED_ROWS >= trace.rows);
-        let sampled = sampled.flat_map(|(_, row)| row).copied().collect();
-        trace.layers.push(sampled);
+        if trace.layers.len() + 1 == trace.depth {
+            trace.kept = (0..trace.reads).collect();
+        }
+        let rows = trace.kept.iter().filter_map(|&row| values.chunks_exact(trace.width).nth(row));
+        trace.layers.push(rows.flatten().copied().collect());
     }
 
     /// The converter calls a layer's output `layer_N`, and starts its other tensors' names with that.
@@ -75,18 +81,40 @@ impl Tap {
 }
 
 /// Starts a trace for each call of the engine inside.
-pub(crate) struct Tapped(pub Box<dyn Engine>, pub Tap);
+pub(crate) struct Tapped {
+    pub engine: Box<dyn Engine>,
+    pub tap: Tap,
+    /// The text model's layers.
+    pub depth: usize,
+    /// The length of the text graph, if the engine runs one.
+    pub bucket: Option<usize>,
+}
 
 impl Engine for Tapped {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        let trace =
-            Trace { rows: input.tokens, width: input.hidden.len() / input.tokens, ..Trace::default() };
-        self.1.around(trace, || self.0.text(input))
+        let places: Vec<_> = match self.bucket.map(|bucket| packing::plan(input, &[bucket])) {
+            None => (0..input.tokens).collect(),
+            Some(Some(calls)) if calls.len() == 1 => calls[0].places().collect(),
+            Some(_) => return Err(Error::input("a traced input must fit one call of its graph")),
+        };
+        let trace = Trace {
+            width: input.hidden.len() / input.tokens,
+            reads: input.reads().count(),
+            kept: sample(input.tokens).chain(input.reads()).map(|token| places[token]).collect(),
+            depth: self.depth,
+            ..Trace::default()
+        };
+        self.tap.around(trace, || self.engine.text(input))
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
         let rows = input.segments.iter().sum();
-        let trace = Trace { is_vision: true, rows, width: input.pos_embeds.len() / rows, ..Trace::default() };
-        self.1.around(trace, || self.0.vision(input))
+        let (width, kept) = (input.pos_embeds.len() / rows, sample(rows).collect());
+        let trace = Trace { is_vision: true, width, kept, ..Trace::default() };
+        self.tap.around(trace, || self.engine.vision(input))
     }
+}
+
+fn sample(rows: usize) -> impl Iterator<Item = usize> {
+    (0..rows).filter(move |row| row % rows.div_ceil(SAMPLED_ROWS) == 0 || row + SAMPLED_ROWS >= rows)
 }

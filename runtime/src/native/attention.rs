@@ -1,5 +1,7 @@
 //! Rotary positions and softmax attention.
 
+use std::ops::Range;
+
 use d3pack_kernels::{Matrix, MatrixMut, Right, Update, matmul, rows, vectorised};
 use rayon::prelude::*;
 
@@ -23,8 +25,10 @@ pub struct Attention<'a> {
     pub keys: Matrix<'a>,
     pub values: Matrix<'a>,
     pub head_dim: usize,
-    /// For causal attention, the position of the first query.
-    pub causal_from: Option<usize>,
+    /// How many leading keys every query sees.
+    pub shared: usize,
+    /// The later keys that a query sees too: at least one. Neither end moves back from a query to the next.
+    pub own: &'a (dyn Fn(usize) -> Range<usize> + Sync),
 }
 
 impl Attention<'_> {
@@ -36,32 +40,39 @@ impl Attention<'_> {
             Vec::new,
             |scores, (index, output)| {
                 let rows = index * tile..index * tile + output.len() / (heads * dim);
-                let seen_by = |row: usize| self.causal_from.map_or(self.keys.rows(), |first| first + row + 1);
-                let seen = seen_by(rows.end - 1);
+                let span = (self.own)(rows.start).start..(self.own)(rows.end - 1).end;
+                let seen = self.shared + span.len();
+                // Runs of keys, each with its columns among the scores.
+                let runs = [(span.clone(), self.shared..seen), (0..self.shared, 0..self.shared)];
+                let runs = &runs[..if self.shared == 0 { 1 } else { 2 }];
                 let scores = reuse(scores, rows.len() * seen);
                 for head in 0..heads {
-                    let (own, shared) =
+                    let (query, key) =
                         (head * self.query_stride, head / group * dim..(head / group + 1) * dim);
-                    let keys = Right::Transposed(self.keys.block(0..seen, shared.clone()));
-                    matmul(
-                        self.queries.block(rows.clone(), own..own + dim),
-                        keys,
-                        MatrixMut::new(scores, seen),
-                        Update::Overwrite,
-                    );
+                    for (keys, columns) in runs {
+                        matmul(
+                            self.queries.block(rows.clone(), query..query + dim),
+                            Right::Transposed(self.keys.block(keys.clone(), key.clone())),
+                            MatrixMut::new(scores, seen).block(0..rows.len(), columns.clone()),
+                            Update::Overwrite,
+                        );
+                    }
                     vectorised!(for (row, scores) in rows.clone().zip(scores.chunks_exact_mut(seen)) {
-                        let (visible, hidden) = scores.split_at_mut(seen_by(row));
+                        let own = (self.own)(row);
+                        let (visible, after) = scores.split_at_mut(self.shared + own.end - span.start);
+                        visible[self.shared..][..own.start - span.start].fill(f32::NEG_INFINITY);
                         rows::softmax(visible);
-                        hidden.fill(0.0);
+                        after.fill(0.0);
                     });
-                    let mixed = MatrixMut::new(output, heads * dim)
-                        .block(0..rows.len(), head * dim..(head + 1) * dim);
-                    matmul(
-                        Matrix::new(scores, seen),
-                        Right::Plain(self.values.block(0..seen, shared)),
-                        mixed,
-                        Update::Overwrite,
-                    );
+                    for ((keys, columns), update) in runs.iter().zip([Update::Overwrite, Update::Add]) {
+                        matmul(
+                            Matrix::new(scores, seen).block(0..rows.len(), columns.clone()),
+                            Right::Plain(self.values.block(keys.clone(), key.clone())),
+                            MatrixMut::new(output, heads * dim)
+                                .block(0..rows.len(), head * dim..(head + 1) * dim),
+                            update,
+                        );
+                    }
                 }
             },
         );

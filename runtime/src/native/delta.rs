@@ -5,7 +5,7 @@ use d3pack_registry::bundle_config::Text;
 use rayon::prelude::*;
 
 use super::text::Pass;
-use super::{blocks, for_rows, reuse, rms_norm};
+use super::{batches, for_rows, reuse, rms_norm};
 
 /// A state's columns do not affect each other. This many at a time stay in the first-level cache.
 const STRIP: usize = 32;
@@ -16,9 +16,9 @@ pub fn mix(pass: &mut Pass, layer: &str) {
     let Pass {
         text,
         projector,
-        tokens,
+        input,
         width,
-        first,
+        finishing,
         x,
         normed,
         buffers: [raw, mixed, gate, outputs, gated, a, b],
@@ -35,22 +35,36 @@ pub fn mix(pass: &mut Pass, layer: &str) {
         (0..filters.len()).map(|at| filters[at % channels * taps + at / channels]).collect();
     let tail = (taps - 1) * channels;
     reuse(raw, tail).fill(0.0);
-    let mut states = vec![[0.0; STRIP]; heads * strips * key_dim];
+    // For each strip: its state, and what that was when the shared state ended.
+    let mut states = vec![(vec![[0.0; STRIP]; key_dim], Vec::new()); heads * strips];
+    let starts: Vec<_> = input.blocks.iter().map(|block| block.rows.start).collect();
+    let mut shared_tail = Vec::new();
 
-    for block in blocks(*tokens) {
-        let count = block.len();
+    for batch in batches(input.tokens) {
+        let count = batch.len();
         let (raw, mixed) = (reuse(raw, tail + count * channels), reuse(mixed, count * channels));
         let (gate, a, b) =
             (reuse(gate, count * value_width), reuse(a, count * heads), reuse(b, count * heads));
         let targets =
             [("in_proj_qkv", &mut raw[tail..]), ("in_proj_z", gate), ("in_proj_a", a), ("in_proj_b", b)];
         projector.project(
-            &normed[block.start * *width..block.end * *width],
+            &normed[batch.start * *width..batch.end * *width],
             layer,
             targets,
             Update::Overwrite,
         );
-        convolve(text, raw, &filters, mixed);
+        if batch.contains(&starts[0]) {
+            shared_tail = raw[(starts[0] - batch.start) * channels..][..tail].to_vec();
+        }
+        // What lies before a question block is the end of the shared state.
+        let input_row = |row: usize, tap: usize| {
+            let start = starts[..starts.partition_point(|&start| start <= batch.start + row)].last();
+            match start.map(|start| batch.start + row - start + tap).filter(|&at| at < taps - 1) {
+                Some(at) => &shared_tail[at * channels..][..channels],
+                None => &raw[(row + tap) * channels..][..channels],
+            }
+        };
+        convolve(text, input_row, &filters, mixed);
         raw.copy_within(count * channels.., 0);
         for_rows(a, heads, |_, row| {
             for ((a, log_rate), bias) in row.iter_mut().zip(&log_rates).zip(&biases) {
@@ -60,35 +74,47 @@ pub fn mix(pass: &mut Pass, layer: &str) {
 
         // Strip by strip: `[heads, strips, tokens]`.
         let outputs = reuse(outputs, heads * strips * count * STRIP).as_chunks_mut().0;
-        states.par_chunks_mut(key_dim).zip(outputs.par_chunks_mut(count)).enumerate().for_each(
-            |(index, (state, outputs))| {
+        let inside = starts.iter().filter(|start| (batch.start + 1..batch.end).contains(start));
+        let cuts: Vec<_> =
+            [0].into_iter().chain(inside.map(|start| start - batch.start)).chain([count]).collect();
+        states.par_iter_mut().zip(outputs.par_chunks_mut(count)).enumerate().for_each(
+            |(index, ((state, shared), outputs))| {
                 let (head, column) = (index / strips, index % strips * STRIP);
-                let columns = |start: usize, length: usize| {
-                    Matrix::new(mixed, channels).block(0..count, start..start + length)
-                };
-                let tokens = Tokens {
-                    queries: columns(head / group * key_dim, key_dim),
-                    keys: columns(key_width + head / group * key_dim, key_dim),
-                    values: columns(2 * key_width + head * dim + column, STRIP.min(dim - column)),
-                    gates: |token: usize| {
-                        (a[token * heads + head], activation::sigmoid(b[token * heads + head]))
-                    },
-                };
-                vectorised!(tokens.recur(state, outputs));
+                for rows in cuts.windows(2).map(|cuts| cuts[0]..cuts[1]) {
+                    match starts.binary_search(&(batch.start + rows.start)) {
+                        Ok(0) => shared.clone_from(state),
+                        Ok(_) => state.clone_from(shared),
+                        Err(_) => {}
+                    }
+                    let columns = |start: usize, length: usize| {
+                        Matrix::new(mixed, channels).block(rows.clone(), start..start + length)
+                    };
+                    let tokens = Tokens {
+                        queries: columns(head / group * key_dim, key_dim),
+                        keys: columns(key_width + head / group * key_dim, key_dim),
+                        values: columns(2 * key_width + head * dim + column, STRIP.min(dim - column)),
+                        gates: |token: usize| {
+                            let at = (rows.start + token) * heads + head;
+                            (a[at], activation::sigmoid(b[at]))
+                        },
+                    };
+                    vectorised!(tokens.recur(state, &mut outputs[rows.clone()]));
+                }
             },
         );
 
-        let skipped = first.saturating_sub(block.start);
-        if skipped >= count {
+        let [first, end] =
+            [batch.start, batch.end].map(|bound| finishing.partition_point(|&token| token < bound));
+        if first == end {
             continue;
         }
-        let gated = reuse(gated, (count - skipped) * value_width);
+        let gated = reuse(gated, (end - first) * value_width);
         for_rows(
             gated,
             dim,
             #[inline(always)]
             |index, row| {
-                let (token, head) = (skipped + index / heads, index % heads);
+                let (token, head) = (finishing[first + index / heads] - batch.start, index % heads);
                 for (strip, part) in row.chunks_mut(STRIP).enumerate() {
                     part.copy_from_slice(&outputs[(head * strips + strip) * count + token][..part.len()]);
                 }
@@ -98,17 +124,17 @@ pub fn mix(pass: &mut Pass, layer: &str) {
                 }
             },
         );
-        projector.project(
-            gated,
-            layer,
-            [("out_proj", &mut x[(block.start + skipped) * *width..block.end * *width])],
-            Update::Add,
-        );
+        projector.project(gated, layer, [("out_proj", &mut x[first * *width..end * *width])], Update::Add);
     }
 }
 
-/// The causal convolution, SiLU, and the norms of queries and keys. `raw` starts with the rows before the block.
-fn convolve(text: &Text, raw: &[f32], filters: &[f32], mixed: &mut [f32]) {
+/// The causal convolution, SiLU, and the norms of queries and keys. `input_row` gives a token's row for a tap.
+fn convolve<'a>(
+    text: &Text,
+    input_row: impl Fn(usize, usize) -> &'a [f32] + Sync,
+    filters: &[f32],
+    mixed: &mut [f32],
+) {
     let (channels, dim) = (filters.len() / text.linear_conv_kernel_dim, text.linear_key_head_dim);
     for_rows(
         mixed,
@@ -116,10 +142,8 @@ fn convolve(text: &Text, raw: &[f32], filters: &[f32], mixed: &mut [f32]) {
         #[inline(always)]
         |token, row| {
             row.fill(0.0);
-            for (filter, inputs) in
-                filters.chunks_exact(channels).zip(raw[token * channels..].chunks_exact(channels))
-            {
-                for ((sum, weight), input) in row.iter_mut().zip(filter).zip(inputs) {
+            for (tap, filter) in filters.chunks_exact(channels).enumerate() {
+                for ((sum, weight), input) in row.iter_mut().zip(filter).zip(input_row(token, tap)) {
                     *sum += weight * input;
                 }
             }

@@ -4,31 +4,31 @@ use d3pack_kernels::{Matrix, Update, activation};
 use d3pack_registry::bundle_config::AttentionMode;
 
 use super::attention::{Attention, rotate};
-use super::text::Pass;
-use super::{blocks, for_rows, offset_gain, reuse, rms_norm};
-use crate::engine::TextInput;
+use super::text::{Pass, gather};
+use super::{batches, for_rows, offset_gain, reuse, rms_norm};
 
-pub fn mix(pass: &mut Pass, layer: &str, input: &TextInput, mode: AttentionMode) {
+pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
     let Pass {
         text,
         projector,
-        tokens,
+        input,
         width,
-        first,
+        finishing,
         x,
         normed,
         buffers: [queries, mixed, keys, values, ..],
     } = pass;
-    let (dim, epsilon, rotary) = (text.head_dim, text.rms_norm_eps as f32, input.cos.len() / *tokens);
+    let (tokens, state) = (input.tokens, input.state_tokens());
+    let (dim, epsilon, rotary) = (text.head_dim, text.rms_norm_eps as f32, input.cos.len() / tokens);
     let (key_width, mixed_width) = (text.num_key_value_heads * dim, text.num_attention_heads * dim);
     // A query head is followed by its gate.
-    let place = |rows: &mut [f32], row_width: usize, head_stride: usize, first_token: usize, gain: &[f32]| {
+    let place = |rows: &mut [f32], row_width: usize, head_stride: usize, tokens: &[usize], gain: &[f32]| {
         for_rows(
             rows,
             row_width,
             #[inline(always)]
             |index, row| {
-                let angles = (first_token + index) * rotary..(first_token + index + 1) * rotary;
+                let angles = tokens[index] * rotary..(tokens[index] + 1) * rotary;
                 for head in row.chunks_exact_mut(head_stride) {
                     rms_norm(&mut head[..dim], gain, epsilon);
                     rotate(head, &input.cos[angles.clone()], &input.sin[angles.clone()]);
@@ -36,28 +36,46 @@ pub fn mix(pass: &mut Pass, layer: &str, input: &TextInput, mode: AttentionMode)
             },
         );
     };
-    let (keys, values) = (reuse(keys, *tokens * key_width), reuse(values, *tokens * key_width));
+    let (keys, values) = (reuse(keys, tokens * key_width), reuse(values, tokens * key_width));
     projector.project(normed, layer, [("k_proj", keys), ("v_proj", values)], Update::Overwrite);
-    place(keys, key_width, dim, 0, &offset_gain(projector.weights, &format!("{layer}.k_norm")));
+    place(
+        keys,
+        key_width,
+        dim,
+        &Vec::from_iter(0..tokens),
+        &offset_gain(projector.weights, &format!("{layer}.k_norm")),
+    );
 
     let mut query_gain = offset_gain(projector.weights, &format!("{layer}.q_norm"));
     query_gain.iter_mut().for_each(|gain| *gain /= (dim as f32).sqrt());
-    for rows in blocks(*tokens - *first) {
-        let (start, span) =
-            (*first + rows.start, (*first + rows.start) * *width..(*first + rows.end) * *width);
+    let own_keys = |token: usize| match mode {
+        AttentionMode::Causal => 0..token + 1,
+        AttentionMode::PrefixCausal if token < state => 0..token + 1,
+        _ if token < state => 0..state,
+        _ => input.blocks[input.blocks.partition_point(|block| block.rows.end <= token)].rows.clone(),
+    };
+    for rows in batches(finishing.len()) {
+        let (span, own) = (rows.start * *width..rows.end * *width, &finishing[rows.clone()]);
         let (queries, mixed) =
             (reuse(queries, rows.len() * 2 * mixed_width), reuse(mixed, rows.len() * mixed_width));
-        projector.project(&normed[span.clone()], layer, [("q_proj", queries)], Update::Overwrite);
-        place(queries, 2 * mixed_width, 2 * dim, start, &query_gain);
-        let attention = Attention {
-            queries: Matrix::new(queries, 2 * mixed_width),
-            query_stride: 2 * dim,
-            keys: Matrix::new(keys, key_width),
-            values: Matrix::new(values, key_width),
-            head_dim: dim,
-            causal_from: (mode == AttentionMode::Causal).then_some(start),
-        };
-        attention.run(mixed);
+        projector.project(&gather(normed, own, *width), layer, [("q_proj", queries)], Update::Overwrite);
+        place(queries, 2 * mixed_width, 2 * dim, own, &query_gain);
+        let in_state = own.partition_point(|&token| token < state);
+        for (part, shared) in [(0..in_state, 0), (in_state..own.len(), state)] {
+            if part.is_empty() {
+                continue;
+            }
+            let attention = Attention {
+                queries: Matrix::new(queries, 2 * mixed_width).block(part.clone(), 0..2 * mixed_width),
+                query_stride: 2 * dim,
+                keys: Matrix::new(keys, key_width),
+                values: Matrix::new(values, key_width),
+                head_dim: dim,
+                shared,
+                own: &|row| own_keys(own[part.start + row]),
+            };
+            attention.run(&mut mixed[part.start * mixed_width..part.end * mixed_width]);
+        }
         for_rows(
             mixed,
             dim,

@@ -48,9 +48,9 @@ impl Engine for NativeEngine {
     }
 }
 
-/// Cuts `rows` into even blocks: long enough that decoding the weights again for each costs little, and
-/// short enough that a block's activations stay in the last-level cache.
-fn blocks(rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+/// Cuts `rows` into even batches: long enough that decoding the weights again for each costs little, and
+/// short enough that a batch's activations stay in the last-level cache.
+fn batches(rows: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
     let length = rows.div_ceil(rows.div_ceil(768));
     (0..rows).step_by(length).map(move |start| start..rows.min(start + length))
 }

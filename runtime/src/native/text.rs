@@ -1,22 +1,25 @@
 //! The text model's layers.
 
+use std::borrow::Cow;
+
 use d3pack_kernels::{Update, activation};
 use d3pack_registry::bundle_config::{LayerType, Text};
 
 use super::projector::Projector;
-use super::{NativeEngine, blocks, delta, for_rows, full, offset_gain, reuse, rms_norm};
+use super::{NativeEngine, batches, delta, for_rows, full, offset_gain, reuse, rms_norm};
 use crate::engine::TextInput;
 
-/// One prompt on its way through the model.
+/// One input on its way through the model.
 pub struct Pass<'a> {
     pub text: &'a Text,
     pub projector: Projector<'a>,
-    pub tokens: usize,
+    pub input: &'a TextInput,
     pub width: usize,
-    /// The first token that this layer must finish. In the last layer it is the last token.
-    pub first: usize,
-    /// The residual stream, and its normed copy.
+    /// The tokens that this layer must finish. In the last layer they are only those that are read.
+    pub finishing: Vec<usize>,
+    /// The residual stream of those tokens.
     pub x: Vec<f32>,
+    /// A mixer's input for every token, or the MLP's for those being finished.
     pub normed: Vec<f32>,
     pub buffers: [Vec<f32>; 7],
 }
@@ -26,9 +29,9 @@ pub fn run(engine: &NativeEngine, input: &TextInput) -> Vec<f32> {
     let mut pass = Pass {
         text,
         projector: engine.projector(),
-        tokens: input.tokens,
+        input,
         width,
-        first: 0,
+        finishing: (0..input.tokens).collect(),
         x: input.hidden.clone(),
         normed: input.hidden.clone(),
         buffers: Default::default(),
@@ -37,32 +40,41 @@ pub fn run(engine: &NativeEngine, input: &TextInput) -> Vec<f32> {
         let layer = format!("language_model.layers.{index}");
         pass.normalise(&format!("{layer}.input_layernorm"));
         if index + 1 == text.layer_types.len() {
-            pass.first = input.tokens - 1;
+            pass.finishing = input.reads().collect();
+            pass.x = gather(&pass.x, &pass.finishing, width).into_owned();
         }
         match kind {
             LayerType::LinearAttention => delta::mix(&mut pass, &format!("{layer}.linear_attn")),
-            LayerType::FullAttention => full::mix(
-                &mut pass,
-                &format!("{layer}.self_attn"),
-                input,
-                engine.config.d3pack.attention_mode,
-            ),
+            LayerType::FullAttention => {
+                full::mix(&mut pass, &format!("{layer}.self_attn"), engine.config.d3pack.attention_mode)
+            }
         }
         pass.normalise(&format!("{layer}.post_attention_layernorm"));
         pass.feed_forward(&format!("{layer}.mlp"));
-        engine.finished_layer(&pass.x[pass.first * width..]);
+        engine.finished_layer(&pass.x);
     }
     pass.normalise("language_model.norm");
-    pass.normed.split_off(pass.first * width)
+    pass.normed
+}
+
+/// These rows of `matrix`, which ascend.
+pub fn gather<'a>(matrix: &'a [f32], rows: &[usize], width: usize) -> Cow<'a, [f32]> {
+    match rows {
+        [first, .., last] if last - first + 1 == rows.len() => {
+            matrix[first * width..(last + 1) * width].into()
+        }
+        _ => rows.iter().flat_map(|row| &matrix[row * width..][..width]).copied().collect(),
+    }
 }
 
 impl Pass<'_> {
     fn normalise(&mut self, norm: &str) {
         let (gain, epsilon, width) =
             (offset_gain(self.projector.weights, norm), self.text.rms_norm_eps as f32, self.width);
-        let x = &self.x[self.first * width..];
+        let x = &self.x;
+        self.normed.truncate(x.len());
         for_rows(
-            &mut self.normed[self.first * width..],
+            &mut self.normed,
             width,
             #[inline(always)]
             |index, row| {
@@ -74,8 +86,8 @@ impl Pass<'_> {
 
     fn feed_forward(&mut self, mlp: &str) {
         let (inner, [gate, up, ..]) = (self.text.intermediate_size, &mut self.buffers);
-        for rows in blocks(self.tokens - self.first) {
-            let span = (self.first + rows.start) * self.width..(self.first + rows.end) * self.width;
+        for rows in batches(self.finishing.len()) {
+            let span = rows.start * self.width..rows.end * self.width;
             let (gate, up) = (reuse(gate, rows.len() * inner), reuse(up, rows.len() * inner));
             self.projector.project(
                 &self.normed[span.clone()],

@@ -4,7 +4,7 @@ use d3pack_kernels::{Matrix, Update, activation, rows};
 
 use super::attention::{Attention, rotate};
 use super::projector::Projector;
-use super::{NativeEngine, blocks, for_rows, reuse};
+use super::{NativeEngine, batches, for_rows, reuse};
 use crate::engine::VisionInput;
 
 const EPSILON: f32 = 1e-6;
@@ -39,14 +39,21 @@ pub fn run(engine: &NativeEngine, input: &VisionInput) -> Vec<f32> {
             let [queries, keys, values] = [0, 1, 2].map(|part| {
                 Matrix::new(&qkv, 3 * width).block(start..start + length, part * width..(part + 1) * width)
             });
-            let attention =
-                Attention { queries, query_stride: dim, keys, values, head_dim: dim, causal_from: None };
+            let attention = Attention {
+                queries,
+                query_stride: dim,
+                keys,
+                values,
+                head_dim: dim,
+                shared: 0,
+                own: &|_| 0..length,
+            };
             attention.run(&mut normed[start * width..][..length * width]);
             start += length;
         }
         tower.linear(&normed, &block, "attn.proj", &mut x, Update::Add);
         tower.norm(&x, &format!("{block}.norm2"), &mut normed);
-        for rows in blocks(patches) {
+        for rows in batches(patches) {
             let (span, inner) =
                 (rows.start * width..rows.end * width, reuse(&mut inner, rows.len() * inner_width));
             tower.linear(&normed[span.clone()], &block, "mlp.linear_fc1", inner, Update::Overwrite);
