@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
-use d3pack_checkpoint::{Outline, names};
+use d3pack_checkpoint::{Adapter, Outline, names};
 use d3pack_converter::python::COREMLTOOLS_VERSION;
-use d3pack_converter::{GraphBuilder, Plan};
+use d3pack_converter::{GraphBuilder, Plan, survival};
 use d3pack_packager::parity::REPORT_FILE;
 use d3pack_packager::staging::Staging;
 use d3pack_packager::verify::{self, Report};
@@ -16,13 +17,15 @@ use d3pack_registry::entry::{self, CheckLevel, CheckRecord, FORMAT_VERSION, Reci
 use d3pack_registry::{Entry, Family, Index, layout};
 
 use crate::source::Source;
-use crate::{Origin, model_files};
+use crate::{Origin, adapted, model_files};
 
 /// What to convert, and how.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Conversion {
     pub origin: Origin,
+    /// The folder of a PEFT LoRA adapter to merge.
+    pub adapter: Option<PathBuf>,
     pub recipe: Recipe,
     /// Replaces the model's own name.
     pub name: Option<String>,
@@ -55,17 +58,22 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
     conversion.out.iter().try_for_each(|out| Staging::check_destination(out, conversion.force))?;
     conversion.check_registry(conversion.out.as_deref())?;
     let options = d3pack_host::verify::local_options(conversion.check)?;
+    let adapter = conversion.open_adapter(progress)?;
     let source = conversion.resolve(progress)?;
-    let out = conversion.destination(&source.outline.description.config.model_name);
+    let config = &source.outline.description.config;
+    let targets = adapter.as_ref().map(|adapter| adapter.targets(config)).transpose()?.unwrap_or_default();
+    let out = conversion.destination(&config.model_name);
     conversion.check_registry(Some(&out))?;
     check_room(conversion, &source, &out)?;
     let builder = GraphBuilder::prepare(progress)?;
 
     let (checkpoint, mut digests) = source.open(progress)?;
+    let checkpoint = checkpoint.with_adapter(adapter.clone())?;
     let plan = Plan::new(checkpoint.config(), &conversion.recipe)?;
     let staging = Staging::create(&out, conversion.force)?;
     let writer = BundleWriter::new(&staging.path());
     let footprints = model_files::write(&plan, &checkpoint, &mut digests, &builder, &writer, progress)?;
+    let survival = if adapter.is_some() { survival(&plan, &checkpoint, progress)? } else { None };
     let model_sha256 = checkpoint.identify(&digests)?;
     source.check_identity(&model_sha256)?;
 
@@ -74,8 +82,16 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
         .as_ref()
         .map(|remote| (remote.repo.clone(), remote.snapshot.commit().to_owned()))
         .unzip();
-    let origin = entry::Source { repo, revision, model_sha256, files: digests };
+    let mut origin = entry::Source { repo, revision, model_sha256, files: digests, adapter: None };
     let upstream_minimum = Family::pinned().by_source(&origin).map(|member| member.upstream_minimum_gib);
+    let mut warnings = Vec::new();
+    if let Some(adapter) = &adapter {
+        warnings = adapted::cautions(adapter, &targets, origin.repo.as_deref(), &plan);
+        warnings.extend(adapted::loss(survival.as_ref(), &plan, &checkpoint));
+        let record =
+            entry::Adapter { base_sha256: origin.model_sha256, files: adapter.digests().clone(), survival };
+        (origin.model_sha256, origin.adapter) = (record.identity(), Some(record));
+    }
     let mut entry = Entry {
         format_version: FORMAT_VERSION,
         name: plan.config.model_name.clone(),
@@ -91,7 +107,9 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
         check: CheckRecord { level: conversion.check, passed: false },
         parent: None,
     };
-    let (report, reference) = verify::check_new(&staging.path(), &entry, &checkpoint, &options, progress)?;
+    let (mut report, reference) =
+        verify::check_new(&staging.path(), &entry, &checkpoint, &options, progress)?;
+    report.warnings.extend(warnings);
     entry.check.passed = report.passed;
     if !report.passed && !conversion.keep_failed {
         return Ok(Converted { folder: None, entry, report });
@@ -123,6 +141,7 @@ impl Conversion {
         let (parent, check, runtimes) = ("dist".into(), CheckLevel::Quick, BTreeMap::new());
         Self {
             origin,
+            adapter: None,
             recipe,
             name: None,
             out: None,
@@ -154,11 +173,21 @@ impl Conversion {
         Index::check_updatable(index)
     }
 
+    /// The bundle's name, given the source's. An adapted model is named after its adapter's folder too.
+    pub fn name_for(&self, source: &str) -> Result<String> {
+        let Some(folder) = &self.adapter else { return Ok(self.name.as_deref().unwrap_or(source).into()) };
+        let name = self.name.clone().unwrap_or_else(|| adapted::default_name(source, folder));
+        adapted::refuse_stock_name(&name).map(|()| name)
+    }
+
+    pub(crate) fn open_adapter(&self, progress: &dyn Progress) -> Result<Option<Arc<Adapter>>> {
+        self.adapter.as_ref().map(|folder| Adapter::open(folder, progress).map(Arc::new)).transpose()
+    }
+
     pub(crate) fn resolve(&self, progress: &dyn Progress) -> Result<Source> {
         let mut source = Source::resolve(&self.origin, progress)?;
-        if let Some(name) = &self.name {
-            source.outline.description.config.model_name.clone_from(name);
-        }
+        let name = &mut source.outline.description.config.model_name;
+        *name = self.name_for(name)?;
         Ok(source)
     }
 
@@ -172,14 +201,17 @@ fn check_room(conversion: &Conversion, source: &Source, out: &Path) -> Result<()
     /// Graphs are not built yet. One of 4096 tokens takes about this much for each of its layers.
     const GRAPH_BYTES_PER_LAYER: usize = 100 << 10;
     Staging::check_destination(out, conversion.force)?;
-    if let (Ok(out), Ok(folder)) = (out.canonicalize(), source.outline.folder.canonicalize())
-        && folder.starts_with(&out)
-    {
-        return Err(Error::input(format!(
-            "the checkpoint is inside `{}`, which would be replaced",
-            out.display()
-        ))
-        .with_hint("choose another folder with `--out`"));
+    let adapter = conversion.adapter.iter().map(|folder| ("adapter", folder));
+    for (what, folder) in adapter.chain([("checkpoint", &source.outline.folder)]) {
+        if let (Ok(out), Ok(folder)) = (out.canonicalize(), folder.canonicalize())
+            && folder.starts_with(&out)
+        {
+            return Err(Error::input(format!(
+                "the {what} is inside `{}`, which would be replaced",
+                out.display()
+            ))
+            .with_hint("choose another folder with `--out`"));
+        }
     }
     Staging::clear_leftovers(out);
     let plan = Plan::new(&source.outline.description.config, &conversion.recipe)?;

@@ -1,5 +1,6 @@
 //! Converts Decision 3.0 (d3) models to reproducible, verified Core ML bundles: one function per command.
 
+mod adapted;
 pub mod cli;
 mod convert;
 mod demo;

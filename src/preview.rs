@@ -11,7 +11,7 @@ use d3pack_registry::entry::Recipe;
 use d3pack_registry::{Family, Member, Memory};
 use serde::Serialize;
 
-use crate::{Conversion, Origin, model_files};
+use crate::{Conversion, Origin, adapted, model_files};
 
 /// What a conversion would fetch and write.
 #[derive(Clone, Debug, Serialize)]
@@ -20,6 +20,10 @@ pub struct Preview {
     pub name: String,
     pub repo: Option<String>,
     pub revision: Option<String>,
+    /// The adapter's folder.
+    pub adapter: Option<String>,
+    /// The tensors that it changes.
+    pub adapted_tensors: usize,
     pub recipe: Recipe,
     pub out: String,
     /// What is not in the Hub's cache yet.
@@ -29,17 +33,20 @@ pub struct Preview {
     /// A plain copy of it.
     pub copied_bytes: u64,
     pub memory: Memory,
+    pub warnings: Vec<String>,
 }
 
 /// Plans `conversion` and builds its graphs in memory. A pinned member needs no network for that.
 pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Preview> {
-    let (mut config, place, download_bytes, tokenizer_bytes, upstream_minimum) = match conversion.origin {
+    let adapter = conversion.open_adapter(progress)?;
+    let (config, place, download_bytes, tokenizer_bytes, upstream_minimum) = match conversion.origin {
         Origin::Pinned(member) => {
             let tokenizer = member.files.get(names::TOKENIZER).and_then(|file| file.bytes);
-            let (place, config) = (
+            let (place, mut config) = (
                 (member.repo.clone(), member.revision.clone()),
                 Description::of_member(Family::pinned(), member)?.config,
             );
+            config.model_name = conversion.name_for(&config.model_name)?;
             (config, Some(place), uncached_bytes(member), tokenizer, Some(member.upstream_minimum_gib))
         }
         _ => {
@@ -53,7 +60,7 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
             (source.outline.description.config.clone(), place, source.bytes_to_download()?, tokenizer, None)
         }
     };
-    config.model_name = conversion.name.clone().unwrap_or(config.model_name);
+    let targets = adapter.as_ref().map(|adapter| adapter.targets(&config)).transpose()?.unwrap_or_default();
     let (plan, writer) = (Plan::new(&config, &conversion.recipe)?, BundleWriter::hashing_only());
     let builder = GraphBuilder::prepare(progress)?;
     progress.begin("Building the graphs", 0);
@@ -63,8 +70,13 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
         + tokenizer_bytes.unwrap_or_default()
         + files::json_bytes(&plan.tensor_map()).len() as u64
         + conversion.runtime_bytes()?;
-    let (out, (repo, revision)): (PathBuf, _) = (conversion.destination(&config.model_name), place.unzip());
+    let (out, (repo, revision)): (PathBuf, (Option<String>, _)) =
+        (conversion.destination(&config.model_name), place.unzip());
+    let cautions = |adapter| adapted::cautions(adapter, &targets, repo.as_deref(), &plan);
     Ok(Preview {
+        warnings: adapter.as_deref().map(cautions).unwrap_or_default(),
+        adapter: adapter.map(|adapter| adapter.folder().display().to_string()),
+        adapted_tensors: targets.len(),
         name: config.model_name,
         repo,
         revision,

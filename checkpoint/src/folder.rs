@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::config::refuse_other_architectures;
 use crate::manifest::Manifest;
 use crate::shard::{LocalFile, Shard, WeightFile, refuse_format};
-use crate::{Description, EffectiveTokenizer, SourceTensor, architecture, model_sha256, names};
+use crate::{Adapter, Description, EffectiveTokenizer, SourceTensor, architecture, model_sha256, names};
 
 /// What a checkpoint's small files say, before any weight file is opened or downloaded.
 #[derive(Clone, Debug)]
@@ -107,6 +107,7 @@ pub struct Checkpoint {
     outline: Outline,
     shards: Vec<Arc<Shard>>,
     tensors: BTreeMap<String, SourceTensor>,
+    adapter: Option<Arc<Adapter>>,
 }
 
 impl Checkpoint {
@@ -148,7 +149,18 @@ impl Checkpoint {
             outline.description.config.vision = None;
         }
         check_tensors(&outline.description.config, &tensors)?;
-        Ok(Self { outline, shards, tensors })
+        Ok(Self { outline, shards, tensors, adapter: None })
+    }
+
+    /// The model that `adapter` makes of this one, which has none yet.
+    pub fn with_adapter(mut self, adapter: Option<impl Into<Arc<Adapter>>>) -> Result<Self> {
+        let Some(adapter) = adapter.map(Into::into) else { return Ok(self) };
+        for (name, change) in adapter.changes(self.config())? {
+            let mut tensor = change.replacement.map_or_else(|| self.tensor(&name).cloned(), Ok)?;
+            tensor.update = change.update.map(Arc::new);
+            self.tensors.insert(name, tensor);
+        }
+        Ok(Self { adapter: Some(adapter), ..self })
     }
 
     /// The configs and file names.
@@ -176,9 +188,11 @@ impl Checkpoint {
         self.outline.weight_files.iter().chain(&self.outline.small_files)
     }
 
-    /// Given the digests of [`Self::files`], checks the manifest if there is one, and returns upstream's identity.
+    /// Given the digests of [`Self::files`], checks the manifest if there is one, and returns upstream's identity,
+    /// which covers no adapter.
     pub fn identify(&self, digests: &BTreeMap<String, FileDigest>) -> Result<String> {
         self.shards.iter().try_for_each(|shard| shard.file.check_unchanged())?;
+        self.adapter.iter().try_for_each(|adapter| adapter.check_unchanged())?;
         let hashes = digests.iter().map(|(name, digest)| (name.as_str(), digest.sha256.as_str()));
         let identity = model_sha256(&self.outline.description.decision, hashes);
         self.outline.manifest.iter().try_for_each(|manifest| manifest.check(digests, &identity))?;

@@ -1,5 +1,7 @@
-//! A d3 checkpoint's configs, tokenizer and tensors. No code in a checkpoint is ever run, and no pickle read.
+//! A d3 checkpoint's configs, tokenizer and tensors, with any adapter applied.
+//! No code in a checkpoint is ever run, and no pickle read.
 
+mod adapter;
 pub mod architecture;
 mod config;
 mod decision;
@@ -10,6 +12,7 @@ pub mod names;
 mod shard;
 mod tokenizer;
 
+pub use adapter::{Adapter, Factors, LowRank};
 pub use config::Description;
 /// The instruction set that tensors are decoded with.
 pub use d3pack_kernels::Simd;

@@ -12,6 +12,8 @@ use d3pack_kernels::Float;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use crate::LowRank;
+
 /// The limit of the safetensors format.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const DOWNLOAD_AGAIN: &str = "download the file again";
@@ -52,6 +54,7 @@ pub struct SourceTensor {
     /// Of the first element in the file.
     pub offset: u64,
     shard: Arc<Shard>,
+    pub(crate) update: Option<Arc<LowRank>>,
 }
 
 impl Shard {
@@ -109,6 +112,7 @@ impl Shard {
             shape: info.shape.clone(),
             offset: self.data_start + info.data_offsets.0 as u64,
             shard: self.clone(),
+            update: None,
         })
     }
 }
@@ -158,8 +162,30 @@ pub fn refuse_format(name: &str, format: &str) -> Error {
 }
 
 impl SourceTensor {
-    /// Decodes `values.len()` elements from element `first` on. `bytes` is a buffer to reuse.
+    /// The number of values.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// What an adapter adds to the values in the file.
+    pub fn update(&self) -> Option<&LowRank> {
+        self.update.as_deref()
+    }
+
+    /// Decodes whole rows from element `first` on, with any update added. `bytes` is a buffer to reuse.
     pub fn read(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
+        self.read_base(first, bytes, values)?;
+        if let Some(update) = &self.update {
+            let columns = self.elements() / self.shape[0];
+            assert!(first.is_multiple_of(columns) && values.len().is_multiple_of(columns));
+            let row = first / columns;
+            update.factors(row..row + values.len() / columns)?.add_to(row, values);
+        }
+        Ok(())
+    }
+
+    /// The same for any elements, as the file has them.
+    pub fn read_base(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
         let width = self.float.width();
         bytes.resize(values.len() * width, 0);
         self.shard.file.read_at(bytes, self.offset + (first * width) as u64)?;

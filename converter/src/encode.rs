@@ -41,11 +41,13 @@ impl Slice<'_> {
         let step = (STEP_VALUES / columns).max(1) * columns;
         encoded.bytes.resize(self.rows.len() * columns * width, 0);
         encoded.scales.clear();
+        let factors = self.source.update().map(|update| update.factors(self.rows.clone())).transpose()?;
         BUFFERS.with_borrow_mut(|(raw, values, halves)| {
             for (index, bytes) in encoded.bytes.chunks_mut(step * width).enumerate() {
                 let first = self.rows.start * columns + index * step;
                 values.resize(bytes.len() / width, 0.0);
-                self.source.read(first, raw, values)?;
+                self.source.read_base(first, raw, values)?;
+                factors.iter().for_each(|factors| factors.add_to(first / columns, values));
                 self.check_range(first, values)?;
                 match self.stored.transform {
                     Transform::None => {}
@@ -98,8 +100,11 @@ impl Slice<'_> {
         } else {
             format!("row {}, column {}", index / columns, index % columns)
         };
-        Err(Error::input(format!("the tensor `{}` has {what} at {place}", self.name))
-            .with_hint("the checkpoint is damaged or its training diverged; download or export it again"))
+        let hint = match self.source.update() {
+            Some(_) => "that is with the adapter merged, so check its `lora_alpha` and its training",
+            None => "the checkpoint is damaged or its training diverged; download or export it again",
+        };
+        Err(Error::input(format!("the tensor `{}` has {what} at {place}", self.name)).with_hint(hint))
     }
 }
 

@@ -7,6 +7,8 @@ mod plan;
 pub mod python;
 pub mod recipe;
 mod stream;
+mod survival;
 
 pub use graphs::GraphBuilder;
 pub use plan::{Plan, TensorFile};
+pub use survival::survival;

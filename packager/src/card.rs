@@ -2,7 +2,7 @@
 
 use d3pack_base::text;
 use d3pack_registry::Entry;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::entry::{Adapter, CheckLevel};
 use d3pack_registry::layout::Graph;
 use d3pack_registry::memory::Need;
 
@@ -36,11 +36,12 @@ fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
     // A JSON string is also a YAML string, whatever it holds.
     let line = |key: &str, value: &str| format!("{key}: {}\n", serde_json::json!(value));
     let licence = licence.map(|licence| line("license", &licence.to_lowercase())).unwrap_or_default();
+    let relation = if entry.source.adapter.is_some() { "finetune" } else { "quantized" };
     let base = entry
         .source
         .repo
         .as_ref()
-        .map(|repo| line("base_model", repo) + "base_model_relation: quantized\n")
+        .map(|repo| line("base_model", repo) + &format!("base_model_relation: {relation}\n"))
         .unwrap_or_default();
     format!("---\nlibrary_name: coreml\n{licence}{base}tags:\n- coreml\n- d3\n- d3pack\n---\n")
 }
@@ -50,6 +51,12 @@ fn about(entry: &Entry) -> String {
     let origin = match (&source.repo, &source.revision) {
         (Some(repo), Some(revision)) => format!("{} at {}", escape(repo), escape(revision)),
         _ => "a local checkpoint".into(),
+    };
+    let (origin, adapter) = match &source.adapter {
+        Some(adapter) => {
+            (format!("A fine-tune: {origin}, with a LoRA adapter merged in"), adapter_rows(adapter))
+        }
+        None => (origin, String::new()),
     };
     let kept = if recipe.keep_fp16.is_empty() {
         String::new()
@@ -70,7 +77,7 @@ fn about(entry: &Entry) -> String {
          Core ML runs it on macOS 15, iOS 18 or later.\n\n\
          | | |\n|---|---|\n\
          | Source | {origin} |\n\
-         | Source identity | {identity} |\n\
+         | Source identity | {identity} |\n{adapter}\
          | Text weights | {weights}{kept} |\n\
          | Prompt lengths | {buckets} |\n\
          | Image patch counts | {patches} |\n\
@@ -81,6 +88,17 @@ fn about(entry: &Entry) -> String {
         buckets = text::join(&recipe.buckets, ", "),
         digest = escape(&entry.bundle_digest),
     )
+}
+
+fn adapter_rows(adapter: &Adapter) -> String {
+    let files =
+        adapter.files.iter().map(|(name, file)| format!("| {} | {} |\n", escape(name), escape(&file.sha256)));
+    let survival = adapter.survival.iter().map(|survival| {
+        let verdict = if survival.is_weak() { ". **Little of it stands out from rounding.**" } else { "" };
+        format!("| The update after rounding | {}{verdict} |\n", survival.overall)
+    });
+    let base = format!("| The base's identity | {} |\n", escape(&adapter.base_sha256));
+    std::iter::once(base).chain(files).chain(survival).collect()
 }
 
 fn memory(entry: &Entry) -> String {

@@ -8,6 +8,7 @@ use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
+pub use crate::adapter::{Adapter, Share, Survival, WorstTensor};
 use crate::{Memory, layout};
 
 /// The version of the bundle format that this release writes.
@@ -50,10 +51,28 @@ pub struct Source {
     pub repo: Option<String>,
     /// A full commit hash.
     pub revision: Option<String>,
-    /// Upstream's identity of the weights, tokenizer and decision settings.
+    /// Upstream's identity of the weights, tokenizer and decision settings. With an adapter, the merged model's.
     pub model_sha256: String,
     #[cfg_attr(test, schemars(with = "BTreeMap<String, crate::schemas::FileDigest>"))]
     pub files: BTreeMap<String, FileDigest>,
+    /// Present only if one was merged into that checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<Adapter>,
+}
+
+impl Source {
+    /// Upstream's identity of the checkpoint itself.
+    pub fn base_sha256(&self) -> &str {
+        self.adapter.as_ref().map_or(&self.model_sha256, |adapter| &adapter.base_sha256)
+    }
+
+    /// The identity that the recorded adapter, if any, gives a checkpoint whose own is `base_sha256`.
+    pub fn identity_with(&self, base_sha256: String) -> String {
+        match self.adapter.clone() {
+            Some(adapter) => Adapter { base_sha256, ..adapter }.identity(),
+            None => base_sha256,
+        }
+    }
 }
 
 /// With the source, all that decides the model files' bytes.
@@ -163,7 +182,7 @@ pub fn bundle_digest(files: &BTreeMap<String, FileRecord>) -> String {
     )
 }
 
-fn listing(hashes: BTreeMap<&str, &str>) -> String {
+pub(crate) fn listing(hashes: BTreeMap<&str, &str>) -> String {
     hashes.into_iter().map(|(path, sha256)| format!("{sha256}  {path}\n")).collect()
 }
 

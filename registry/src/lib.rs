@@ -1,5 +1,6 @@
 //! The d3 family table and the JSON formats of a bundle.
 
+mod adapter;
 pub mod bundle_config;
 pub mod decision;
 pub mod entry;

@@ -31,6 +31,9 @@ pub struct Convert {
     /// A branch, tag or commit; with `--size`, the Hub's hashes then replace the pinned ones
     #[arg(long, conflicts_with = "checkpoint", value_name = "REV")]
     revision: Option<String>,
+    /// Merge the PEFT LoRA adapter in this folder into the source
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
     /// The text graphs' lengths in tokens, multiples of 64
     #[arg(long, default_value = crate::DEFAULT_BUCKETS, value_name = "LIST", allow_hyphen_values = true)]
     buckets: String,
@@ -55,7 +58,7 @@ pub struct Convert {
     /// Also write the checks' findings and figures as one self-contained page
     #[arg(long, value_name = "FILE.html", conflicts_with = "dry_run")]
     report: Option<PathBuf>,
-    /// The model's name in responses [default: its manifest's, else its repository's or folder's]
+    /// The model's name in responses [default: its manifest's, else its repository's or folder's; then the adapter's folder's]
     #[arg(long)]
     name: Option<String>,
     /// The bundle's folder, or with several sizes their parent [default: dist/NAME]
@@ -81,6 +84,7 @@ pub struct Convert {
 const EXAMPLES: &str = "Examples:
   d3pack convert --size mini --buckets 1536,4096
   d3pack convert --size lite --buckets 256,640,1536,4096    (faster answers to short prompts)
+  d3pack convert --size mini --adapter ./tickets
   d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -100,13 +104,14 @@ impl Convert {
         for conversion in self.conversions()? {
             if self.dry_run {
                 let preview = crate::preview(&conversion, terminal)?;
+                preview.warnings.iter().for_each(|warning| terminal.warn(warning));
                 if self.json {
                     terminal::print_json_line(&preview)
                 } else {
                     terminal::print(&describe_plan(&preview))
                 }?;
             } else {
-                let out = conversion.destination(&conversion.origin.name());
+                let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
                 self.report.iter().try_for_each(|page| html::check_destination(page, &out))?;
                 self.conclude(&crate::convert(&conversion, terminal)?, terminal)?;
             }
@@ -125,9 +130,9 @@ impl Convert {
         let recipe = Recipe { part_size: self.part_size, ..recipe };
         let origins = self.origins()?;
         let is_several = self.size.len() > 1;
-        if is_several && (self.name.is_some() || self.report.is_some()) {
+        if is_several && (self.name.is_some() || self.report.is_some() || self.adapter.is_some()) {
             return Err(Error::input(
-                "`--name` and `--report` are for one model, but several sizes were given",
+                "`--adapter`, `--name` and `--report` are for one model, but several sizes were given",
             )
             .with_hint("convert them one at a time"));
         }
@@ -137,13 +142,13 @@ impl Convert {
             (conversion.force, conversion.check, conversion.keep_failed) =
                 (self.force, self.check.into(), self.keep_failed);
             (conversion.name, conversion.runtimes) = (self.name.clone(), runtimes.clone());
+            conversion.adapter.clone_from(&self.adapter);
             match self.out.clone() {
                 Some(parent) if is_several => conversion.parent = parent,
                 out => conversion.out = out,
             }
             if !self.size.is_empty() && !self.dry_run {
-                let out =
-                    conversion.destination(&self.name.clone().unwrap_or_else(|| conversion.origin.name()));
+                let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
                 Staging::check_destination(&out, self.force)?;
                 conversion.out = Some(out);
             }
@@ -209,6 +214,7 @@ impl Convert {
                 "distinct_bytes": entry.distinct_bytes(),
                 "copied_bytes": entry.copied_bytes(),
                 "memory": entry.memory,
+                "adapter": entry.source.adapter,
                 "report": report,
             }))?;
         } else if let Some(folder) = folder.as_ref().filter(|_| report.passed) {
@@ -226,6 +232,11 @@ impl Convert {
 fn describe_bundle(entry: &Entry, folder: &Path) -> String {
     let level = if entry.check.level == CheckLevel::None { " --check none" } else { "" };
     let mut lines = vec![("digest", entry.bundle_digest.clone())];
+    if let Some(survival) = entry.source.adapter.as_ref().and_then(|adapter| adapter.survival.as_ref()) {
+        let tensors = text::count(survival.tensors, "tensor");
+        lines.push(("adapter", format!("the update of {tensors} after rounding: {}", survival.overall)));
+        lines.push(("", format!("the worst, {}: {}", survival.worst.name, survival.worst.share)));
+    }
     lines.extend(needs(entry.distinct_bytes(), entry.copied_bytes(), &entry.memory, &entry.recipe));
     lines.push(("next", format!("d3pack verify {}{level}", text::shell_word(&folder.display().to_string()))));
     block(lines)
@@ -248,6 +259,12 @@ fn describe_plan(plan: &Preview) -> String {
         ("output", plan.out.clone()),
         ("disk", format!("{} with the download", text::size(plan.download_bytes + plan.distinct_bytes))),
     ];
+    if let Some(folder) = &plan.adapter {
+        lines.insert(
+            2,
+            ("adapter", format!("{folder}, which changes {}", text::count(plan.adapted_tensors, "tensor"))),
+        );
+    }
     lines.extend(needs(plan.distinct_bytes, plan.copied_bytes, &plan.memory, &plan.recipe));
     block(lines)
 }

@@ -21,6 +21,9 @@ pub struct Standing {
     pub bundle_digest: Option<String>,
     pub repo: Option<String>,
     pub revision: Option<String>,
+    /// The SHA-256 of each file of a merged adapter. The verdict is then on its base.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub adapter: BTreeMap<String, String>,
     /// The commit that `main` is at.
     pub latest: Option<String>,
     pub state: State,
@@ -38,7 +41,7 @@ pub enum State {
     /// `main` has the same model, perhaps at a later commit.
     Current,
     Outdated,
-    /// Outdated, but the index also has a current bundle of that repository.
+    /// Outdated, but the index also has a current bundle of that repository, with the same adapter or none.
     Superseded,
     /// Converted from a folder, so there is no upstream.
     Local,
@@ -72,10 +75,10 @@ pub fn outdated(subjects: Option<&[Subject]>, progress: &dyn Progress) -> Result
         }
         standings.push(standing);
     }
-    let current: BTreeSet<_> =
-        standings.iter().filter(|it| it.state == State::Current).map(|it| it.repo.clone()).collect();
+    let line = |it: &Standing| (it.repo.clone(), it.adapter.clone());
+    let current: BTreeSet<_> = standings.iter().filter(|it| it.state == State::Current).map(line).collect();
     for standing in
-        standings.iter_mut().filter(|it| it.state == State::Outdated && current.contains(&it.repo))
+        standings.iter_mut().filter(|it| it.state == State::Outdated && current.contains(&line(it)))
     {
         standing.state = State::Superseded;
     }
@@ -86,6 +89,8 @@ fn of_entry(entry: &Entry) -> Question<'_> {
     let source = &entry.source;
     let mut standing = Standing::new(&entry.name, source.repo.clone(), source.revision.clone());
     standing.bundle_digest = Some(entry.bundle_digest.clone());
+    let adapter = source.adapter.iter().flat_map(|adapter| &adapter.files);
+    standing.adapter = adapter.map(|(name, file)| (name.clone(), file.sha256.clone())).collect();
     (standing, source.files.iter().map(|(name, file)| (name.as_str(), file.sha256.as_str())).collect())
 }
 
@@ -102,6 +107,7 @@ impl Standing {
             bundle_digest: None,
             repo,
             revision,
+            adapter: BTreeMap::new(),
             latest: None,
             state,
             changed: Vec::new(),

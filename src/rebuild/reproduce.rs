@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use d3pack_base::{Error, Progress, Result, text};
+use d3pack_checkpoint::Adapter;
 use d3pack_converter::recipe::{self, GRAPH_VERSION};
 use d3pack_converter::{GraphBuilder, Plan};
 use d3pack_registry::entry::{FileRecord, Recipe, Role, bundle_digest};
@@ -22,6 +23,8 @@ use crate::model_files;
 pub struct Sourcing {
     /// A local copy, in place of the recorded repository.
     pub checkpoint: Option<PathBuf>,
+    /// Adapters' folders, among which is the one that the entry records.
+    pub adapters: Vec<PathBuf>,
     /// Stream the weights, and put none on disk.
     pub no_cache: bool,
 }
@@ -69,6 +72,7 @@ pub fn reproduce(subject: &Subject, sourcing: &Sourcing, progress: &dyn Progress
     let recipe = recipe::new(&recorded.buckets, &recorded.patches, recorded.weights, &recorded.keep_fp16)
         .map_err(|error| error.at("the entry's recipe").with_hint("restore the entry from its origin"))?;
     let recipe = Recipe { part_size: recorded.part_size, ..recipe };
+    let adapter = Adapter::recorded(&entry.source, &sourcing.adapters, progress)?;
     let published = subject.published.iter().map(Place::on_hub);
     let places: Vec<_> = subject
         .folder
@@ -82,6 +86,7 @@ pub fn reproduce(subject: &Subject, sourcing: &Sourcing, progress: &dyn Progress
     let builder = GraphBuilder::prepare(progress)?;
 
     let mut source = find_source(entry, sourcing, progress)?;
+    source.checkpoint = source.checkpoint.with_adapter(adapter)?;
     let mut config = source.checkpoint.config().clone();
     config.model_name.clone_from(&entry.name);
     let plan = Plan::new(&config, &recipe)?;
@@ -139,7 +144,7 @@ fn find_source(entry: &Entry, sourcing: &Sourcing, progress: &dyn Progress) -> R
             Recorded::on_hub(repo, revision, entry, sourcing.no_cache, progress)
         }
         _ => Recorded::demo(entry)?.ok_or_else(|| {
-            let identity = text::short_hash(&entry.source.model_sha256);
+            let identity = text::short_hash(entry.source.base_sha256());
             Error::input(format!("the source was a local folder, with the identity {identity}"))
                 .with_hint("name that folder with `--checkpoint DIR`")
         }),
@@ -167,10 +172,13 @@ fn against_entry(
             (path.clone(), format!("the entry has {recorded}, but the rebuild has {rebuilt}"))
         })
         .collect();
-    for (key, stated, found) in [
-        ("bundle_digest", &entry.bundle_digest, &*bundle_digest(&entry.files)),
-        ("model_sha256", &entry.source.model_sha256, identity),
-    ] {
+    let (digest, merged) = (bundle_digest(&entry.files), entry.source.identity_with(identity.into()));
+    let base = entry.source.adapter.as_ref().map(|adapter| ("base_sha256", &adapter.base_sha256, identity));
+    let claims = [
+        ("bundle_digest", &entry.bundle_digest, &*digest),
+        ("model_sha256", &entry.source.model_sha256, &merged),
+    ];
+    for (key, stated, found) in claims.into_iter().chain(base) {
         if stated != found {
             faults.push((layout::ENTRY.into(), format!("`{key}` is {stated}, but the files give {found}")));
         }

@@ -23,7 +23,7 @@ use std::path::Path;
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_checkpoint::{Checkpoint, names};
+use d3pack_checkpoint::{Adapter, Checkpoint, names};
 use d3pack_registry::{BundleConfig, Entry, layout};
 use d3pack_runtime::lab::{Lab, Weights};
 use rayon::prelude::*;
@@ -38,6 +38,7 @@ const HOST_STEP: &str = "host files";
 
 /// Opens the checkpoint in `folder`, and refuses it unless it is the one that `entry` was converted from.
 pub fn open_source(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Result<Checkpoint> {
+    let adapter = Adapter::recorded(&entry.source, &[], progress)?;
     let checkpoint = Checkpoint::open_folder(folder)?;
     let names: Vec<_> = checkpoint.files().collect();
     progress.begin(
@@ -48,10 +49,10 @@ pub fn open_source(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Res
     let digests = names.into_par_iter().map(hash).collect::<Result<BTreeMap<_, _>>>()?;
     progress.end();
     let identity = checkpoint.identify(&digests)?;
-    if identity == entry.source.model_sha256
+    if entry.source.identity_with(identity) == entry.source.model_sha256
         && digests.get(names::CONFIG) == entry.source.files.get(names::CONFIG)
     {
-        return Ok(checkpoint);
+        return checkpoint.with_adapter(adapter);
     }
     let all: std::collections::BTreeSet<_> = digests.keys().chain(entry.source.files.keys()).collect();
     let differing = all.into_iter().filter(|name| digests.get(*name) != entry.source.files.get(*name));
@@ -109,7 +110,9 @@ pub(crate) fn replay(
     };
     let foreign = || Error::input("the answers were recorded from another source than the entry's");
     match recorded.and_then(|reference| {
-        if reference.model_sha256 == entry.source.model_sha256 { Ok(reference) } else { Err(foreign()) }
+        let identities =
+            [&entry.source.model_sha256, &entry.source.identity_with(entry.source.base_sha256().into())];
+        if identities == [&reference.model_sha256; 2] { Ok(reference) } else { Err(foreign()) }
     }) {
         Ok(reference) => match open_bundle(folder, &reference.config, report, progress)? {
             Some((config, audit)) => {

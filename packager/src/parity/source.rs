@@ -104,6 +104,10 @@ pub fn check_upstream(
     progress: &dyn Progress,
 ) -> Result<Option<Answers>> {
     const STEP: &str = "upstream's answers";
+    if entry.source.adapter.is_some() {
+        report.skip(STEP, "an adapter changes the answers", progress);
+        return Ok(None);
+    }
     let Some(member) = family.by_source(&entry.source) else {
         report.skip(STEP, "the source is not a pinned member of the family", progress);
         return Ok(None);

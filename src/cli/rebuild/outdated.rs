@@ -31,8 +31,13 @@ impl Outdated {
         if outdated.is_empty() {
             return standings.iter().find_map(|it| Some(it.error.clone()?.at(&it.name))).map_or(Ok(()), Err);
         }
-        Err(Error::check(format!("upstream has changed {}", text::join(outdated, ", ")))
-            .with_hint("convert the new model with `--revision main`"))
+        let hint = match standings.iter().any(|it| it.state == State::Outdated && !it.adapter.is_empty()) {
+            true => {
+                "convert the new model with `--revision main`; an adapter fits only the weights that it was trained on"
+            }
+            false => "convert the new model with `--revision main`",
+        };
+        Err(Error::check(format!("upstream has changed {}", text::join(outdated, ", "))).with_hint(hint))
     }
 }
 
@@ -51,6 +56,6 @@ fn row(standing: &Standing) -> Vec<String> {
         short(&standing.bundle_digest),
         short(&standing.revision),
         short(&standing.latest),
-        state,
+        if standing.adapter.is_empty() { state } else { format!("adapted; its base is {state}") },
     ]
 }

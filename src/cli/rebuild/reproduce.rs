@@ -19,6 +19,9 @@ pub struct Reproduce {
     /// A local copy of the source; with several bundles, it serves those that were converted from a folder
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
+    /// The adapter that was merged in; with several bundles, repeat it for each of theirs
+    #[arg(long, value_name = "DIR")]
+    adapter: Vec<PathBuf>,
     /// Stream the source's weights, and put none on disk
     #[arg(long)]
     no_cache: bool,
@@ -39,9 +42,14 @@ impl Reproduce {
         for subject in &subjects {
             let takes_folder = subjects.len() == 1 || subject.entry.source.repo.is_none();
             let checkpoint = self.checkpoint.clone().filter(|_| takes_folder);
+            let takes_adapter = subjects.len() == 1 || subject.entry.source.adapter.is_some();
+            let adapters = if takes_adapter { self.adapter.clone() } else { Vec::new() };
             terminal.status("Reproducing", &label(&subject.entry));
-            let outcome =
-                rebuild::reproduce(subject, &Sourcing { checkpoint, no_cache: self.no_cache }, terminal);
+            let outcome = rebuild::reproduce(
+                subject,
+                &Sourcing { checkpoint, adapters, no_cache: self.no_cache },
+                terminal,
+            );
             terminal.end();
             self.print(subject, &outcome)?;
             failures.extend(outcome.and_then(verdict).err().map(|error| error.at(label(&subject.entry))));

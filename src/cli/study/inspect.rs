@@ -65,7 +65,8 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
     vec![
         (
             "source",
-            origin.map_or("a local checkpoint".into(), |(repo, commit)| format!("{repo} at {commit}")),
+            origin.map_or("a local checkpoint".into(), |(repo, commit)| format!("{repo} at {commit}"))
+                + if source.adapter.is_some() { ", with a LoRA adapter merged in" } else { "" },
         ),
         ("identity", source.model_sha256.clone()),
         (

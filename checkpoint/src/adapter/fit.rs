@@ -1,0 +1,132 @@
+//! Giving each of an adapter's tensors its place in a model, or refusing it.
+
+use std::collections::BTreeMap;
+
+use d3pack_base::{Error, Result};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::tensors::READOUT;
+
+use super::key::{Key, Part};
+use super::{Adapter, LowRank, MERGE_YOURSELF};
+use crate::SourceTensor;
+use crate::architecture::{self, Expected, Role};
+
+const OTHER_BASE: &str =
+    "check that the adapter was trained on this model, and that its two files belong together";
+
+/// What an adapter does to one tensor of the model.
+#[derive(Default)]
+pub struct Change {
+    pub replacement: Option<SourceTensor>,
+    /// Applies to the replacement, if there is one.
+    pub update: Option<LowRank>,
+}
+
+struct Named<'a> {
+    name: &'a str,
+    key: Key,
+    tensor: &'a SourceTensor,
+}
+
+impl Adapter {
+    /// The changes to a model of this config, by the names of its tensors.
+    pub(crate) fn changes(&self, config: &BundleConfig) -> Result<BTreeMap<String, Change>> {
+        let model: BTreeMap<_, _> =
+            architecture::tensors(config).into_iter().map(|tensor| (tensor.name.clone(), tensor)).collect();
+        let mut placed: BTreeMap<&str, BTreeMap<Part, Named>> = BTreeMap::new();
+        let mut strays = Vec::new();
+        for (name, tensor) in &self.tensors {
+            let key = Key::parse(name);
+            // A training script may call the readout anything, but nothing else has its shape.
+            let is_readout =
+                key.is_saved_module(&self.settings.modules_to_save) && tensor.shape == model[READOUT].shape;
+            let target = key.target().or(is_readout.then(|| READOUT.into()));
+            let Some(target) = target.and_then(|target| model.get(&target)) else {
+                strays.push(name.as_str());
+                continue;
+            };
+            let parts = placed.entry(&target.name).or_default();
+            if let Some(rival) = parts.insert(key.part, Named { name, key, tensor }) {
+                return Err(both(rival.name, name, &target.name));
+            }
+        }
+        if let Some(first) = strays.first() {
+            return Err(stray(first, strays.len() - 1));
+        }
+        if let Some(tensor) = &self.readout {
+            let name = crate::names::READOUT;
+            // Whether a readout that was saved apart already holds an update cannot be told.
+            if let Some(rival) = placed.get(READOUT).and_then(|parts| parts.values().next()) {
+                return Err(both(rival.name, name, READOUT));
+            }
+            placed.insert(READOUT, [(Part::Whole, Named { name, key: Key::parse(READOUT), tensor })].into());
+        }
+        placed.into_iter().map(|(name, parts)| Ok((name.into(), self.change(&model[name], parts)?))).collect()
+    }
+
+    fn change(&self, target: &Expected, mut parts: BTreeMap<Part, Named>) -> Result<Change> {
+        let mut change = Change::default();
+        if let Some(whole) = parts.remove(&Part::Whole) {
+            change.replacement = Some(whole.shaped(&target.shape, "the model")?);
+        }
+        let Some(first) = parts.values().next() else { return Ok(change) };
+        // The convolution has a group for each channel, and PEFT defines no merge for that.
+        if target.shape.len() == 1 || target.name.ends_with(".conv1d.weight") {
+            let message =
+                format!("the adapter's `{}` updates `{}`, which is not a matrix", first.name, target.name);
+            return Err(Error::input(message).with_hint("train without that module in `target_modules`"));
+        }
+        let is_transposed = matches!(target.role, Role::Embeddings | Role::PositionRows);
+        let wanted = if is_transposed { [Part::EmbeddingA, Part::EmbeddingB] } else { [Part::A, Part::B] };
+        if !parts.keys().eq(&wanted) {
+            let message =
+                format!("the adapter's `{}` is not one of a pair, A and B, for this layer", first.name);
+            return Err(
+                Error::input(message).with_hint("save the adapter again with PEFT's `save_pretrained`")
+            );
+        }
+        let (rank, scale) = self.settings.of_module(&first.key.module)?;
+        let (rows, rest) = (target.shape[0], &target.shape[1..]);
+        let shapes = match is_transposed {
+            true => [vec![rank, rows], vec![rest[0], rank]],
+            false => [[&[rank], rest].concat(), [vec![rows, rank], vec![1; rest.len() - 1]].concat()],
+        };
+        let reason = format!("the model with the rank {rank} of adapter_config.json");
+        let [a, b] = [0, 1].map(|at| parts[&wanted[at]].shaped(&shapes[at], &reason));
+        change.update = Some(LowRank { a: a?, b: b?, scale, is_transposed });
+        Ok(change)
+    }
+}
+
+impl Named<'_> {
+    fn shaped(&self, shape: &[usize], reason: &str) -> Result<SourceTensor> {
+        if self.tensor.shape == shape {
+            return Ok(self.tensor.clone());
+        }
+        let (name, found) = (self.name, &self.tensor.shape);
+        Err(Error::input(format!(
+            "the adapter's `{name}` has the shape {found:?}, but {reason} calls for {shape:?}"
+        ))
+        .with_hint(OTHER_BASE))
+    }
+}
+
+fn both(first: &str, second: &str, target: &str) -> Error {
+    Error::input(format!("the adapter has both `{first}` and `{second}` for `{target}`"))
+        .with_hint("remove the one that the trained model does not use")
+}
+
+fn stray(name: &str, others: usize) -> Error {
+    let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
+    let (why, hint) = if name.contains("lora_magnitude_vector") {
+        ("belongs to DoRA, which d3pack does not merge", MERGE_YOURSELF)
+    } else if name.contains("lm_head") {
+        (
+            "is for `lm_head`, which a d3 model does not have",
+            "train the readout instead, and remove that tensor",
+        )
+    } else {
+        ("has no place in the model", OTHER_BASE)
+    };
+    Error::input(format!("the adapter's `{name}`{more} {why}")).with_hint(hint)
+}

@@ -1,0 +1,180 @@
+//! A LoRA adapter as PEFT saves it.
+
+mod fit;
+mod key;
+mod low_rank;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, Progress, Result, files, text};
+use d3pack_kernels::quantise::largest_magnitude;
+use d3pack_registry::{BundleConfig, entry};
+
+pub use self::low_rank::{Factors, LowRank};
+use self::settings::Settings;
+use crate::shard::{LocalFile, Shard};
+use crate::{SourceTensor, names};
+
+const CONFIG: &str = "adapter_config.json";
+const WEIGHTS: &str = "adapter_model.safetensors";
+const PICKLE: &str = "adapter_model.bin";
+const MERGE_YOURSELF: &str =
+    "merge it with PEFT's `merge_and_unload`, and convert the saved model with `--checkpoint`";
+
+/// An adapter whose files have been hashed, and whose values are all finite. No tensor is held in memory.
+#[derive(Debug)]
+pub struct Adapter {
+    folder: PathBuf,
+    settings: Settings,
+    digests: BTreeMap<String, FileDigest>,
+    shards: Vec<Arc<Shard>>,
+    tensors: BTreeMap<String, SourceTensor>,
+    /// From a file of its own.
+    readout: Option<SourceTensor>,
+}
+
+impl Adapter {
+    /// Reads the adapter in `folder`.
+    pub fn open(folder: &Path, progress: &dyn Progress) -> Result<Self> {
+        require_files(folder)?;
+        let config = files::read(&folder.join(CONFIG), files::MAX_JSON_BYTES)?;
+        let mut adapter = Self {
+            folder: folder.to_owned(),
+            settings: Settings::parse(&config, &folder.join(CONFIG))?,
+            digests: [(CONFIG.into(), FileDigest::of_bytes(&config))].into(),
+            shards: Vec::new(),
+            tensors: BTreeMap::new(),
+            readout: None,
+        };
+        adapter.tensors = adapter.read_file(WEIGHTS, progress)?;
+        if folder.join(names::READOUT).symlink_metadata().is_ok() {
+            let mut tensors = adapter.read_file(names::READOUT, progress)?;
+            if !tensors.keys().eq(["weight"]) {
+                let (path, found) = (folder.join(names::READOUT), Vec::from_iter(tensors.keys()));
+                return Err(Error::input(format!("`{}` holds {found:?}, not just `weight`", path.display()))
+                    .with_hint(
+                        "save the readout's matrix alone, under that name; d3's readout has no bias",
+                    ));
+            }
+            adapter.readout = tensors.remove("weight");
+        } else if adapter.tensors.is_empty() {
+            return Err(Error::input(format!("`{}` holds no tensor", folder.join(WEIGHTS).display()))
+                .with_hint("save the adapter again; after sharded training, gather its weights first"));
+        }
+        Ok(adapter)
+    }
+
+    /// The one among `folders` that `source` records, or None for a source that has no adapter and is given none.
+    pub fn recorded(
+        source: &entry::Source,
+        folders: &[PathBuf],
+        progress: &dyn Progress,
+    ) -> Result<Option<Self>> {
+        let recorded = match &source.adapter {
+            Some(adapter) => &adapter.files,
+            None if folders.is_empty() => return Ok(None),
+            None => {
+                return Err(Error::input("the bundle was converted without an adapter")
+                    .with_hint("leave out `--adapter`"));
+            }
+        };
+        let mut faults = Vec::new();
+        for folder in folders {
+            let adapter = Self::open(folder, progress)?;
+            let differs = |name: &&str| adapter.digests.get(*name) != recorded.get(*name);
+            let differing = text::join([CONFIG, WEIGHTS, names::READOUT].into_iter().filter(differs), "`, `");
+            if differing.is_empty() {
+                return Ok(Some(adapter));
+            }
+            faults.push(format!(
+                "`{}` is not the recorded adapter: it differs in `{differing}`",
+                folder.display()
+            ));
+        }
+        if faults.is_empty() {
+            let hash = recorded.get(WEIGHTS).map_or("", |file| text::short_hash(&file.sha256));
+            faults.push(format!("the bundle has an adapter merged in, whose {WEIGHTS} has SHA-256 {hash}"));
+        }
+        Err(Error::input(faults.join("; ")).with_hint(
+            "name the folder of the adapter that the bundle was converted with, as `--adapter DIR`",
+        ))
+    }
+
+    /// Where it is.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The files that were read.
+    pub fn digests(&self) -> &BTreeMap<String, FileDigest> {
+        &self.digests
+    }
+
+    /// The repository or folder that its config names as its base.
+    pub fn stated_base(&self) -> Option<&str> {
+        self.settings.base.as_deref()
+    }
+
+    /// The tensors that it changes in a model of this config. It is refused unless all of it has a place there.
+    pub fn targets(&self, config: &BundleConfig) -> Result<Vec<String>> {
+        Ok(self.changes(config)?.into_keys().collect())
+    }
+
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.shards.iter().try_for_each(|shard| shard.file.check_unchanged())
+    }
+
+    fn read_file(&mut self, file: &str, progress: &dyn Progress) -> Result<BTreeMap<String, SourceTensor>> {
+        let path = self.folder.join(file);
+        let (shard, metadata) = Shard::open(&path, Arc::new(LocalFile::open(&path)?))?;
+        progress.begin("Reading the adapter", shard.file.bytes());
+        self.digests.insert(file.into(), FileDigest::of_file(&path, progress)?);
+        let read = |(name, info): (String, _)| {
+            let tensor = shard
+                .tensor(&name, info)
+                .map_err(|error| error.with_hint("save the adapter in one of those types"))?;
+            require_finite(&name, &tensor).and(progress.keep_going())?;
+            Ok((name, tensor))
+        };
+        let tensors: Result<_> = BTreeMap::from_iter(metadata.tensors()).into_iter().map(read).collect();
+        progress.end();
+        self.shards.push(shard);
+        tensors.map_err(|error| error.at(format!("`{}`", path.display())))
+    }
+}
+
+fn require_files(folder: &Path) -> Result<()> {
+    let (has, shown) = (|file: &str| folder.join(file).symlink_metadata().is_ok(), folder.display());
+    if has(PICKLE) && !has(WEIGHTS) {
+        return Err(Error::input(format!(
+            "`{shown}` has {PICKLE}, a pickle file, which d3pack does not read"
+        ))
+        .with_hint("load the adapter with PEFT, and save it with `safe_serialization=True`"));
+    }
+    let Some(missing) = [CONFIG, WEIGHTS].into_iter().find(|file| !has(file)) else { return Ok(()) };
+    let what = if folder.is_dir() { format!("has no {missing}") } else { "is not a folder".into() };
+    Err(Error::input(format!("the adapter `{shown}` {what}")).with_hint(format!(
+        "name the local folder into which PEFT's `save_pretrained` wrote {CONFIG} and {WEIGHTS}"
+    )))
+}
+
+fn require_finite(name: &str, tensor: &SourceTensor) -> Result<()> {
+    const STEP: usize = 64 << 10;
+    let (mut raw, mut values) = (Vec::new(), Vec::new());
+    for first in (0..tensor.elements()).step_by(STEP) {
+        values.resize(STEP.min(tensor.elements() - first), 0.0);
+        tensor.read_base(first, &mut raw, &mut values)?;
+        let largest = largest_magnitude(&values);
+        if !largest.is_finite() {
+            let what = if largest.is_nan() { "NaN" } else { "an infinite value" };
+            return Err(Error::input(format!("the tensor `{name}` has {what}")).with_hint(
+                "its training diverged or the file is damaged; use an earlier save of the adapter",
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! How much of an adapter's update is left once the merged weights are rounded.
+//!
+//! The shipped change is the rounded merged weights less the rounded base. It is split into its projection on the
+//! true update and the rest. Both are needed: fp16 drops a small update, since a bf16 base lies on its grid, while
+//! int8 keeps one on average by moving a few weights a whole step, which is mostly noise.
+
+use std::ops::{Add, Range};
+
+use d3pack_base::{Progress, Result};
+use d3pack_checkpoint::{Checkpoint, LowRank, SourceTensor};
+use d3pack_kernels::quantise::int8_row;
+use d3pack_kernels::vectorised;
+use d3pack_registry::entry::{Share, Survival, WorstTensor};
+use d3pack_registry::tensors::Storage;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
+
+use crate::Plan;
+
+const SLICE_VALUES: usize = 256 << 10;
+
+/// Sums over some weights.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    update_squared: f64,
+    shipped_squared: f64,
+    product: f64,
+}
+
+/// Measures every low-rank update of `checkpoint` that `plan` stores. None if they are all zero.
+pub fn survival(plan: &Plan, checkpoint: &Checkpoint, progress: &dyn Progress) -> Result<Option<Survival>> {
+    let mut updated = Vec::new();
+    for (name, stored) in plan.tensor_map().tensors {
+        let tensor = checkpoint.tensor(&name)?;
+        updated.extend(tensor.update().map(|update| (name, stored.storage, tensor, update)));
+    }
+    progress.begin("Measuring the update", updated.iter().map(|(.., tensor, _)| bytes(tensor)).sum());
+    let mut measured = Vec::new();
+    for (name, storage, tensor, update) in updated {
+        let rows = tensor.shape[0];
+        let step = (SLICE_VALUES * rows / tensor.elements()).max(1);
+        let slice = |first| measure(tensor, update, storage, first..rows.min(first + step));
+        // Added in order, so that the figures do not depend on the threads.
+        let slices: Vec<_> = (0..rows).into_par_iter().step_by(step).map(slice).collect::<Result<_>>()?;
+        measured.push((name, storage, slices.into_iter().fold(Sums::default(), Sums::add)));
+        progress.advance(bytes(tensor));
+        progress.keep_going()?;
+    }
+    progress.end();
+    Ok(summarise(measured))
+}
+
+fn bytes(tensor: &SourceTensor) -> u64 {
+    (tensor.elements() * tensor.float.width()) as u64
+}
+
+fn summarise(mut measured: Vec<(String, Storage, Sums)>) -> Option<Survival> {
+    measured.retain(|(.., sums)| sums.update_squared > 0.0);
+    // A large update of the tower, which is not rounded, would hide the loss of the text model's.
+    if measured.iter().any(|(_, storage, _)| *storage != Storage::Fp32) {
+        measured.retain(|(_, storage, _)| *storage != Storage::Fp32);
+    }
+    let (name, storage, worst) = measured.iter().max_by(|a, b| a.2.error().total_cmp(&b.2.error()))?;
+    Some(Survival {
+        overall: measured.iter().map(|(.., sums)| *sums).fold(Sums::default(), Sums::add).share(),
+        tensors: measured.len(),
+        weak_tensors: measured.iter().filter(|(.., sums)| sums.share().is_weak()).count(),
+        worst: WorstTensor { name: name.clone(), storage: *storage, share: worst.share() },
+    })
+}
+
+fn measure(tensor: &SourceTensor, update: &LowRank, storage: Storage, rows: Range<usize>) -> Result<Sums> {
+    let columns = tensor.elements() / tensor.shape[0];
+    let [mut base, mut exact] = [(); 2].map(|()| vec![0.0; rows.len() * columns]);
+    tensor.read_base(rows.start * columns, &mut Vec::new(), &mut base)?;
+    update.factors(rows.clone())?.add_to(rows.start, &mut exact);
+    let (mut shipped, mut scratch, mut sums) =
+        (vec![0.0; columns], vec![f16::ZERO; columns], Sums::default());
+    for (base, exact) in base.chunks_exact_mut(columns).zip(exact.chunks_exact(columns)) {
+        shipped
+            .iter_mut()
+            .zip(base.iter().zip(exact))
+            .for_each(|(merged, (base, exact))| *merged = base + exact);
+        round(&mut shipped, storage, &mut scratch);
+        round(base, storage, &mut scratch);
+        shipped.iter_mut().zip(base.iter()).for_each(|(shipped, base)| *shipped -= base);
+        sums = sums
+            + Sums {
+                update_squared: dot(exact, exact),
+                shipped_squared: dot(&shipped, &shipped),
+                product: dot(&shipped, exact),
+            };
+    }
+    Ok(sums)
+}
+
+/// Replaces a row with what the bundle would give back for it.
+fn round(row: &mut [f32], storage: Storage, scratch: &mut [f16]) {
+    match storage {
+        Storage::Fp32 => {}
+        Storage::Fp16 => {
+            scratch.convert_from_f32_slice(row);
+            scratch.convert_to_f32_slice(row);
+        }
+        Storage::Int8 => {
+            let bytes: &mut [u8] = &mut bytemuck::cast_slice_mut(scratch)[..row.len()];
+            let scale = int8_row(row, bytes).to_f32();
+            row.iter_mut().zip(bytes).for_each(|(value, byte)| *value = f32::from(*byte as i8) * scale);
+        }
+    }
+}
+
+fn dot(left: &[f32], right: &[f32]) -> f64 {
+    let mut lanes = [0.0; 16];
+    vectorised!(for (left, right) in left.chunks(16).zip(right.chunks(16)) {
+        for (lane, (left, right)) in lanes.iter_mut().zip(left.iter().zip(right)) {
+            *lane += f64::from(*left) * f64::from(*right);
+        }
+    });
+    lanes.iter().sum()
+}
+
+impl Add for Sums {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            update_squared: self.update_squared + other.update_squared,
+            shipped_squared: self.shipped_squared + other.shipped_squared,
+            product: self.product + other.product,
+        }
+    }
+}
+
+impl Sums {
+    fn share(self) -> Share {
+        let kept = self.product / self.update_squared;
+        let noise = (self.shipped_squared / self.update_squared - kept * kept).max(0.0).sqrt();
+        let [kept, noise] = [kept, noise].map(|figure| (figure * 1e4).round() / 1e4);
+        Share { kept, noise }
+    }
+
+    /// The squared distance of the shipped change from the update, as a share of the update's own square.
+    fn error(self) -> f64 {
+        1.0 + (self.shipped_squared - 2.0 * self.product) / self.update_squared
+    }
+}

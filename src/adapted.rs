@@ -1,0 +1,71 @@
+//! What a conversion calls a model with an adapter, and what it has to say about the merge.
+
+use std::path::Path;
+
+use d3pack_base::{Error, Result, text};
+use d3pack_checkpoint::{Adapter, Checkpoint, Outline};
+use d3pack_converter::Plan;
+use d3pack_registry::Family;
+use d3pack_registry::entry::Survival;
+use d3pack_registry::tensors::Storage;
+
+/// The name of `base` with the adapter in `folder`, unless one is asked for.
+pub fn default_name(base: &str, folder: &Path) -> String {
+    format!("{base}-{}", Outline::default_name(folder))
+}
+
+/// Responses carry only the name, so it must not be a published model's.
+pub fn refuse_stock_name(name: &str) -> Result<()> {
+    if Family::pinned().members.iter().all(|member| !member.name.eq_ignore_ascii_case(name.trim())) {
+        return Ok(());
+    }
+    Err(Error::input(format!("{name:?} is the name of a published model, which the adapter changes"))
+        .with_hint("choose another with `--name`"))
+}
+
+/// What can be told before any weight is read. `repo` is the source's.
+pub fn cautions(adapter: &Adapter, targets: &[String], repo: Option<&str>, plan: &Plan) -> Vec<String> {
+    let mut cautions = Vec::new();
+    let is_repo = |name: &&str| name.split('/').count() == 2 && !name.starts_with(['.', '/', '~']);
+    if let Some((stated, repo)) = adapter.stated_base().filter(is_repo).zip(repo)
+        && !stated.eq_ignore_ascii_case(repo)
+    {
+        cautions.push(format!(
+            "the adapter names {stated:?} as its base, not {repo}; check that they are the same"
+        ));
+    }
+    let stored = plan.tensor_map().tensors;
+    let unused: Vec<_> = targets.iter().filter(|name| !stored.contains_key(*name)).collect();
+    if let Some(first) = unused.first() {
+        cautions.push(format!(
+            "`--patches none` leaves out the vision tower, and with it the adapter's changes to {}, from `{first}` on",
+            text::count(unused.len(), "tensor")
+        ));
+    }
+    cautions
+}
+
+/// The warning for an update of which little is in the bundle.
+pub fn loss(survival: Option<&Survival>, plan: &Plan, checkpoint: &Checkpoint) -> Option<String> {
+    let Some(survival) = survival else {
+        let is_updated =
+            |name: &String| checkpoint.tensor(name).is_ok_and(|tensor| tensor.update().is_some());
+        return plan.tensor_map().tensors.keys().any(is_updated).then(|| {
+            "the adapter's low-rank updates are all zero, as before training; check that this is the trained one".into()
+        });
+    };
+    let remedy = match survival.worst.storage {
+        Storage::Int8 => {
+            "convert with `--weights fp16`, or with `--keep-fp16 PATTERN` for the adapted layers"
+        }
+        _ => "it is too small even for fp16, so check `lora_alpha` and the training",
+    };
+    survival.is_weak().then(|| {
+        format!(
+            "little of the adapter's update stands out from rounding ({}; weak in {} of {}); {remedy}",
+            survival.overall,
+            survival.weak_tensors,
+            text::count(survival.tensors, "tensor")
+        )
+    })
+}

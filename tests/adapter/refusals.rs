@@ -1,0 +1,80 @@
+use super::*;
+
+const A: &str = "base_model.model.layers.0.mlp.gate_proj.lora_A.weight";
+const B: &str = "base_model.model.layers.0.mlp.gate_proj.lora_B.weight";
+
+/// Asserts that `convert` refuses the adapter, with a next step and no output, and then restores it.
+#[track_caller]
+fn refused(scratch: &Scratch, flags: &str, words: &[&str]) {
+    let arguments = format!("convert --checkpoint source --adapter tuned --out bundle {SMALL} {flags}");
+    let outcome = inside(scratch, &arguments).exits(2).says("hint:");
+    words.iter().fold(outcome, |outcome, word| outcome.says(word));
+    assert_eq!(fs::read_dir(scratch.join("")).unwrap().count(), 2);
+    copy_adapter("text", &scratch.join("tuned"));
+}
+
+#[test]
+fn variants_and_unusable_settings_are_refused() {
+    let scratch = scratch("text");
+    for (key, value, words) in [
+        ("use_dora", json!(true), ["DoRA", "merge_and_unload"]),
+        ("peft_type", json!("ADALORA"), ["ADALORA", "merge_and_unload"]),
+        ("lora_bias", json!(true), ["`lora_bias`", "merge_and_unload"]),
+        ("a_later_variant", json!({"size": 1}), ["`a_later_variant`", "merge_and_unload"]),
+        ("init_lora_weights", json!("pissa_niter_4"), ["pissa", "path_initial_model"]),
+        ("r", json!(4), [A, "[3, 80], but the model with the rank 4"]),
+        ("r", json!(0), ["layers.0.mlp.gate_proj", "the rank 0"]),
+        ("lora_alpha", json!(1e300), ["layers.0.mlp.gate_proj", "1e300"]),
+        ("rank_pattern", json!({"(": 2}), ["`rank_pattern`", "not a regular expression"]),
+        ("alpha_pattern", json!({"o_proj": "2"}), ["`alpha_pattern`", "not a number"]),
+    ] {
+        configure(&scratch, key, value);
+        refused(&scratch, "", &words);
+    }
+}
+
+#[test]
+fn a_tensor_that_cannot_be_used_is_refused_by_name() {
+    let scratch = scratch("text");
+    let zeros = |shape: &[usize]| filled(shape, 0.0);
+    for (name, tensor, why) in [
+        (A, filled(&[3, 80], f32::NAN), "has NaN"),
+        (B, filled(&[136, 3], f32::INFINITY), "an infinite value"),
+        (B, zeros(&[128, 3]), "calls for [136, 3]"),
+        (B, zeros(&[]), "calls for [136, 3]"),
+        (B, (Dtype::I8, vec![1], vec![0]), "is I8"),
+        ("layers.5.mlp.up_proj.lora_A.weight", zeros(&[3, 80]), "no place"),
+        ("mtp.layers.0.mlp.up_proj.lora_A.weight", zeros(&[3, 80]), "no place"),
+        ("layers.0.mlp.gate_proj.lora_magnitude_vector", zeros(&[136]), "DoRA"),
+        ("lm_head.lora_A.weight", zeros(&[3, 80]), "train the readout"),
+        ("layers.0.mlp.up_proj.lora_B.weight", zeros(&[136, 3]), "not one of a pair"),
+        ("layers.0.linear_attn.conv1d.lora_A.weight", zeros(&[3, 1, 4]), "not a matrix"),
+        ("model.layers.0.mlp.gate_proj.lora_A.weight", zeros(&[3, 80]), "has both"),
+        ("readout.weight", zeros(&[254, 80]), "calls for [255, 80]"),
+    ] {
+        edit_tensors(&scratch, |tensors| drop(tensors.insert(name.into(), tensor)));
+        refused(&scratch, "", &[name, why]);
+    }
+}
+
+#[test]
+fn folders_that_are_not_one_whole_adapter_are_refused() {
+    let scratch = scratch("text");
+    let (weights, readout) = (scratch.join("tuned").join(WEIGHTS), scratch.join("tuned/readout.safetensors"));
+    fs::rename(&weights, scratch.join("tuned/adapter_model.bin")).unwrap();
+    refused(&scratch, "", &["pickle", "safe_serialization"]);
+    fs::remove_file(scratch.join("tuned").join(CONFIG)).unwrap();
+    refused(&scratch, "--dry-run", &["has no adapter_config.json"]);
+    fs::write(&weights, &fs::read(&weights).unwrap()[..4000]).unwrap();
+    refused(&scratch, "", &["truncated"]);
+    edit_tensors(&scratch, Tensors::clear);
+    refused(&scratch, "", &["holds no tensor"]);
+    write_tensors(&readout, &[("bias".into(), filled(&[255], 0.0))].into());
+    refused(&scratch, "", &["not just `weight`"]);
+    write_tensors(&readout, &[("weight".into(), filled(&[255, 80], 0.0))].into());
+    edit_tensors(&scratch, |tensors| drop(tensors.insert("readout.weight".into(), filled(&[255, 80], 0.0))));
+    refused(&scratch, "", &["both `readout.weight` and `readout.safetensors`"]);
+    refused(&scratch, "--name D3-Mini", &["a published model"]);
+    inside(&scratch, "convert --size mini,lite --adapter tuned").exits(2).says("for one model");
+    inside(&scratch, "convert --size mini --adapter tuned --dry-run").exits(2).says("no place");
+}
