@@ -18,9 +18,11 @@ mod fixtures;
 mod random;
 mod recipe;
 mod shapes;
+mod shared_state;
 mod values;
 mod write;
 
 pub use fixtures::{Expected, Requests, demo_dir, fixtures_dir, vision_fixture};
 pub use recipe::{Dtype, Recipe};
+pub use shared_state::{Gaps, SharedState};
 pub use write::Tensor;

@@ -49,14 +49,16 @@ fn tensors(folder: &Path) -> BTreeMap<String, (String, Tensor)> {
 }
 
 fn recorded(name: &str) -> Value {
-    files::read_json::<Value>(&fixtures_dir().join("recording.json")).unwrap()["recipes"][name].take()
+    let folder = if Recipe::SHARED_STATE.contains(&name) { "shared-state" } else { "" };
+    files::read_json::<Value>(&fixtures_dir().join(folder).join("recording.json")).unwrap()["recipes"][name]
+        .take()
 }
 
 #[test]
 fn recipes_give_the_files_that_were_recorded() {
-    for name in Recipe::NAMES {
+    for name in Recipe::names() {
         let found = digests(written(&Recipe::named(name)).path());
-        assert_eq!(found, recorded(name)["sha256"], "{name} changed; run fixtures/models/record.py");
+        assert_eq!(found, recorded(name)["sha256"], "{name} changed; see fixtures/models/README.md");
     }
 }
 
@@ -79,6 +81,15 @@ fn recipes_were_measured_to_have_their_properties() {
     for (name, what, range) in properties.into_iter().chain(delta_net_counts) {
         let figure = recorded(name)["measured"][what].as_f64().unwrap();
         assert!(range.contains(&figure), "{name}: {what} is {figure}");
+    }
+}
+
+#[test]
+fn every_wrong_mask_moves_a_shared_state_by_ten_times_the_wiring_limit() {
+    for name in Recipe::SHARED_STATE {
+        let Value::Object(moves) = recorded(name)["moved_by_wrong_masks"].take() else { panic!("{name}") };
+        assert_eq!(moves.len(), 5);
+        moves.iter().for_each(|(mask, moved)| assert!(moved.as_f64().unwrap() > 1e-3, "{name}: {mask}"));
     }
 }
 

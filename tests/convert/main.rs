@@ -9,4 +9,5 @@ mod hub;
 mod interruption;
 mod parts;
 mod reproducible;
+mod shared_state;
 mod support;

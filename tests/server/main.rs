@@ -2,6 +2,7 @@
 
 mod answers;
 mod batches;
+mod boxes;
 mod client;
 mod lifetime;
 mod refusals;

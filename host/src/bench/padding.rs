@@ -43,6 +43,13 @@ impl Padding {
         prompter: &Prompter,
         terminal: &Terminal,
     ) -> Result<Self> {
+        if prompter.config().d3pack.attention_mode.shares_state() {
+            let name = &prompter.config().model_name;
+            return Err(Error::input(format!(
+                "{name} has no padding report, since its questions share a call"
+            ))
+            .with_hint("leave out `--requests`; `d3run tokens` shows the length of each prompt"));
+        }
         let (mut lengths, mut skipped) = (Vec::new(), 0);
         let mut skip = |cause: String| {
             skipped += 1;

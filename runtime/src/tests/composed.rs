@@ -2,12 +2,14 @@
 
 use d3pack_base::Result;
 use d3pack_registry::BundleConfig;
-use d3pack_registry::decision::Placement;
+use d3pack_registry::decision::{Placement, TemperatureTable};
+use d3pack_testkit::fixtures_dir;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fakes::{config, model, prompter, tokenizer, turbo};
-use super::{assert_says, fixture};
-use crate::{Answer, Edges, MediaPolicy, Moment, Request, Response, RgbImage};
+use super::{assert_close, assert_says, fixture};
+use crate::{Answer, Edges, MediaPolicy, Moment, Request, Response, RgbImage, boxes};
 
 fn request(value: Value) -> Request {
     Request::from_value(&value).unwrap().with_media_policy(MediaPolicy::Files(fixture("media")))
@@ -145,6 +147,47 @@ fn a_track_fails_alone_and_whole() {
     assert_eq!((response.input_tokens, calls.lock().unwrap().text.len()), (whole, 1));
     let broken = model(turbo(), &[&[], &[], &[f64::NAN]]).0.answer(&filmed).unwrap();
     assert_eq!(broken.answers.iter().map(|(_, answer)| answer.is_ok()).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn boxes_and_confidences_are_those_that_numpy_gave() {
+    let recorded = std::fs::read_to_string(fixtures_dir().join("shared-state/boxes.jsonl")).unwrap();
+    let mut lines = recorded.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let Some(Value::Object(tables)) = lines.next() else { panic!("the tables come first") };
+    let numbers = |value: &Value| Vec::<f64>::deserialize(value).unwrap();
+    let mut unsure = 0;
+    for case in lines {
+        let distributions = <[[f64; 2]; 4]>::deserialize(&case["curves"]).unwrap().map(|[mean, width]| {
+            let weights = (0..128).map(|bin| (-0.5 * ((f64::from(bin) - mean) / width).powi(2)).exp());
+            let total: f64 = weights.clone().sum();
+            weights.map(|weight| weight / total).collect()
+        });
+        for (table, expected) in tables.values().zip(numbers(&case["confidences"])) {
+            let (Edges { top, bottom, left, right }, found) =
+                boxes::locate(&distributions, &Vec::deserialize(table).unwrap());
+            assert_close(&[top, bottom, left, right], &numbers(&case["box"]), 1e-7);
+            assert_close(&[found], &[expected], 1e-7);
+            unsure += usize::from((0.15..0.85).contains(&expected));
+        }
+    }
+    assert!(unsure >= 10);
+}
+
+#[test]
+fn each_marker_gives_its_own_edge_at_the_base_temperature() {
+    let mut config = BundleConfig { temperature: 2.0, ..turbo() };
+    config.d3pack.decision.box_calibration = vec![[0.0, 0.0], [1.0, 0.7]];
+    config.d3pack.decision.temperature_by_questions =
+        Some(TemperatureTable { max_questions: Vec::new(), temperature: vec![9.0] });
+    let peaks =
+        [1, 6, 2, 4].map(|peak| (0..8).map(|bin| if bin == peak { 1e100 } else { 1.0 }).collect::<Vec<_>>());
+    let (mut model, _) = model(config, &[&[0.1, 0.9], &peaks[0], &peaks[1], &peaks[2], &peaks[3]]);
+    let asked = request(json!({"questions": {"t": {"type": "track", "instructions": "cat"}}}));
+    let answer = model.answer(&asked.with_frames(greys(4))).unwrap().answers.remove(0).1;
+    let Ok(Answer::Track { moments }) = answer else { panic!("{answer:?}") };
+    let Moment { edges: Edges { top, bottom, left, right }, confidence, visible, .. } = moments[0];
+    assert_close(&[top, bottom, left, right].map(|edge| edge * 128.0), &[1.5, 6.5, 2.5, 4.5], 1e-6);
+    assert_close(&[confidence, visible], &[0.7, 0.75], 1e-6);
 }
 
 #[test]

@@ -119,7 +119,7 @@ impl Engine for FakeEngine {
         calls.push(input.clone());
         let row = |read: usize| {
             let distribution = self.distributions.get(read).into_iter().flatten();
-            distribution.map(|p| p.ln().clamp(-1e4, 0.0) as f32).chain([0.0; HIDDEN]).take(HIDDEN)
+            distribution.map(|p| p.ln().clamp(-1e4, 1e4) as f32).chain([0.0; HIDDEN]).take(HIDDEN)
         };
         Ok((earlier..).take(input.reads().count()).flat_map(row).collect())
     }
