@@ -43,6 +43,9 @@ pub struct Verify {
     /// Compare with this source checkpoint instead of the answers recorded in the bundle
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
+    /// The adapter that was merged into that checkpoint
+    #[arg(long, value_name = "DIR", requires = "checkpoint")]
+    adapter: Option<PathBuf>,
     /// Fail unless the bundle has this digest
     #[arg(long, value_name = "SHA256")]
     expect_digest: Option<String>,
@@ -73,6 +76,7 @@ impl Verify {
         let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
         Ok(Options {
             checkpoint: self.checkpoint.clone(),
+            adapter: self.adapter.clone(),
             expect_digest,
             ..local_options(self.check.into())?
         })

@@ -108,10 +108,15 @@ impl Model {
 
     /// Opens a source checkpoint, which the native engine runs in f32 with no limit from buckets.
     pub fn open_checkpoint(folder: &Path) -> Result<Self> {
-        let checkpoint = Checkpoint::open_folder(folder)?;
-        let (config, tables) = (checkpoint.config().clone(), FileTables::of_checkpoint(&checkpoint)?);
+        Self::of_checkpoint(&Checkpoint::open_folder(folder)?)
+    }
+
+    /// The same for one that is open, and may have an adapter. Not a stable API.
+    #[doc(hidden)]
+    pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
+        let (config, tables) = (checkpoint.config().clone(), FileTables::of_checkpoint(checkpoint)?);
         let engine = NativeEngine {
-            weights: Weights::of_checkpoint(&checkpoint)?,
+            weights: Weights::of_checkpoint(checkpoint)?,
             config: config.clone(),
             exact: true,
             tap: None,

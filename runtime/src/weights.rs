@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, IoContext, Result, files};
-use d3pack_checkpoint::{Checkpoint, architecture};
+use d3pack_checkpoint::{Checkpoint, SourceTensor, architecture};
 use d3pack_kernels::{Float, Stored};
 use d3pack_registry::tensors::{self, Storage, Transform};
 use d3pack_registry::{BundleConfig, TensorMap, layout};
@@ -16,6 +16,8 @@ use memmap2::{Mmap, UncheckedAdvice};
 pub struct Weights {
     files: Vec<(PathBuf, Mmap)>,
     tensors: HashMap<String, Located>,
+    /// An adapter's factors A and B, and their scale.
+    updates: HashMap<String, ([Located; 2], f32)>,
 }
 
 struct Located {
@@ -73,26 +75,22 @@ impl Weights {
         let mut weights = Self::default();
         for expected in architecture::tensors(checkpoint.config()) {
             let tensor = checkpoint.tensor(&expected.name)?;
-            let file = weights.map(tensor.path())?;
-            let data = weights.span(
-                file,
-                tensor.offset,
-                expected.elements(),
-                tensor.float.width(),
-                &expected.name,
-            )?;
-            let columns = tensor.shape[1..].iter().product();
-            let located = Located {
-                file,
-                data,
-                columns,
-                float: tensor.float,
-                scales: None,
-                transform: Transform::None,
-            };
+            if let Some(update) = tensor.update() {
+                let factors =
+                    [weights.locate(&update.a, &expected.name)?, weights.locate(&update.b, &expected.name)?];
+                weights.updates.insert(expected.name.clone(), (factors, update.scale));
+            }
+            let located = weights.locate(tensor, &expected.name)?;
             weights.tensors.insert(expected.name, located);
         }
         Ok(weights)
+    }
+
+    fn locate(&mut self, tensor: &SourceTensor, name: &str) -> Result<Located> {
+        let file = self.map(tensor.path())?;
+        let data = self.span(file, tensor.offset, tensor.elements() as u64, tensor.float.width(), name)?;
+        let columns = tensor.shape[1..].iter().product();
+        Ok(Located { file, data, columns, float: tensor.float, scales: None, transform: Transform::None })
     }
 
     fn map(&mut self, path: &Path) -> Result<usize> {
@@ -140,6 +138,14 @@ impl Weights {
         } else {
             Stored::int8(data, located.float, scales)
         }
+    }
+
+    /// The factors A and B, and the scale, of an adapter's update to a layer. [`Self::matrix`] is without it.
+    pub(crate) fn update(&self, name: &str) -> Option<([Stored<'_>; 2], f32)> {
+        let (factors, scale) = self.updates.get(name)?;
+        let stored =
+            |it: &Located| Stored::floats(it.float, &self.files[it.file].1[it.data.clone()], it.columns);
+        Some((factors.each_ref().map(stored), *scale))
     }
 
     /// The values that the source has, with any transform undone.

@@ -1,6 +1,7 @@
 //! `--adapter`, against what PEFT makes of the adapters in `fixtures/adapters`.
 
 mod bundles;
+mod checks;
 mod merging;
 mod refusals;
 

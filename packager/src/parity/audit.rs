@@ -7,6 +7,7 @@ use std::path::Path;
 use d3pack_base::hash::HashingWriter;
 use d3pack_base::{Progress, Result, files};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
+use d3pack_checkpoint::{Checkpoint, Factors};
 use d3pack_registry::tensors::StoredTensor;
 use d3pack_registry::{BundleConfig, TensorMap, layout};
 use d3pack_runtime::lab::{Weights, largest_magnitude, sum_of_squares};
@@ -47,13 +48,20 @@ impl Audit {
         Ok(Self { weights, tensors: tensors.collect() })
     }
 
-    /// `source` must have the same config.
-    pub fn against_source(&self, source: &Weights, progress: &dyn Progress) -> BTreeMap<String, Audited> {
-        self.each(progress, |name, stored| {
-            let (error, is_faithful) = self.compare(source, name, stored);
+    /// `checkpoint` must have the same config.
+    pub fn against_source(
+        &self,
+        checkpoint: &Checkpoint,
+        progress: &dyn Progress,
+    ) -> Result<BTreeMap<String, Audited>> {
+        let source = Weights::of_checkpoint(checkpoint)?;
+        let audited = self.each(progress, |name, stored| -> Result<_> {
+            let update = checkpoint.tensor(name)?.update().map(|update| update.factors(0..stored.shape[0]));
+            let (error, is_faithful) = self.compare(&source, update.transpose()?, name, stored);
             let fingerprint = is_faithful.then(|| self.fingerprint(name, stored));
-            Audited { cost: TensorError { storage: stored.storage, error }, fingerprint }
-        })
+            Ok(Audited { cost: TensorError { storage: stored.storage, error }, fingerprint })
+        });
+        audited.into_iter().map(|(name, audited)| Ok((name, audited?))).collect()
     }
 
     /// The tensors that are not as `record` has them, in the model's order. A fresh record is not hashed again.
@@ -102,7 +110,13 @@ impl Audit {
         results.collect()
     }
 
-    fn compare(&self, source: &Weights, name: &str, stored: &StoredTensor) -> (Gap, bool) {
+    fn compare(
+        &self,
+        source: &Weights,
+        update: Option<Factors>,
+        name: &str,
+        stored: &StoredTensor,
+    ) -> (Gap, bool) {
         let (mut size, mut error, mut is_faithful) = (0.0, 0.0, true);
         let mut add = |expected: &[f32], found: &mut [f32]| {
             found.iter_mut().zip(expected).for_each(|(found, expected)| *found -= expected);
@@ -118,6 +132,7 @@ impl Audit {
             let mut rows = [(); 2].map(|()| vec![0.0; expected.columns()]);
             for row in 0..expected.rows() {
                 expected.read(row, 0, &mut rows[0]);
+                update.iter().for_each(|update| update.add_to(row, &mut rows[0]));
                 found.read(row, 0, &mut rows[1]);
                 let [expected_row, found_row] = &mut rows;
                 add(expected_row, found_row);

@@ -19,13 +19,13 @@ mod reference;
 mod source;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_checkpoint::{Adapter, Checkpoint, names};
 use d3pack_registry::{BundleConfig, Entry, layout};
-use d3pack_runtime::lab::{Lab, Weights};
+use d3pack_runtime::lab::Lab;
 use rayon::prelude::*;
 
 use self::audit::Audit;
@@ -36,9 +36,14 @@ use crate::verify::{Cause, DEVICE_STEP, Options, Report};
 
 const HOST_STEP: &str = "host files";
 
-/// Opens the checkpoint in `folder`, and refuses it unless it is the one that `entry` was converted from.
-pub fn open_source(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Result<Checkpoint> {
-    let adapter = Adapter::recorded(&entry.source, &[], progress)?;
+/// Opens the checkpoint in `folder` with its adapter, and refuses them unless they are what `entry` was converted from.
+pub fn open_source(
+    folder: &Path,
+    adapter: Option<&PathBuf>,
+    entry: &Entry,
+    progress: &dyn Progress,
+) -> Result<Checkpoint> {
+    let adapter = Adapter::recorded(&entry.source, adapter.cloned().as_slice(), progress)?;
     let checkpoint = Checkpoint::open_folder(folder)?;
     let names: Vec<_> = checkpoint.files().collect();
     progress.begin(
@@ -77,7 +82,7 @@ pub(crate) fn record_and_compare(
         return Ok(None);
     };
     let probes = reference::built_in_probes(config.vision.is_some());
-    let tensors = audit.against_source(&Weights::of_checkpoint(checkpoint)?, progress);
+    let tensors = audit.against_source(checkpoint, progress)?;
     let tokenizer = checkpoint.tokenizer()?;
     let tokenizer_sha256 = sha256_hex(&tokenizer.json);
     let answers = reference::answer(

@@ -26,6 +26,8 @@ pub struct Options<'a> {
     pub level: CheckLevel,
     /// The source, to compare with afresh instead of trusting the recorded answers.
     pub checkpoint: Option<PathBuf>,
+    /// The adapter that was merged into `checkpoint`.
+    pub adapter: Option<PathBuf>,
     pub expect_digest: Option<String>,
     /// Whose published answers a pinned member is held to.
     pub family: &'a Family,
@@ -36,7 +38,14 @@ pub struct Options<'a> {
 impl Options<'_> {
     /// This level, from the bundle alone, with no device.
     pub fn new(level: CheckLevel) -> Self {
-        Self { level, checkpoint: None, expect_digest: None, family: Family::pinned(), device_host: None }
+        Self {
+            level,
+            checkpoint: None,
+            adapter: None,
+            expect_digest: None,
+            family: Family::pinned(),
+            device_host: None,
+        }
     }
 }
 
@@ -68,7 +77,7 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
     if can_run(&mut report, progress) {
         match &options.checkpoint {
             Some(source) => {
-                let checkpoint = parity::open_source(source, &entry, progress)?;
+                let checkpoint = parity::open_source(source, options.adapter.as_ref(), &entry, progress)?;
                 parity::record_and_compare(folder, &entry, &checkpoint, options, &mut report, progress)?;
             }
             None => parity::replay(folder, &entry, options, &mut report, progress)?,

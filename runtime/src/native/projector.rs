@@ -25,7 +25,22 @@ impl<'a> Projector<'a> {
     ) {
         let mut is_rounded = false;
         for (layer, output) in outputs {
-            let weights = self.weights.matrix(&format!("{prefix}.{layer}.weight"));
+            let name = format!("{prefix}.{layer}.weight");
+            let weights = self.weights.matrix(&name);
+            // An adapter runs unmerged, as in training, so that the converter's merge is checked too.
+            let update = self.weights.update(&name).map_or(update, |([a, b], scale)| {
+                let exact = |factor| Right::Weights(factor, Rounding::None);
+                let mut low = vec![0.0; input.len() / a.columns() * a.rows()];
+                matmul(
+                    Matrix::new(input, a.columns()),
+                    exact(a),
+                    MatrixMut::new(&mut low, a.rows()),
+                    Update::Overwrite,
+                );
+                low.iter_mut().for_each(|value| *value *= scale);
+                matmul(Matrix::new(&low, a.rows()), exact(b), MatrixMut::new(output, b.rows()), update);
+                Update::Add
+            });
             let (input, output) =
                 (Matrix::new(input, weights.columns()), MatrixMut::new(output, weights.rows()));
             match self.rounded.as_mut().filter(|_| weights.is_int8()) {

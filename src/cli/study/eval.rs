@@ -19,6 +19,9 @@ pub struct Eval {
     /// Also score the bundle's source checkpoint, and compare the two
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
+    /// The adapter that was merged into that checkpoint
+    #[arg(long, value_name = "DIR", requires = "checkpoint")]
+    adapter: Option<PathBuf>,
     /// Keep results in this file, and go on from those that it holds [default: in d3pack's cache]
     #[arg(long, value_name = "FILE")]
     results: Option<PathBuf>,
@@ -37,10 +40,10 @@ pub struct Eval {
 
 impl Eval {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let Self { bundle, cases, checkpoint, results, fresh, json, model, averaging } = self;
+        let Self { bundle, cases, checkpoint, adapter, results, fresh, json, model, averaging } = self;
         let (options, permutation_averaging) = (model.options(), averaging.0);
         let evaluation =
-            Evaluation { bundle, cases, checkpoint, results, fresh, options, permutation_averaging };
+            Evaluation { bundle, cases, checkpoint, adapter, results, fresh, options, permutation_averaging };
         let evaluated = evaluate(&evaluation, terminal)?;
         let (failed, questions) = (evaluated.bundle.failures.len(), evaluated.questions);
         if failed > 0 {

@@ -35,6 +35,8 @@ pub struct Evaluation {
     pub cases: PathBuf,
     /// The bundle's source, to score as well.
     pub checkpoint: Option<PathBuf>,
+    /// The adapter that was merged into it.
+    pub adapter: Option<PathBuf>,
     /// Where results are kept; by default, in d3pack's cache.
     pub results: Option<PathBuf>,
     /// Empty the results file first.
@@ -67,7 +69,8 @@ pub fn evaluate(evaluation: &Evaluation, progress: &dyn Progress) -> Result<Eval
     let cases = cases::read(&evaluation.cases)?;
     let path = evaluation.results_file(&entry)?;
     check_model_files(&evaluation.bundle, &entry, progress)?;
-    evaluation.checkpoint.iter().try_for_each(|folder| open_source(folder, &entry, progress).map(drop))?;
+    let open = |folder| open_source(folder, evaluation.adapter.as_ref(), &entry, progress);
+    let source = evaluation.checkpoint.as_deref().map(open).transpose()?;
     let results = Results::open(&path, evaluation.fresh)?;
     progress.status("Results", &path.display().to_string());
 
@@ -76,9 +79,8 @@ pub fn evaluate(evaluation: &Evaluation, progress: &dyn Progress) -> Result<Eval
     let bundle =
         run.answer(Side::Bundle, &identity, || Model::open(&evaluation.bundle, &evaluation.options))?;
     let identity = json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]).to_string();
-    let source = evaluation.checkpoint.as_ref();
     let source = source
-        .map(|folder| run.answer(Side::Source, &identity, || Model::open_checkpoint(folder)))
+        .map(|source| run.answer(Side::Source, &identity, || Model::of_checkpoint(&source)))
         .transpose()?;
     Ok(Evaluated {
         setting: evaluation.setting(&entry),
