@@ -47,7 +47,7 @@ impl Installation {
         }
         let (version, supported) = (&self.version, SUPPORTED.join(", "));
         let remedy = if self.is_adopted {
-            "install it again with a supported Python"
+            "install it again with a supported Python, as with `uv tool install --python 3.13`"
         } else {
             "build it again with PYO3_PYTHON set to a supported Python"
         };
