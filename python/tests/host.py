@@ -1,4 +1,4 @@
-"""`d3pack.load`, on the `uneven` checkpoint's bundle in BUNDLE. `wheel.rs` runs this in `fixtures/models`."""
+"""`d3pack.load`, on the bundles in UNEVEN and TURBO. `wheel.rs` runs this in `fixtures/models`."""
 
 import faulthandler
 import json
@@ -19,7 +19,7 @@ from unittest import mock
 import d3pack
 import numpy as np
 
-BUNDLE = Path(os.environ["BUNDLE"])
+BUNDLE, TURBO = map(Path, (os.environ["UNEVEN"], os.environ["TURBO"]))
 MODEL = d3pack.load(BUNDLE, backend="native", precision="fp32")
 URGENT = {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}
 # The weights are rounded to fp16.
@@ -42,8 +42,8 @@ def probabilities(answer):
     return [1 - answer["noul"], answer["noul"]] if "noul" in answer else [*answer["probabilities"].values()]
 
 
-def d3run(request, *flags):
-    command = [Path(sys.executable).with_name("d3run"), "ask", BUNDLE, "-", *flags]
+def d3run(bundle, request, *flags):
+    command = [Path(sys.executable).with_name("d3run"), "ask", bundle, "-", *flags]
     return json.loads(subprocess.check_output(command, input=json.dumps(request).encode()))
 
 
@@ -84,6 +84,15 @@ class Host(unittest.TestCase):
         mixed = MODEL.system_one(None, URGENT, videos=[iter([pixels(frames[0]), frames[1]])])
         self.assertEqual(mixed, MODEL.system_one(None, URGENT, videos=[frames]))
 
+    def test_assets_may_be_arrays(self):
+        paths = {"<a>": "media/enlarged.png", "<b>": "media/patches-256.png"}
+        questions = {**URGENT, "where": {"type": "box", "instructions": "The disc"}}
+        request = {"state": "Compare <b> with <a>.", "questions": questions, "long_context": True}
+        assets = {**paths, "<a>": pixels(paths["<a>"])}
+        response = d3pack.load(TURBO, backend="native").system_one(**request, assets=assets)
+        self.assertEqual(response, d3run(TURBO, {**request, "assets": paths}, "--backend", "native"))
+        self.assertEqual({*response["answers"]["where"]["box"]}, {*d3pack.Box.__annotations__})
+
     def test_the_layout_in_memory_does_not_matter(self):
         def ask(image):
             return MODEL.system_one(None, URGENT, images=[image])
@@ -101,7 +110,7 @@ class Host(unittest.TestCase):
         model = d3pack.load(BUNDLE, backend="mil", confidence="router", permutation_averaging=True, threads=1)
         response = model.system_one(state=state, questions=MappingProxyType(questions))
         flags = ["--backend", "mil", "--confidence", "router", "--permutation-averaging", "--quiet"]
-        self.assertEqual(response, d3run(request, *flags))
+        self.assertEqual(response, d3run(BUNDLE, request, *flags))
         self.assertEqual(
             (response["model"], response["answers"]["bad"]["error"]), (model.name, "invalid_question")
         )
@@ -126,6 +135,7 @@ class Host(unittest.TestCase):
             ({"videos": [[]]}, "videos[0] has no frames"),
             ({"videos": [[image, image[:4]]]}, "videos[0][1]: the frame is 8x4"),
             ({"assets": [image]}, "`assets` is a value of type list"),
+            ({"long_context": "yes"}, "`long_context` must be a boolean"),
         ]
         settings = [
             ({"backend": "gpu"}, "`backend`"),

@@ -87,13 +87,16 @@ fn the_command_matches_the_program_and_the_host_matches_transformers() {
     assert_eq!(child.wait().unwrap().code(), Some(130));
     wait_until(|| leftovers().next().is_none());
 
+    let turbo = Scratch::with_checkpoint(&Recipe::named("turbo"));
+    turbo.convert("--buckets 640 --patches 320 --check none").succeeds();
     let folders = fs::read_dir(cache_dir().join("python")).unwrap().flatten();
     let mut packages = folders.filter(|folder| folder.file_name().to_string_lossy().starts_with(VERSION));
     fs::remove_file(scratch.join(format!("env/lib/python{VERSION}/site-packages/early.pth"))).unwrap();
     Command::new(scratch.join("env/bin/python"))
         .arg(own("tests/host.py"))
         .env("PYTHONPATH", packages.next().unwrap().path())
-        .env("BUNDLE", scratch.bundle())
+        .env("UNEVEN", scratch.bundle())
+        .env("TURBO", turbo.bundle())
         .current_dir(fixtures_dir())
         .succeeds()
         .says("\nOK");
