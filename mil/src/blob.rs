@@ -46,7 +46,7 @@ impl WeightFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = files::open(path)?;
         let name = path.display().to_string();
-        let mut start = vec![0; file.metadata().reading(path)?.len().min(BLOCK) as usize];
+        let mut start = vec![0; file.metadata().reading(path)?.len().min(4 * BLOCK) as usize];
         file.read_exact_at(&mut start, 0).reading(path)?;
         if let Some(error) = files::impostor_error(&start, &name) {
             return Err(error);

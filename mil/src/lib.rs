@@ -4,6 +4,7 @@ pub mod blob;
 pub mod check;
 mod execute;
 mod graph;
+mod limits;
 mod liveness;
 pub mod manifest;
 mod model;
@@ -12,6 +13,7 @@ mod package;
 pub mod proto;
 mod types;
 
+pub use d3pack_kernels::Rounding;
 pub use execute::{Executor, Input, Observer};
 pub use graph::{Data, Graph, Node, Var, VarId};
 pub use model::{decode_model, encode_model, model_from_function};

@@ -11,8 +11,6 @@ use crate::{Graph, VarId, proto};
 pub(crate) const SPECIFICATION_VERSION: i32 = 9;
 pub(crate) const OPSET: &str = "CoreML8";
 pub(crate) const MAIN: &str = "main";
-/// Protobuf's own limit.
-pub(crate) const MAX_MODEL_BYTES: u64 = (1 << 31) - 1;
 
 /// Parses the model file called `name`, which must be an ML Program.
 pub fn decode_model(bytes: &[u8], name: &str) -> Result<proto::Model> {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{Error, Result, files};
 
 use crate::blob::WeightFile;
-use crate::model::{MAIN, MAX_MODEL_BYTES};
+use crate::limits::{self, MAX_MODEL_BYTES};
+use crate::model::MAIN;
 use crate::{Data, Graph, Var, decode_model, manifest, proto};
 
 /// An opened package: its model, each function's graph, and its weight files.
@@ -29,8 +30,13 @@ impl Package {
         let model =
             decode_model(&files::read(&model_path, MAX_MODEL_BYTES)?, &model_path.display().to_string())?;
         let functions = model.program.iter().flat_map(|program| &program.functions);
-        let graphs: BTreeMap<_, _> =
-            functions.map(|(name, function)| (name.clone(), Graph::of_function(function))).collect();
+        let graphs = functions.map(|(name, function)| {
+            limits::check_names(function)?;
+            let graph = Graph::of_function(function);
+            limits::check_axes(&graph).map(|()| (name.clone(), graph))
+        });
+        let graphs =
+            graphs.collect::<Result<BTreeMap<_, _>>>().map_err(|error| error.at(model_path.display()))?;
         let mut weight_files = BTreeMap::new();
         for var in graphs.values().flat_map(|graph| &graph.vars) {
             let Some(Data::Blob { file, .. }) = &var.data else { continue };

@@ -17,6 +17,7 @@ pub mod cli;
 mod fixtures;
 mod random;
 mod recipe;
+pub mod seeded;
 mod shapes;
 mod shared_state;
 mod values;

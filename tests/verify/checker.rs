@@ -1,6 +1,7 @@
 //! Each rule of the static checker, broken once.
 
 use std::fs;
+use std::mem::take;
 
 use d3pack_mil::check::{Checker, Rules, Severity};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
@@ -45,7 +46,13 @@ fn an_honest_package_breaks_none() {
 
 #[test]
 fn rules_of_the_format() {
-    let cases: [Case; 14] = [
+    let cases: [Case; 15] = [
+        ("functions", |model| {
+            let description = model.description.as_mut().unwrap();
+            let (inputs, outputs) = (take(&mut description.inputs), take(&mut description.outputs));
+            let main = FunctionDescription { name: "main".into(), inputs, outputs, states: Vec::new() };
+            (description.functions, description.default_function) = (vec![main; 2], "main".into());
+        }),
         ("version", |model| model.specification_version = 8),
         ("definition", |model| function(model).opset = "CoreML7".into()),
         ("functions", |model| {

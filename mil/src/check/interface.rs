@@ -1,5 +1,7 @@
 //! Rules about versions, functions and the described inputs and outputs.
 
+use std::collections::{HashMap, HashSet};
+
 use super::Findings;
 use crate::model::MAIN;
 use crate::{DataType, Graph, Package, TensorType, VarId, proto};
@@ -57,7 +59,12 @@ pub fn check(package: &Package, findings: &mut Findings) {
             format!("the default function {:?} is not described", description.default_function),
         );
     }
+    let mut seen = HashSet::new();
     for (name, inputs, states, outputs) in described {
+        if !seen.insert(name) {
+            findings.error("functions", format!("the function `{name}` is described twice"));
+            continue;
+        }
         let Some(graph) = package.graphs().get(name) else {
             findings.error("functions", format!("the program has no function `{name}`"));
             continue;
@@ -94,16 +101,15 @@ fn features(
     findings: &mut Findings,
 ) {
     let mut fault = |message: String| findings.error("interface", message);
-    for var in ids
-        .iter()
-        .map(|&id| &graph.vars[id])
-        .filter(|var| described.iter().all(|feature| feature.name != var.name))
-    {
+    let names: HashSet<_> = described.iter().map(|feature| &feature.name).collect();
+    let vars = || ids.iter().map(|&id| &graph.vars[id]);
+    let by_name: HashMap<_, _> = vars().map(|var| (&var.name, var)).collect();
+    for var in vars().filter(|var| !names.contains(&var.name)) {
         fault(format!("the function's {side} `{}` is not described", var.name));
     }
     for feature in described {
         let name = &feature.name;
-        let Some(var) = ids.iter().map(|&id| &graph.vars[id]).find(|var| var.name == *name) else {
+        let Some(var) = by_name.get(name) else {
             fault(format!("the described {side} `{name}` is not one of the function's"));
             continue;
         };

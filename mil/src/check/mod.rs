@@ -68,7 +68,10 @@ impl Checker {
                 files::canonical(package, &blobs, &mut findings);
                 for graph in package.graphs().values() {
                     policy::check(package, graph, &mut findings);
-                    numerics::check(package, graph, &mut self.extremes, &mut findings);
+                    // Records that overlap could have the same bytes scanned any number of times.
+                    if !findings.counts.contains_key(&(Severity::Error, "blob")) {
+                        numerics::check(package, graph, &mut self.extremes, &mut findings);
+                    }
                 }
             }
         }

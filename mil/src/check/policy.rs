@@ -3,7 +3,7 @@
 use d3pack_base::text;
 
 use super::Findings;
-use crate::execute::TENSOR_BYTES_LIMIT;
+use crate::limits::TENSOR_BYTES_LIMIT;
 use crate::model::{OPSET, SPECIFICATION_VERSION};
 use crate::{DataType, Graph, Package};
 

@@ -42,10 +42,10 @@ pub fn unary(function: Unary, piece: &mut [f32]) {
     });
 }
 
-/// Unlike `f32::max`, this keeps a NaN in `x`, so that a fault reaches the output.
+/// Unlike `f32::max`, this keeps a NaN, so that a fault reaches the output.
 #[inline(always)]
 fn larger(x: f32, y: f32) -> f32 {
-    if x < y { y } else { x }
+    if x < y || y.is_nan() { y } else { x }
 }
 
 pub fn binary(function: Binary, view: &View, right: &[f32], start: usize, piece: &mut [f32]) {

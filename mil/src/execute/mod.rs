@@ -17,10 +17,7 @@ use d3pack_kernels::Rounding;
 use self::run::Run;
 use self::storage::{Pool, Tensor};
 use crate::op::{self, Op, Refusal};
-use crate::{Graph, Package, Var, VarId};
-
-/// Core ML fails to load a tensor of this size, so no valid graph has one.
-pub(crate) const TENSOR_BYTES_LIMIT: u64 = 1 << 31;
+use crate::{Data, Graph, Package, Var, VarId, limits};
 
 /// One input, as f32 whatever type the graph declares.
 pub struct Input<'a> {
@@ -47,6 +44,11 @@ impl Executor {
         let (ops, last_uses) = prepared
             .map_err(|error| error.at(folder.display()).or_hint("convert or download the package again"))?;
         Ok(Self { package, ops, last_uses })
+    }
+
+    /// The MIL names of the operations that it can run, in some form.
+    pub fn operations() -> impl Iterator<Item = &'static str> {
+        op::names()
     }
 
     /// Computes the output called `output`.
@@ -114,9 +116,14 @@ fn prepare(package: &Package, graph: &Graph) -> Result<Vec<Op>> {
     if let Some(fault) = graph.faults.first() {
         return Err(Error::input(fault));
     }
+    limits::check_sizes(graph)?;
+    // A cut-off weight file is refused now, not minutes into a run.
+    for var in graph.vars.iter().filter(|var| matches!(var.data, Some(Data::Blob { .. }))) {
+        package.constant(var)?;
+    }
     let usable = |id: VarId, must_be_float: bool| match &graph.vars[id].kind {
-        Some(kind) if kind.elements() == 0 || kind.bytes() >= TENSOR_BYTES_LIMIT => {
-            Err(Error::input(format!("`{}` is {kind}, which is empty or reaches 2 GiB", graph.vars[id].name)))
+        Some(kind) if kind.elements() == 0 => {
+            Err(Error::input(format!("`{}` is {kind}, which is empty", graph.vars[id].name)))
         }
         Some(kind) if kind.data_type.float().is_some() || !must_be_float => Ok(()),
         _ => Err(Error::input(format!(

@@ -92,47 +92,47 @@ impl<'a> Run<'a> {
             }
             Op::Reduce { x, mean } => {
                 let input = self.read(x)?;
-                self.fresh(id, |output| elementwise::reduce(&input, mean, output, rounding))
+                self.fresh(id, |output| elementwise::reduce(&input, mean, output, rounding))?
             }
             Op::Linear { x, weight, bias } => {
                 let (input, bias) = (self.read(x)?, self.read(bias)?);
                 let input = Matrix::new(&input, self.width(x));
                 let weights = Right::Weights(self.stored(weight)?, self.rounding_of(weight));
-                self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))
+                self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))?
             }
             Op::MatMul { x, y, transpose_x, transpose_y } => {
                 let (left, right) = (self.read(x)?, self.read(y)?);
                 let left = Operand { values: &left, shape: self.shape(x), transposed: transpose_x };
                 let right = Operand { values: &right, shape: self.shape(y), transposed: transpose_y };
-                self.fresh(id, |output| products::batched(left, right, shape, output, rounding))
+                self.fresh(id, |output| products::batched(left, right, shape, output, rounding))?
             }
             Op::DepthwiseConv { x, weight, left_pad } => {
                 let (input, shape, filters) = (self.read(x)?, self.shape(x), self.read(weight)?);
                 self.fresh(id, |output| {
                     products::depthwise(&input, shape, &filters, left_pad, output, rounding)
-                })
+                })?
             }
             Op::Transpose { x, ref order } => {
                 let (input, shape) = (self.read(x)?, self.shape(x));
-                self.fresh(id, |output| movement::transpose(&input, shape, order, output))
+                self.fresh(id, |output| movement::transpose(&input, shape, order, output))?
             }
             Op::Tile { x, ref repeats } => {
                 let (input, shape) = (self.read(x)?, self.shape(x));
-                self.fresh(id, |output| movement::tile(&input, shape, repeats, output))
+                self.fresh(id, |output| movement::tile(&input, shape, repeats, output))?
             }
             Op::Concat { ref values, axis } => {
                 let parts = values.iter().map(|&part| self.read(part)).collect::<Result<Vec<_>>>()?;
-                self.fresh(id, |output| movement::concat(&parts, shape[..axis].iter().product(), output))
+                self.fresh(id, |output| movement::concat(&parts, shape[..axis].iter().product(), output))?
             }
         };
         self.values[id] = Some(result);
         Ok(())
     }
 
-    fn fresh(&mut self, id: VarId, fill: impl FnOnce(&mut [f32])) -> Tensor {
-        let mut output = self.pool.take(self.kind(id).elements());
+    fn fresh(&mut self, id: VarId, fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
+        let mut output = self.pool.take(self.kind(id).elements())?;
         fill(&mut output);
-        Tensor::new(output)
+        Ok(Tensor::new(output))
     }
 
     /// Applies `work` to `x` broadcast to the shape of `id`: in place if `x` dies here, else on a copy.
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
                 elementwise::gather(&view, &input, start, piece);
                 work(start, piece);
             });
-        });
+        })?;
         self.pool.release(input);
         Ok(output)
     }
@@ -174,7 +174,7 @@ impl<'a> Run<'a> {
             let view = View::new([(outer, input.len() / outer), (width, 1)]);
             self.values[id] = Some(match outer {
                 1 => input.part(start..start + width),
-                _ => self.fresh(id, |output| movement::copy(&view, &input[start..], output)),
+                _ => self.fresh(id, |output| movement::copy(&view, &input[start..], output))?,
             });
             start += width;
         }

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+use d3pack_base::{Error, Result, text};
+
 /// Dense row-major values. Reshapes and leading-axis splits share their source's buffer.
 #[derive(Clone)]
 pub struct Tensor {
@@ -40,6 +42,15 @@ impl Deref for Tensor {
     }
 }
 
+/// A file decides the length, so running out of memory is an error and not an abort.
+pub fn zeros(length: usize) -> Result<Vec<f32>> {
+    bytemuck::try_zeroed_vec(length).map_err(|()| {
+        let size = text::size((length * size_of::<f32>()) as u64);
+        Error::environment(format!("there is no memory for a tensor of {size}"))
+            .with_hint("use smaller buckets or `--backend native`, or a machine with more memory")
+    })
+}
+
 /// Dead buffers, oldest first. Fresh pages from the system cost more than most operations do.
 #[derive(Default)]
 pub struct Pool {
@@ -52,10 +63,10 @@ impl Pool {
     const MOST_BUFFERS: usize = 256;
 
     /// A buffer with stale content.
-    pub fn take(&mut self, length: usize) -> Vec<f32> {
+    pub fn take(&mut self, length: usize) -> Result<Vec<f32>> {
         let found = self.buffers.iter().rposition(|buffer| buffer.len() == length);
         let reused = found.and_then(|index| self.buffers.remove(index)).inspect(|_| self.values -= length);
-        reused.unwrap_or_else(|| vec![0.0; length])
+        reused.map_or_else(|| zeros(length), Ok)
     }
 
     pub fn release(&mut self, tensor: Tensor) {

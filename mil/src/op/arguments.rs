@@ -3,6 +3,7 @@
 use d3pack_base::Error;
 
 use super::{Refusal, require};
+use crate::limits::MAX_AXES;
 use crate::{Data, DataType, Graph, Node, Package, TensorType, VarId};
 
 pub struct Arguments<'a> {
@@ -44,6 +45,10 @@ impl<'a> Arguments<'a> {
         let (bytes, kind) = self.bytes(name)?;
         require(kind.data_type.float().is_none(), || format!("`{name}` must hold integers"))?;
         super::known(kind.data_type == DataType::I32)?;
+        // No parameter has more than two values for each axis, or one for each output.
+        require(kind.elements() <= self.node.outputs.len().max(2 * MAX_AXES), || {
+            format!("`{name}` cannot be {kind}")
+        })?;
         Ok(bytes.as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes).into()).collect())
     }
 

@@ -7,6 +7,7 @@ mod layout;
 use d3pack_base::{Error, Result, text};
 
 use self::arguments::Arguments;
+use self::arithmetic::{binary, unary};
 use crate::{Graph, Node, Package, TensorType, VarId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,42 +122,52 @@ pub fn resolve(package: &Package, graph: &Graph, node: &Node) -> Result<Op, Refu
     })
 }
 
-fn infer(arguments: &Arguments) -> Inferred {
-    let unary = |function| arithmetic::unary(arguments, function);
-    let binary = |function| arithmetic::binary(arguments, function);
-    match arguments.node.op.as_str() {
-        "constexpr_blockwise_shift_scale" => arithmetic::dequantise(arguments),
-        "cast" => arithmetic::cast(arguments),
-        "exp" => unary(Unary::Exp),
-        "rsqrt" => unary(Unary::Rsqrt { epsilon: arguments.float("epsilon")? }),
-        "sigmoid" => unary(Unary::Sigmoid),
-        "silu" => unary(Unary::Silu),
-        "softplus" => unary(Unary::Softplus),
-        "clip" => unary(Unary::Clip { low: arguments.float("alpha")?, high: arguments.float("beta")? }),
-        "gelu" => match arguments.string("mode")? {
-            "EXACT" => unary(Unary::GeluErf),
-            "TANH_APPROXIMATION" => unary(Unary::GeluTanh),
-            _ => Err(Refusal::Unknown),
-        },
-        "add" => binary(Binary::Add),
-        "sub" => binary(Binary::Sub),
-        "mul" => binary(Binary::Mul),
-        "maximum" => binary(Binary::Maximum),
-        "reduce_mean" => arithmetic::reduce(arguments, true),
-        "reduce_sum" => arithmetic::reduce(arguments, false),
-        "softmax" => arithmetic::softmax(arguments),
-        "layer_norm" => arithmetic::layer_norm(arguments),
-        "linear" => arithmetic::linear(arguments),
-        "matmul" => arithmetic::matmul(arguments),
-        "conv" => arithmetic::conv(arguments),
-        "identity" => layout::identity(arguments),
-        "reshape" => layout::reshape(arguments),
-        "transpose" => layout::transpose(arguments),
-        "split" => layout::split(arguments),
-        "concat" => layout::concat(arguments),
-        "tile" => layout::tile(arguments),
+type Infer = fn(&Arguments) -> Inferred;
+
+const OPERATIONS: &[(&str, Infer)] = &[
+    ("constexpr_blockwise_shift_scale", arithmetic::dequantise),
+    ("cast", arithmetic::cast),
+    ("exp", |arguments| unary(arguments, Unary::Exp)),
+    ("rsqrt", |arguments| unary(arguments, Unary::Rsqrt { epsilon: arguments.float("epsilon")? })),
+    ("sigmoid", |arguments| unary(arguments, Unary::Sigmoid)),
+    ("silu", |arguments| unary(arguments, Unary::Silu)),
+    ("softplus", |arguments| unary(arguments, Unary::Softplus)),
+    ("clip", |arguments| {
+        unary(arguments, Unary::Clip { low: arguments.float("alpha")?, high: arguments.float("beta")? })
+    }),
+    ("gelu", |arguments| match arguments.string("mode")? {
+        "EXACT" => unary(arguments, Unary::GeluErf),
+        "TANH_APPROXIMATION" => unary(arguments, Unary::GeluTanh),
         _ => Err(Refusal::Unknown),
-    }
+    }),
+    ("add", |arguments| binary(arguments, Binary::Add)),
+    ("sub", |arguments| binary(arguments, Binary::Sub)),
+    ("mul", |arguments| binary(arguments, Binary::Mul)),
+    ("maximum", |arguments| binary(arguments, Binary::Maximum)),
+    ("reduce_mean", |arguments| arithmetic::reduce(arguments, true)),
+    ("reduce_sum", |arguments| arithmetic::reduce(arguments, false)),
+    ("softmax", arithmetic::softmax),
+    ("layer_norm", arithmetic::layer_norm),
+    ("linear", arithmetic::linear),
+    ("matmul", arithmetic::matmul),
+    ("conv", arithmetic::conv),
+    ("identity", layout::identity),
+    ("reshape", layout::reshape),
+    ("transpose", layout::transpose),
+    ("split", layout::split),
+    ("concat", layout::concat),
+    ("tile", layout::tile),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    OPERATIONS.iter().map(|(name, _)| *name)
+}
+
+fn infer(arguments: &Arguments) -> Inferred {
+    let found = OPERATIONS.iter().find(|(name, _)| *name == arguments.node.op);
+    // None of these has a block, and the operations inside one must not run as if they stood outside.
+    let (_, infer) = found.filter(|_| !arguments.node.has_blocks).ok_or(Refusal::Unknown)?;
+    infer(arguments)
 }
 
 fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), Refusal> {
