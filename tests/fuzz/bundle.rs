@@ -1,0 +1,134 @@
+//! A bundle's own files, through opening, answering, verifying and unpacking.
+
+use std::fs;
+use std::path::Path;
+
+use d3pack_base::{Error, Result, Silent, files};
+use d3pack_packager::archive::{Archive, pack};
+use d3pack_packager::inventory::Inventory;
+use d3pack_packager::subset::Selection;
+use d3pack_packager::verify::{self, Folder, verify, verify_listing};
+use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::{Entry, layout};
+use d3pack_runtime::{Backend, Model, Options, Request, RgbImage};
+use serde_json::json;
+
+use crate::harness::{Sample, fuzz};
+use crate::mutate::Mutator;
+use crate::sandbox::{Sandbox, replace, reseal};
+
+/// Asks a text question, and one about an image and a video.
+pub fn ask(mut model: Model) -> Result<()> {
+    let request =
+        Request::from_value(&json!({"state": "It is down.", "questions": {"q": {"type": "noul"}}}))?;
+    let image = RgbImage::new(64, 64, vec![99; 64 * 64 * 3])?;
+    for request in [request.clone(), request.with_image(image.clone()).with_frames([image.clone(), image])] {
+        let response = model.answer(&request)?;
+        serde_json::to_string(&response).unwrap();
+        if let Some(Err(error)) = response.get("q") {
+            return Err(Error::input(error.to_string()));
+        }
+    }
+    Ok(())
+}
+
+pub fn open_and_ask(bundle: &Path, backend: Backend) -> Result<()> {
+    let mut options = Options::default();
+    options.backend = backend;
+    ask(Model::open(bundle, &options)?)
+}
+
+#[test]
+fn config() {
+    let sandbox = Sandbox::new();
+    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(layout::CONFIG))]);
+    let both = |_: &Path| open_and_ask(&bundle, Backend::Native).and(open_and_ask(&bundle, Backend::Mil));
+    fuzz("config", 50, &sandbox, &samples, |it, bytes| it.json(bytes), both);
+}
+
+#[test]
+fn tensors() {
+    let sandbox = Sandbox::new();
+    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(layout::TENSORS))]);
+    fuzz(
+        "tensors",
+        150,
+        &sandbox,
+        &samples,
+        |it, bytes| it.json(bytes),
+        |_| open_and_ask(&bundle, Backend::Native),
+    );
+}
+
+/// What `verify`, `pull` and `unpack` do with an entry whose `SHA256SUMS` agrees with it.
+pub fn use_entry(file: &Path) -> Result<()> {
+    let bundle = file.parent().unwrap();
+    let (entry, bytes) = Entry::read(bundle)?;
+    replace(&bundle.join(layout::CHECKSUMS), entry.checksums(&bytes).as_bytes());
+    let (verified, contents) =
+        (verify(bundle, &verify::Options::new(CheckLevel::None), &Silent), Folder::open(bundle)?);
+    let inventory = Inventory::read(&contents)?;
+    assert!(files::is_contained(&inventory.folder_name()));
+    assert!(inventory.files.keys().all(|path| files::is_contained(path)));
+    inventory.check_entry(&contents)?;
+    Selection { buckets: Some(vec![128]), patches: None, fit: Some(8 << 30) }
+        .derive(&inventory, &contents)?;
+    verified?.outcome("the bundle")
+}
+
+#[test]
+fn entry() {
+    let sandbox = Sandbox::new();
+    let mutate = |mutator: &mut Mutator, content: &[u8]| {
+        let spoilt = mutator.json(content);
+        match Entry::parse(&spoilt, layout::ENTRY) {
+            Ok(mut entry) if !mutator.random.one_in(4) => {
+                entry.set_files(entry.files.clone());
+                files::json_bytes(&entry)
+            }
+            _ => spoilt,
+        }
+    };
+    fuzz("entry", 100, &sandbox, &[Sample::read(sandbox.bundle().join(layout::ENTRY))], mutate, use_entry);
+}
+
+/// Files that the entry vouches for, as in a bundle made by someone else, through the checks that run models.
+#[test]
+fn replay() {
+    let sandbox = Sandbox::new();
+    let bundle = sandbox.bundle();
+    let files =
+        [layout::CONFIG, layout::TENSORS, layout::TOKENIZER, "checks/reference.json", "checks/probes.jsonl"];
+    let mutate = |mutator: &mut Mutator, content: &[u8]| match content.starts_with(b"{\"id\"") {
+        true => mutator.json_lines(content),
+        false => mutator.json(content),
+    };
+    fuzz("replay", 16, &sandbox, &files.map(|file| Sample::read(bundle.join(file))), mutate, |_| {
+        reseal(&bundle);
+        verify(&bundle, &verify::Options::new(CheckLevel::Quick), &Silent)?.outcome("the bundle")
+    });
+}
+
+#[test]
+fn archive() {
+    let sandbox = Sandbox::new();
+    let (zip, out) = (sandbox.join("bundle.zip"), sandbox.join("unpacked"));
+    pack(&sandbox.bundle(), &zip, false, &Silent).unwrap();
+    fuzz(
+        "archive",
+        100,
+        &sandbox,
+        &[Sample::read(zip)],
+        |it, bytes| it.zip(bytes),
+        |zip| {
+            let (archive, options) = (Archive::open(zip)?, verify::Options::new(CheckLevel::None));
+            let listed = verify_listing(&archive, &options, &Silent);
+            fs::remove_dir_all(&out).ok();
+            fs::create_dir(&out).unwrap();
+            archive.extract(&Inventory::read(&archive)?, &out, &Silent)?;
+            let (report, _) = verify_listing(&Folder::open(&out)?, &options, &Silent).unwrap();
+            assert!(report.passed, "a damaged bundle was unpacked");
+            listed.map(drop)
+        },
+    );
+}
