@@ -73,7 +73,7 @@ def main() -> None:
     cli.add_argument("--tokens", default="100,1400,3973")
     options = cli.parse_args()
     lengths = [int(length) for length in options.tokens.split(",")]
-    bucket = json.loads((options.bundle / "coreml_config.json").read_text())["text_buckets"][0]
+    bucket = json.loads((options.bundle / "registry.json").read_text())["recipe"]["buckets"][0]
     time_d3run(options.d3run, options.bundle, "native", "fp32", lengths)
     time_d3run(options.d3run, options.bundle, "native", "fp16", lengths)
     time_d3run(options.d3run, options.bundle, "mil", "fp16", [bucket])

@@ -3,7 +3,7 @@
 use std::fs;
 
 use d3pack_base::{IoContext, Result};
-use tempfile::TempDir;
+use d3pack_packager::staging::Staging;
 
 pub const SIZE: &str = "demo";
 pub const NAME: &str = "d3-demo";
@@ -27,8 +27,8 @@ pub fn is_named(size: &str) -> bool {
 }
 
 /// The checkpoint as a temporary folder, so that it takes the same path as any other.
-pub fn unpack() -> Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix("d3pack-demo-").tempdir().writing(&std::env::temp_dir())?;
+pub fn unpack() -> Result<Staging> {
+    let folder = Staging::scratch(&std::env::temp_dir())?;
     for (name, bytes) in FILES {
         let path = folder.path().join(name);
         fs::write(&path, bytes).writing(&path)?;

@@ -21,8 +21,8 @@ pub struct Listed {
     pub revision: String,
     pub parameters: u64,
     pub download_bytes: u64,
-    /// For `d3run`, with the default recipe. Null for a member that this release cannot convert.
-    pub memory: Option<Need>,
+    /// For `d3run`, with the default recipe.
+    pub memory: Need,
     pub upstream_minimum_bytes: u64,
 }
 
@@ -36,7 +36,7 @@ pub fn list() -> Vec<Listed> {
         revision: member.revision.clone(),
         parameters: member.parameters,
         download_bytes: member.download_bytes(),
-        memory: memory.get(&member.name).copied(),
+        memory: memory[&member.name],
         upstream_minimum_bytes: member.upstream_minimum_gib << 30,
     };
     Family::pinned().members.iter().map(listed).collect()

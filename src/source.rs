@@ -9,8 +9,8 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_checkpoint::{Checkpoint, Description, Outline, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
+use d3pack_packager::staging::Staging;
 use d3pack_registry::{Family, Member};
-use tempfile::TempDir;
 
 use crate::demo;
 use crate::jobs::{self, Job};
@@ -67,7 +67,7 @@ impl Origin {
 pub struct Source {
     pub outline: Outline,
     pub remote: Option<Remote>,
-    _unpacked: Option<TempDir>,
+    _unpacked: Option<Staging>,
 }
 
 pub struct Remote {
@@ -90,7 +90,7 @@ impl Source {
             }
             Origin::Demo => {
                 let folder = demo::unpack()?;
-                return local(folder.path()).map(|outline| Self {
+                return local(&folder.path()).map(|outline| Self {
                     outline,
                     remote: None,
                     _unpacked: Some(folder),

@@ -14,8 +14,6 @@ mod tokenizer;
 
 pub use adapter::{Adapter, Factors, LowRank};
 pub use config::Description;
-/// The instruction set that tensors are decoded with.
-pub use d3pack_kernels::Simd;
 pub use folder::{Checkpoint, Outline};
 pub use identity::model_sha256;
 pub use shard::{SourceTensor, WeightFile};

@@ -33,14 +33,25 @@ const EXAMPLES: &str = "Examples:
 #[derive(Subcommand)]
 enum Command {
     /// Answer requests, printing one response per line
+    #[command(after_help = "Examples:
+  d3run ask dist/d3-mini requests.jsonl
+  d3run ask dist/d3-mini requests.jsonl --backend mil   # through the converted graph
+  d3run ask dist/d3-turbo boxes.json --draw drawn")]
     Ask(ask::Ask),
     /// Print each question's token ids, one request per line
+    #[command(after_help = "Example:\n  d3run tokens dist/d3-mini requests.jsonl")]
     Tokens(ask::Requests),
     /// Answer requests over HTTP, as upstream's server does
     Serve(serve::Serve),
     /// Measure latency and memory for each bucket, and the cost of padding
+    #[command(after_help = "Examples:
+  d3run bench dist/d3-mini --tokens 100,1400
+  d3run bench dist/d3-mini --requests log.jsonl --runs 0   # which buckets would suit this traffic")]
     Bench(bench::Bench),
     /// Check a bundle against its entry and its recorded answers
+    #[command(after_help = "Examples:
+  d3run verify dist/d3-mini
+  d3run verify dist/d3-mini --check none --json")]
     Verify(verify::Verify),
 }
 

@@ -11,6 +11,9 @@ pub(crate) enum Level {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// With its word and neural-network instructions, and all of AVX2.
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
     #[cfg(target_arch = "aarch64")]
     Neon,
 }
@@ -19,24 +22,32 @@ impl Simd {
     /// Plain Rust, for any CPU.
     pub const PORTABLE: Self = Self(Level::Portable);
 
-    /// The widest that the CPU has.
-    pub fn detected() -> Self {
+    /// Those that the CPU has, narrowest first.
+    pub fn available() -> Vec<Self> {
+        let mut levels = vec![Level::Portable];
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            return Self(Level::Avx2);
+            levels.push(Level::Avx2);
+            if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni") {
+                levels.push(Level::Avx512);
+            }
         }
         #[cfg(target_arch = "aarch64")]
         if std::arch::is_aarch64_feature_detected!("neon") {
-            return Self(Level::Neon);
+            levels.push(Level::Neon);
         }
-        Self::PORTABLE
+        levels.into_iter().map(Self).collect()
     }
 
-    /// The one in use: [`Self::detected`], unless `D3PACK_SIMD` is `off`.
+    /// The one in use: the widest, unless `D3PACK_SIMD` is `off` or names another that the CPU has.
     pub fn active() -> Self {
         static ACTIVE: LazyLock<Simd> = LazyLock::new(|| match std::env::var_os("D3PACK_SIMD") {
             Some(setting) if setting == "off" => Simd::PORTABLE,
-            _ => Simd::detected(),
+            setting => {
+                let available = Simd::available();
+                let named = available.iter().find(|simd| setting.as_deref() == Some(simd.name().as_ref()));
+                *named.or(available.last()).unwrap_or(&Simd::PORTABLE)
+            }
         });
         *ACTIVE
     }
@@ -47,15 +58,17 @@ impl Simd {
             Level::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "avx512",
             #[cfg(target_arch = "aarch64")]
             Level::Neon => "neon",
         }
     }
 }
 
-/// Compiles a block of plain loops once more for AVX2 and runs the copy that the CPU allows.
+/// Compiles a block of plain loops again for AVX2 and AVX-512, and runs the copy that the CPU allows.
 ///
-/// Rust never fuses or reorders float operations, so both copies give the same bits.
+/// Rust never fuses or reorders float operations, so all copies give the same bits.
 #[macro_export]
 macro_rules! vectorised {
     ($body:expr) => {
@@ -69,13 +82,22 @@ macro_rules! vectorised {
 #[inline(always)]
 pub fn run_vectorised<T>(body: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
-    if Simd::active().0 == Level::Avx2 {
+    {
         #[target_feature(enable = "avx2,fma")]
         fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
             body()
         }
-        // SAFETY: the level is only ever set after detecting these features.
-        return unsafe { with_avx2(body) };
+        #[target_feature(enable = "avx512f,avx512bw")]
+        fn with_avx512<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
+        match Simd::active().0 {
+            // SAFETY: the level is only ever set after detecting these features.
+            Level::Avx2 => return unsafe { with_avx2(body) },
+            // SAFETY: as above.
+            Level::Avx512 => return unsafe { with_avx512(body) },
+            Level::Portable => {}
+        }
     }
     body()
 }

@@ -4,7 +4,7 @@ use d3pack_base::text;
 use d3pack_registry::Entry;
 use d3pack_registry::entry::{Adapter, CheckLevel};
 use d3pack_registry::layout::Graph;
-use d3pack_registry::memory::Need;
+use d3pack_registry::memory::{GraphMemory, Need};
 
 use crate::verify::Report;
 
@@ -22,7 +22,7 @@ pub fn escape(text: &str) -> String {
 /// The card of a bundle. `licence` is the source's SPDX identifier, where it states one.
 pub fn render(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
     let sections =
-        [front_matter(entry, licence), about(entry), memory(entry), parity(entry, report), USE.to_owned()];
+        [front_matter(entry, licence), about(entry), memory(entry), parity(entry, report), usage(entry)];
     sections.join("\n")
 }
 
@@ -63,11 +63,8 @@ fn about(entry: &Entry) -> String {
     } else {
         format!(", and fp16 for {}", escape(&recipe.keep_fp16.join(", ")))
     };
-    let patches = if recipe.patches.is_empty() {
-        "none: text only, which `D3Manager` does not load".into()
-    } else {
-        text::join(&recipe.patches, ", ")
-    };
+    let patches =
+        if recipe.patches.is_empty() { "none: text only".into() } else { text::join(&recipe.patches, ", ") };
     let parent = entry.parent.as_ref().map_or(String::new(), |parent| {
         format!("| A subset of | {}, on which the checks below ran |\n", escape(&parent.bundle_digest))
     });
@@ -110,22 +107,12 @@ fn memory(entry: &Entry) -> String {
             need.mac()
         )
     };
-    let graphs = entry
-        .recipe
-        .buckets
-        .iter()
-        .copied()
-        .map(Graph::Text)
-        .chain(entry.recipe.patches.iter().copied().map(Graph::Vision));
-    let graphs: String = graphs
-        .filter_map(|graph| {
-            Some(row(&format!("`{graph}` alone"), &entry.memory.graphs.get(&graph.to_string())?.alone))
-        })
-        .collect();
+    let alone = |(graph, figures): (Graph, GraphMemory)| row(&format!("`{graph}` alone"), &figures.alone);
+    let graphs: String = entry.memory.by_graph().into_iter().map(alone).collect();
     format!(
         "## Memory\n\nEstimated from the graphs, not measured.\n\n| Loaded | Minimum | If int8 is expanded | Fits |\n|---|---:|---:|---|\n{}{}{graphs}",
-        row("One graph at a time (`d3run`)", &entry.memory.d3run),
-        row("All at once (`D3Manager`)", &entry.memory.d3manager),
+        row("One graph at a time, with all its parts (`d3run`)", &entry.memory.d3run),
+        entry.memory.d3manager.map(|need| row("All at once (`D3Manager`)", &need)).unwrap_or_default(),
     )
 }
 
@@ -149,4 +136,12 @@ fn parity(entry: &Entry, report: &Report) -> String {
     )
 }
 
-const USE: &str = include_str!("card_use.md");
+fn usage(entry: &Entry) -> String {
+    let swift = match entry.memory.d3manager {
+        Some(_) => include_str!("card_swift.md"),
+        None => {
+            "FluidUse's `D3Manager` cannot load this bundle. A Swift app can post requests to `d3run serve`.\n"
+        }
+    };
+    format!("{}\n{swift}", include_str!("card_use.md"))
+}

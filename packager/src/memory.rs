@@ -36,5 +36,11 @@ pub fn footprint_of_model(model: &proto::Model) -> Footprint {
 
 /// The entry's estimate for a bundle with this config and these graphs.
 pub fn estimate(config: &BundleConfig, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
-    Memory::new(footprints, config.tables().into_iter().map(|(_, bytes)| bytes).sum(), upstream_minimum_gib)
+    let loads_in_d3manager = config.suits_d3manager() && !config.vision_buckets.is_empty();
+    Memory::new(
+        footprints,
+        config.tables().into_iter().map(|(_, bytes)| bytes).sum(),
+        upstream_minimum_gib,
+        loads_in_d3manager,
+    )
 }

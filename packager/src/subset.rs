@@ -20,6 +20,7 @@ pub struct Selection {
     pub buckets: Option<Vec<usize>>,
     pub patches: Option<Vec<usize>>,
     /// A Mac's installed memory in bytes, within which `D3Manager` must load every kept graph at once.
+    /// For a bundle that it cannot load, `d3run` must load each.
     pub fit: Option<u64>,
 }
 
@@ -73,15 +74,16 @@ impl Selection {
         let mut chosen =
             [among(asked[0], offered[0], "--buckets")?, among(asked[1], offered[1], "--patches")?];
         if let Some(installed) = self.fit {
-            let need = |[buckets, patches]: &[Vec<usize>; 2]| memory(entry, buckets, patches).d3manager;
+            let need = |[buckets, patches]: &[Vec<usize>; 2]| memory(entry, buckets, patches).in_an_app().1;
             let fits = |chosen: &[Vec<usize>; 2]| need(chosen).minimum_bytes <= gpu_working_set(installed);
             let free: Vec<_> = (0..2).filter(|&kind| asked[kind].is_none()).collect();
             free.iter().for_each(|&kind| chosen[kind].truncate(1));
             if !fits(&chosen) {
                 let least = need(&chosen);
                 return Err(Error::input(format!(
-                    "the least choice of graphs needs about {} in `D3Manager` ({}), and `--fit` leaves the GPU {}",
+                    "the least choice of graphs needs about {} in `{}` ({}), and `--fit` leaves the GPU {}",
                     text::size(least.minimum_bytes),
+                    entry.memory.in_an_app().0,
                     least.mac(),
                     text::size(gpu_working_set(installed))
                 ))
@@ -131,7 +133,12 @@ fn memory(entry: &Entry, buckets: &[usize], patches: &[usize]) -> Memory {
     let whole = &entry.memory;
     let kept = whole.by_graph().into_iter().filter(|(graph, _)| is_kept(graph));
     let footprints = kept.map(|(graph, figures)| (graph, figures.measured)).collect();
-    Memory::new(&footprints, whole.host_tables_bytes, whole.upstream_minimum_bytes.map(|bytes| bytes >> 30))
+    Memory::new(
+        &footprints,
+        whole.host_tables_bytes,
+        whole.upstream_minimum_bytes.map(|bytes| bytes >> 30),
+        whole.d3manager.is_some(),
+    )
 }
 
 /// The graph whose package holds the file at `path`.

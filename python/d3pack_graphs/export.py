@@ -1,5 +1,6 @@
-"""Serialises a function whose weights are stand-ins. The only user of coremltools' private exporter."""
+"""Serialises a function whose weights are stand-ins. The only user of coremltools' private parts."""
 
+from functools import cache
 from typing import Any
 
 from coremltools.converters.mil.backend.mil.helper import (
@@ -9,17 +10,24 @@ from coremltools.converters.mil.backend.mil.helper import (
 )
 from coremltools.converters.mil.backend.mil.load import MILProtoExporter
 from coremltools.converters.mil.mil import Function, Program, Var
+from coremltools.converters.mil.mil.types import type_mapping
 
 SPECIFICATION_VERSION = 9
 OPSET = "CoreML8"
 WEIGHT_FILE = "@model_path/weights/weight.bin"
 
+_describe = type_mapping.get_type_info
+_describe_class = cache(_describe)
+# Each `is_tensor` would describe its type afresh, which is a fifth of the time that a graph takes.
+type_mapping.get_type_info = lambda kind: _describe_class(kind) if isinstance(kind, type) else _describe(kind)
+
 
 class _PlannedExporter(MILProtoExporter):
     """Points each stand-in at its planned record, and keeps every other constant inside the protobuf."""
 
-    def __init__(self, program: Program, records: dict[str, int]) -> None:
-        super().__init__(program, weights_dir="", specification_version=SPECIFICATION_VERSION)
+    def __init__(self, records: dict[str, int]) -> None:
+        # It would validate the functions of its program, which d3pack's static checker does far faster.
+        super().__init__(Program(), weights_dir="", specification_version=SPECIFICATION_VERSION)
         self.records = records
         self.resolved: set[str] = set()
 
@@ -38,9 +46,7 @@ class _PlannedExporter(MILProtoExporter):
 
 def serialise(function: Function, records: dict[str, int]) -> bytes:
     """The function as a MIL protobuf; `records` gives the record offset of each stand-in constant."""
-    program = Program()
-    program.add_function("main", function)
-    exporter = _PlannedExporter(program, records)
+    exporter = _PlannedExporter(records)
     # `export` insists on the native blob writer, which is not needed here.
     message = exporter.convert_function(function, OPSET)
     if unresolved := sorted(records.keys() - exporter.resolved):

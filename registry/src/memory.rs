@@ -20,8 +20,8 @@ pub struct Memory {
     pub estimate: bool,
     /// With one graph loaded at a time, or all the parts of one that is split.
     pub d3run: Need,
-    /// With every graph loaded at once, and no weights shared between them.
-    pub d3manager: Need,
+    /// With every graph loaded at once, and no weights shared between them. Null if it cannot load the bundle.
+    pub d3manager: Option<Need>,
     pub graphs: BTreeMap<String, GraphMemory>,
     /// The embeddings, the readout and the position table.
     pub host_tables_bytes: u64,
@@ -69,6 +69,7 @@ impl Memory {
         graphs: &BTreeMap<Graph, Footprint>,
         host_tables_bytes: u64,
         upstream_minimum_gib: Option<u64>,
+        loads_in_d3manager: bool,
     ) -> Self {
         let need = |loaded: &[Footprint]| {
             let sum = |parts: &mut dyn Iterator<Item = u64>, start| parts.fold(start, u64::saturating_add);
@@ -96,12 +97,17 @@ impl Memory {
                 expanded_bytes: largest(|need| need.expanded_bytes),
                 smallest_mac_gib: smallest_mac(minimum_bytes),
             },
-            d3manager: need(&all),
+            d3manager: loads_in_d3manager.then(|| need(&all)),
             graphs,
             host_tables_bytes,
             overhead_bytes: OVERHEAD_BYTES,
             upstream_minimum_bytes: upstream_minimum_gib.map(|gib| gib << 30),
         }
+    }
+
+    /// The host that an app would use, and its need: `D3Manager`, if that can load the bundle.
+    pub fn in_an_app(&self) -> (&'static str, Need) {
+        self.d3manager.map_or(("d3run", self.d3run), |need| ("D3Manager", need))
     }
 
     /// Each graph's figures: text first, smallest first.
@@ -135,15 +141,19 @@ mod tests {
         const GB: u64 = 1_000_000_000;
         let text = Footprint { weight_bytes: 4 * GB, int8_bytes: 3 * GB, peak_live_bytes: GB };
         let vision = Footprint { weight_bytes: 2 * GB, int8_bytes: 0, peak_live_bytes: 4 * GB };
-        let memory =
-            Memory::new(&[(Graph::Text(64), text), (Graph::Vision(64), vision)].into(), 300_000_000, Some(4));
+        let memory = Memory::new(
+            &[(Graph::Text(64), text), (Graph::Vision(64), vision)].into(),
+            300_000_000,
+            Some(4),
+            true,
+        );
         assert_eq!(
             memory.d3run,
             Need { minimum_bytes: 7 * GB, expanded_bytes: 9 * GB, smallest_mac_gib: Some(16) }
         );
         // Metal reports 10.67 GiB on a 16 GB Mac, which is under 12 GB.
         assert_eq!(
-            memory.d3manager,
+            memory.d3manager.unwrap(),
             Need { minimum_bytes: 12 * GB, expanded_bytes: 15 * GB, smallest_mac_gib: Some(18) }
         );
         assert_eq!(memory.upstream_minimum_bytes, Some(4_294_967_296));
@@ -155,7 +165,8 @@ mod tests {
             let footprint = Footprint { weight_bytes: 1000, int8_bytes: 900, peak_live_bytes: tokens as u64 };
             (Graph::TextPart { tokens, part, parts: 2 }, footprint)
         };
-        let memory = Memory::new(&[part(64, 1), part(64, 2), part(128, 1), part(128, 2)].into(), 0, None);
+        let memory =
+            Memory::new(&[part(64, 1), part(64, 2), part(128, 1), part(128, 2)].into(), 0, None, false);
         assert_eq!(memory.d3run.minimum_bytes - memory.overhead_bytes, 2256);
         assert_eq!(memory.graphs["d3_E128_part2of2"].alone.minimum_bytes - memory.overhead_bytes, 1128);
     }

@@ -10,6 +10,7 @@ use d3pack_host::terminal::{self, Terminal};
 use d3pack_host::verify::{CheckFlag, installed_d3run};
 use d3pack_packager::staging::Staging;
 use d3pack_registry::entry::{CheckLevel, Recipe, Weights};
+use d3pack_registry::memory::Need;
 use d3pack_registry::{Entry, Memory};
 use serde_json::json;
 
@@ -83,7 +84,7 @@ pub struct Convert {
 
 const EXAMPLES: &str = "Examples:
   d3pack convert --size mini --buckets 1536,4096
-  d3pack convert --size lite --buckets 256,640,1536,4096    (faster answers to short prompts)
+  d3pack convert --size lite --buckets 256,640,1536,4096    # faster answers to short prompts
   d3pack convert --size mini --adapter ./tickets
   d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
 
@@ -277,14 +278,16 @@ fn needs(
 ) -> Vec<(&'static str, String)> {
     /// A prompt with a short state is about 100 tokens.
     const SHORT_BUCKET: usize = 640;
-    let [alone, together] = [memory.d3run, memory.d3manager]
-        .map(|need| format!("{} ({})", text::size(need.minimum_bytes), need.mac()));
+    let fitting = |need: Need| format!("{} ({})", text::size(need.minimum_bytes), need.mac());
+    let together = memory
+        .d3manager
+        .map_or("D3Manager cannot load it".into(), |need| format!("{} for D3Manager", fitting(need)));
     let mut lines = vec![
         (
             "size",
             format!("{} distinct, {} as a plain copy", text::size(distinct_bytes), text::size(copied_bytes)),
         ),
-        ("memory", format!("{alone} for d3run, {together} for D3Manager; estimated")),
+        ("memory", format!("estimated {} for d3run; {together}", fitting(memory.d3run))),
     ];
     if recipe.buckets.iter().all(|&bucket| bucket > SHORT_BUCKET) {
         lines.push((

@@ -10,6 +10,9 @@ use d3pack_registry::{Index, IndexItem};
 use crate::Listed;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  d3pack list
+  d3pack list index.json")]
 pub struct List {
     /// Show the bundles of this registry index instead
     index: Option<PathBuf>,
@@ -60,16 +63,13 @@ fn index_row(IndexItem { entry, path, published }: &IndexItem) -> Vec<String> {
 }
 
 fn row(member: &Listed) -> Vec<String> {
-    let (memory, fits) = member
-        .memory
-        .map_or(("-".into(), "not supported".into()), |need| (text::size(need.minimum_bytes), need.mac()));
     vec![
         member.size.clone(),
         format!("{:.2}B", member.parameters as f64 / 1e9),
         text::short_hash(&member.revision).into(),
         text::size(member.download_bytes),
-        memory,
-        fits,
+        text::size(member.memory.minimum_bytes),
+        member.memory.mac(),
         format!("{} GiB", member.upstream_minimum_bytes >> 30),
     ]
 }

@@ -12,9 +12,12 @@ use crate::distribute::{Place, verify};
 use crate::study::html;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "BUNDLE is a folder, a zip, a registry index, or hf://OWNER/REPO[@REVISION][/FOLDER]."
-)]
+#[command(after_help = "BUNDLE is a folder, a zip, a registry index, or hf://OWNER/REPO[@REVISION][/FOLDER].
+
+Examples:
+  d3pack verify dist/d3-mini
+  d3pack verify dist/d3-mini --check full --checkpoint checkpoints/d3-mini
+  d3pack verify hf://acme/d3-coreml/d3-mini --key public.pem")]
 // The flattened arguments have the same name, and clap names a group after each struct.
 #[group(skip)]
 pub struct Verify {

@@ -116,14 +116,15 @@ impl Repository {
             false => format!("base_model: {}\nbase_model_relation: quantized\n", serde_json::json!(bases)),
         };
         let row = |(folder, Listed { entry, .. }): (&String, &Listed)| {
+            let (host, need) = entry.memory.in_an_app();
             format!(
-                "| {} | {} | {} | {} | {} | {} | {} |\n",
+                "| {} | {} | {} | {} | {} | {} in `{host}` | {} |\n",
                 escape(folder),
                 escape(&entry.name),
                 text::join(&entry.recipe.buckets, ", "),
                 text::join(&entry.recipe.patches, ", "),
                 text::size(entry.distinct_bytes()),
-                text::size(entry.memory.d3manager.minimum_bytes),
+                text::size(need.minimum_bytes),
                 escape(&entry.bundle_digest),
             )
         };
@@ -133,7 +134,7 @@ impl Repository {
             "---\nlibrary_name: coreml\n{licence}{bases}tags:\n- coreml\n- d3\n- d3pack\n---\n\n{MARK}\n\n\
              # Decision 3.0 models for Core ML\n\n\
              Each folder is one bundle. Its own README.md gives its source, memory needs, measured parity and use.\n\n\
-             | Folder | Model | Prompt lengths | Image patch counts | Download | Estimated memory in `D3Manager` | Bundle digest |\n\
+             | Folder | Model | Prompt lengths | Image patch counts | Download | Estimated memory | Bundle digest |\n\
              |---|---|---|---|---:|---:|---|\n{}\n```sh\nd3pack pull {}\n```\n",
             bundles.iter().map(row).collect::<String>(),
             text::shell_word(&place.to_string()),

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_checkpoint::Simd;
 use d3pack_converter::python::{self, COREMLTOOLS_VERSION, Environment};
 use d3pack_converter::{GraphBuilder, Plan, recipe};
 use d3pack_host::verify::installed_d3run;
 use d3pack_hub::{Hub, Settings};
+use d3pack_kernels::Simd;
 use d3pack_packager::disk::free_bytes;
 use d3pack_registry::entry::Weights;
 use d3pack_registry::layout::Graph;

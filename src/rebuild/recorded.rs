@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, IoContext, Progress, Result, Silent, text};
+use d3pack_base::{Error, Progress, Result, Silent, text};
 use d3pack_checkpoint::{Checkpoint, Outline, WeightFile, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
 use d3pack_packager::disk;
+use d3pack_packager::staging::Staging;
 use d3pack_registry::Entry;
 use rayon::prelude::*;
-use tempfile::TempDir;
 
 use super::streamed::Streamed;
 use crate::demo;
@@ -26,7 +26,7 @@ pub type Digests = BTreeMap<String, FileDigest>;
 pub struct Recorded {
     pub checkpoint: Checkpoint,
     pub digests: Digests,
-    _temporary: Option<TempDir>,
+    _temporary: Option<Staging>,
 }
 
 /// Whether a change to this file of a checkpoint is a change to the model, rather than to what is said about it.
@@ -63,7 +63,7 @@ impl Recorded {
     /// None unless the entry's source has the demo's identity and configs.
     pub fn demo(entry: &Entry) -> Result<Option<Self>> {
         let folder = demo::unpack()?;
-        let found = Self::in_folder(folder.path(), entry, &Silent).ok();
+        let found = Self::in_folder(&folder.path(), entry, &Silent).ok();
         Ok(found.map(|found| Self { _temporary: Some(folder), ..found }))
     }
 
@@ -79,9 +79,8 @@ impl Recorded {
         progress.begin(&format!("Resolving {repo}"), 0);
         let snapshot = &Hub::new(Settings::from_env()?)?.snapshot(repo, revision)?;
         let upstream = Upstream { snapshot, repo, recorded: &entry.source.files };
-        let temporary = streams.then(|| TempDir::with_prefix("d3pack-source-"));
-        let temporary = temporary.transpose().writing(&std::env::temp_dir())?;
-        let folder = temporary.as_ref().map_or(snapshot.folder(), TempDir::path);
+        let temporary = streams.then(|| Staging::scratch(&std::env::temp_dir())).transpose()?;
+        let folder = &temporary.as_ref().map_or(snapshot.folder().to_owned(), Staging::path);
         let keep = |file: &RemoteFile, sha256: &str, progress: &dyn Progress| match streams {
             true => snapshot.download_to(file, Some(sha256), &folder.join(&file.path), progress).map(drop),
             false => snapshot.fetch(file, Some(sha256), progress).map(drop),

@@ -38,6 +38,22 @@ pub fn d3run() -> Command {
     command
 }
 
+/// `command`, started by a shell that first runs `setup`.
+pub fn after_shell(setup: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &format!("{setup} && exec \"$@\""), "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    shell
+}
+
 /// What a finished command printed.
 #[derive(Clone, Debug)]
 pub struct Outcome {

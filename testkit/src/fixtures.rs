@@ -102,3 +102,16 @@ pub(crate) fn read_lines(path: &Path) -> Vec<String> {
     let text = fs::read_to_string(path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
     text.lines().map(String::from).collect()
 }
+
+/// An answer's probabilities in option order.
+pub fn probabilities(answer: &serde_json::Value) -> Vec<f64> {
+    match answer["noul"].as_f64() {
+        Some(yes) => vec![1.0 - yes, yes],
+        None => answer["probabilities"]
+            .as_object()
+            .unwrap_or_else(|| panic!("{answer}"))
+            .values()
+            .map(|p| p.as_f64().unwrap())
+            .collect(),
+    }
+}

@@ -23,7 +23,7 @@ mod shared_state;
 mod values;
 mod write;
 
-pub use fixtures::{Expected, Requests, demo_dir, fixtures_dir, vision_fixture};
+pub use fixtures::{Expected, Requests, demo_dir, fixtures_dir, probabilities, vision_fixture};
 pub use recipe::{Dtype, Recipe};
 pub use shared_state::{Gaps, SharedState};
 pub use write::Tensor;

@@ -15,7 +15,7 @@ fn plan(flags: &str) -> Vec<Value> {
 #[test]
 fn the_listed_memory_is_that_of_the_graphs() {
     // The largest graph of each kind decides it.
-    let plans = plan("--size edge,lite,nano,mini,flash,d3 --buckets 4096 --patches 6400");
+    let plans = plan("--size edge,lite,nano,mini,flash,d3,turbo,ultra --buckets 4096 --patches 6400");
     let needs: Map<_, _> = plans
         .iter()
         .map(|plan| (plan["name"].as_str().unwrap().into(), plan["memory"]["d3run"].clone()))
@@ -39,7 +39,7 @@ fn list_shows_all_eight_beside_upstreams_minimum() {
             .all(|cell| row("mini").contains(cell)),
         "{table}"
     );
-    assert!(row("turbo").contains("not supported"));
+    assert!(row("turbo").contains("GB Mac"), "{table}");
     assert_eq!(d3pack().args(["list", "--json"]).succeeds().json().as_array().unwrap().len(), 8);
 }
 

@@ -41,12 +41,15 @@ fn a_split_bundle_answers_exactly_as_the_whole_one() {
 #[test]
 fn a_split_bundle_is_reproduced_and_described_but_hidden_from_d3manager() {
     let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
-    scratch.convert(&format!("{FLAGS} --part-size 170KB --check none")).succeeds();
+    scratch.convert("--buckets 192,448 --patches 64 --part-size 170KB --check none").succeeds();
     let entry = read_json(&scratch.bundle().join("registry.json"));
-    let weights = entry["files"].as_object().unwrap().iter().filter(|(path, _)| path.ends_with("weight.bin"));
-    assert!(weights.map(|(_, file)| file["bytes"].as_u64().unwrap()).max().unwrap() <= 170_000);
+    let weights = entry["files"].as_object().unwrap().iter().filter(|(path, _)| path.contains("_part"));
+    assert!(weights.map(|(_, file)| file["bytes"].as_u64().unwrap()).max().unwrap() <= 170 << 10);
+    assert!(entry["memory"]["d3manager"].is_null());
     scratch.d3pack("reproduce", "--checkpoint").arg(scratch.checkpoint()).succeeds();
     scratch.d3pack("inspect", "").succeeds().says("d3_E192_part3of3");
+    let card = fs::read_to_string(scratch.bundle().join("README.md")).unwrap();
+    assert!(card.contains("d3_E448_part2of3") && card.contains("cannot load this bundle"), "{card}");
     let config = read_json(&scratch.bundle().join("coreml_config.json"));
     assert_eq!((config.get("text_buckets"), &config["d3run_text_buckets"]), (None, &json!([192, 448])));
 }

@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
 
 use d3pack_base::hash::sha256_hex;
+pub use d3pack_testkit::cli::after_shell;
+pub use d3pack_testkit::probabilities;
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -39,33 +40,4 @@ pub fn edit_json(path: &Path, edit: impl FnOnce(&mut Value)) {
     let mut value = read_json(path);
     edit(&mut value);
     fs::write(path, value.to_string()).unwrap();
-}
-
-/// An answer's probabilities in option order.
-pub fn probabilities(answer: &Value) -> Vec<f64> {
-    match answer["noul"].as_f64() {
-        Some(yes) => vec![1.0 - yes, yes],
-        None => answer["probabilities"]
-            .as_object()
-            .unwrap_or_else(|| panic!("{answer}"))
-            .values()
-            .map(|p| p.as_f64().unwrap())
-            .collect(),
-    }
-}
-
-/// `command`, started by a shell that first runs `setup`.
-pub fn after_shell(setup: &str, command: &Command) -> Command {
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", &format!("{setup} && exec \"$@\""), "sh"])
-        .arg(command.get_program())
-        .args(command.get_args());
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
-        };
-    }
-    shell
 }

@@ -4,6 +4,7 @@ mod archives;
 mod copies;
 mod faults;
 mod index;
+mod interruptions;
 mod publish;
 mod pull;
 mod release;

@@ -51,7 +51,7 @@ fn either_kind_of_graph_can_be_cut_alone() {
 #[test]
 fn fit_keeps_the_largest_graphs_that_load_together() {
     let world = World::published();
-    let need = Entry::parse(&NARROW["registry.json"], "").unwrap().memory.d3manager.minimum_bytes;
+    let need = Entry::parse(&NARROW["registry.json"], "").unwrap().memory.d3manager.unwrap().minimum_bytes;
     // The GPU of a small Mac may use two thirds of its memory.
     let gib = (need + 1000) as f64 * 1.5 / f64::from(1 << 30);
     assert_eq!(world.ok(&format!("{PULL} --fit {gib}GB --json")).json()["bundle_digest"], digest(&NARROW));
@@ -90,4 +90,18 @@ fn a_tampered_subset_cannot_pass_for_part_of_its_parent() {
     world
         .exits(&format!("pull {REMOTE} --expect-digest {}", digest(&WHOLE)), 1)
         .says("in more than its graphs");
+}
+
+#[test]
+fn a_subset_of_a_split_bundle_keeps_every_part_of_its_buckets() {
+    let world = World::empty();
+    world.ok("convert --size demo --buckets 128,256 --patches 64 --part-size 1KB --check full --out bundle");
+    world.ok(crate::world::PUBLISH);
+    world
+        .ok(&format!("{PULL} --buckets 256"))
+        .says("d3_E256_part1of2, d3_E256_part2of2, vision_P64")
+        .says("for d3run");
+    world.ok("verify got");
+    assert!(!world.path("got/d3_E128_part1of2.mlpackage").exists());
+    assert_eq!(world.ask("got").stdout, world.ask("bundle").stdout);
 }

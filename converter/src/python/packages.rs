@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use d3pack_base::hash::sha256_hex;
@@ -11,6 +11,7 @@ use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use super::{COREMLTOOLS_VERSION, Installation};
 
 const REQUIREMENTS: &str = include_str!("../../../python/requirements.txt");
+const REQUIREMENTS_FILE: &str = "requirements.txt";
 const OWN_ENVIRONMENT: &str = "D3PACK_PYTHON_ENV";
 const PARTIAL: &str = ".partial-";
 
@@ -26,11 +27,12 @@ pub fn provide(progress: &dyn Progress) -> Result<PathBuf> {
         text::short_hash(&sha256_hex(REQUIREMENTS.as_bytes()))
     );
     let target = root.join(key);
-    if !target.is_dir() {
+    if !target.is_dir() || partial_folders(&root).next().is_some() {
         fs::create_dir_all(&root).writing(&root)?;
         let lock = fs::File::open(&root).reading(&root)?;
         progress.begin("Installing Python packages", 0);
         lock.lock().writing(&root)?;
+        clear_leftovers(&root);
         // Another process may have finished while this one waited.
         let installed = if target.is_dir() { Ok(()) } else { install(&root, &target, progress) };
         progress.end();
@@ -48,17 +50,27 @@ fn in_environment(environment: &Path) -> Result<PathBuf> {
     })
 }
 
-/// The caller holds the lock, so any partial folder was left by a process that died.
+fn partial_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(root).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PARTIAL)).map(|entry| entry.path())
+}
+
+/// The caller holds the lock, so any partial folder was left by a process that died. Its pip may live on.
+fn clear_leftovers(root: &Path) {
+    for folder in partial_folders(root) {
+        let _ = fs::File::open(folder.join(REQUIREMENTS_FILE)).and_then(|held_by_pip| held_by_pip.lock());
+        let _ = fs::remove_dir_all(folder);
+    }
+}
+
 fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
     let (start, Installation { version, program, .. }) = (Instant::now(), Installation::current());
-    for entry in fs::read_dir(root).reading(root)?.flatten() {
-        if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
-            let _ = fs::remove_dir_all(entry.path());
-        }
-    }
     let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(root).writing(root)?;
-    let (requirements, packages) = (partial.path().join("requirements.txt"), partial.path().join("packages"));
+    let (requirements, packages) = (partial.path().join(REQUIREMENTS_FILE), partial.path().join("packages"));
     fs::write(&requirements, REQUIREMENTS).writing(&requirements)?;
+    // As pip's input, this stays locked for as long as pip runs.
+    let held_by_pip = fs::File::open(&requirements).reading(&requirements)?;
+    held_by_pip.lock().writing(&requirements)?;
     let output = Command::new(program)
         .args([
             "-I",
@@ -76,7 +88,7 @@ fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
         .arg(&packages)
         .env("TMPDIR", partial.path())
         .env("PIP_REQUIRE_VIRTUALENV", "false")
-        .stdin(Stdio::null())
+        .stdin(held_by_pip)
         .output()
         .map_err(|cause| {
             Error::environment(format!("cannot run `{}`, d3pack's Python: {cause}", program.display()))
@@ -102,6 +114,8 @@ fn pip_failure(stderr: &str) -> Error {
         lines.iter().find(|line| line.starts_with("ERROR")).or(lines.last()).unwrap_or(&"pip gave no reason");
     let remedy = if stderr.contains("No module named pip") {
         "install pip (python3-pip on Debian)"
+    } else if ["No space left", "File too large"].iter().any(|words| stderr.contains(words)) {
+        "free some space, move the cache with D3PACK_CACHE"
     } else {
         "check that pip can reach its index"
     };

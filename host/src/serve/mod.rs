@@ -28,7 +28,11 @@ const INTERRUPTED: i32 = 130;
 
 #[derive(Args)]
 #[command(
-    after_help = "With DECISION_API_KEY set, every route but /health needs `Authorization: Bearer KEY`."
+    after_help = "With DECISION_API_KEY set, every route but /health needs `Authorization: Bearer KEY`.
+
+Examples:
+  d3run serve dist/d3-mini --preload
+  d3run serve dist/d3-mini --port 0   # prints the address that it took"
 )]
 pub struct Serve {
     /// The bundle's folder

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::schedule::{self, Product, TileAt};
-use super::{Step, Tile, Update, WIDTH, portable};
+use super::{Step, Tile, Update, WIDTH, WideTile, portable};
 use crate::simd::Level;
 use crate::transpose::transpose_with;
 use crate::{Matrix, MatrixMut, Rounding, Simd, Stored};
@@ -40,6 +40,13 @@ struct FloatProduct<'a> {
     right: Right<'a>,
 }
 
+impl FloatProduct<'_> {
+    #[inline(always)]
+    fn left_rows<const ROWS: usize>(&self, at: TileAt, depth: usize) -> [&[f32]; ROWS] {
+        std::array::from_fn(|row| &self.left.row(at.row + row)[at.step..][..depth])
+    }
+}
+
 impl Product for FloatProduct<'_> {
     const PANEL_STEPS: usize = 256;
 
@@ -74,15 +81,32 @@ impl Product for FloatProduct<'_> {
 
     #[inline(always)]
     fn tile<const ROWS: usize>(&self, at: TileAt, panel: &[Step], tile: Tile<ROWS>, update: Update) {
-        let left = std::array::from_fn(|row| &self.left.row(at.row + row)[at.step..][..panel.len()]);
+        let left = self.left_rows(at, panel.len());
         match self.simd.0 {
             Level::Portable => portable::float_tile(left, panel, tile, update),
             // SAFETY: a `Simd` of this level exists only where AVX2 and FMA do.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { super::avx2::float_tile(left, panel, tile, update) },
+            Level::Avx2 | Level::Avx512 => unsafe { super::avx2::float_tile(left, panel, tile, update) },
             // SAFETY: a `Simd` of this level exists only where NEON does.
             #[cfg(target_arch = "aarch64")]
             Level::Neon => unsafe { super::neon::float_tile(left, panel, tile, update) },
         }
+    }
+
+    #[inline(always)]
+    fn wide_tile<const ROWS: usize>(
+        &self,
+        at: TileAt,
+        panels: &[Step],
+        tile: WideTile<ROWS>,
+        update: Update,
+    ) {
+        #[cfg(target_arch = "x86_64")]
+        if self.simd.0 == Level::Avx512 {
+            let left = self.left_rows(at, panels.len() / super::SPAN);
+            // SAFETY: a `Simd` of this level exists only where AVX-512 does.
+            return unsafe { super::avx512::float_tile(left, panels, tile, update) };
+        }
+        self.each_tile(at, panels, tile, update);
     }
 }

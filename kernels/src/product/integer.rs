@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::float::{Right, matmul_with};
 use super::schedule::{self, Product, TileAt};
-use super::{Step, Tile, Update, WIDTH, portable};
+use super::{Step, Tile, Update, WIDTH, WideTile, portable};
 use crate::quantise::{largest_magnitude, nearest_integer};
 use crate::simd::Level;
 use crate::transpose::transpose_with;
@@ -119,6 +119,18 @@ pub(super) struct Scales<'a, const ROWS: usize> {
     pub columns: &'a [f32; WIDTH],
 }
 
+impl IntegerProduct<'_> {
+    /// A tile's rows of the left operand, and their scales.
+    #[inline(always)]
+    fn left_rows<const ROWS: usize>(&self, at: TileAt, depth: usize) -> ([&[[i16; 2]]; ROWS], [f32; ROWS]) {
+        let first = at.step / Self::PANEL_STEPS * self.left.rows + at.row;
+        (
+            std::array::from_fn(|row| &self.left.pairs[(first + row) * Self::PANEL_STEPS..][..depth]),
+            std::array::from_fn(|row| self.left.scales[first + row]),
+        )
+    }
+}
+
 impl Product for IntegerProduct<'_> {
     const PANEL_STEPS: usize = GROUP / 2;
 
@@ -138,19 +150,36 @@ impl Product for IntegerProduct<'_> {
 
     #[inline(always)]
     fn tile<const ROWS: usize>(&self, at: TileAt, panel: &[Step], tile: Tile<ROWS>, update: Update) {
-        let first = at.step / Self::PANEL_STEPS * self.left.rows + at.row;
-        let left =
-            std::array::from_fn(|row| &self.left.pairs[(first + row) * Self::PANEL_STEPS..][..panel.len()]);
-        let rows = std::array::from_fn(|row| self.left.scales[first + row]);
+        let (left, rows) = self.left_rows(at, panel.len());
         let scales = Scales { rows, columns: &self.scales[at.column / WIDTH] };
         match self.simd.0 {
             Level::Portable => portable::integer_tile(left, panel, scales, tile, update),
             // SAFETY: a `Simd` of this level exists only where AVX2 and FMA do.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { super::avx2::integer_tile(left, panel, scales, tile, update) },
+            Level::Avx2 | Level::Avx512 => unsafe {
+                super::avx2::integer_tile(left, panel, scales, tile, update)
+            },
             // SAFETY: a `Simd` of this level exists only where NEON does.
             #[cfg(target_arch = "aarch64")]
             Level::Neon => unsafe { super::neon::integer_tile(left, panel, scales, tile, update) },
         }
+    }
+
+    #[inline(always)]
+    fn wide_tile<const ROWS: usize>(
+        &self,
+        at: TileAt,
+        panels: &[Step],
+        tile: WideTile<ROWS>,
+        update: Update,
+    ) {
+        #[cfg(target_arch = "x86_64")]
+        if self.simd.0 == Level::Avx512 {
+            let (left, rows) = self.left_rows(at, panels.len() / super::SPAN);
+            let scales = (rows, &self.scales[at.column / WIDTH..]);
+            // SAFETY: a `Simd` of this level exists only where AVX-512 and its integer extensions do.
+            return unsafe { super::avx512::integer_tile(left, panels, scales, tile, update) };
+        }
+        self.each_tile(at, panels, tile, update);
     }
 }

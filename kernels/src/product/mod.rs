@@ -6,6 +6,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod float;
 mod integer;
 #[cfg(target_arch = "aarch64")]
@@ -22,6 +24,8 @@ pub use integer::{QuantisedRows, matmul_int16};
 const HEIGHT: usize = 6;
 /// The columns of one tile.
 const WIDTH: usize = 16;
+/// The panels of one wide tile, which fills the registers of AVX-512.
+const SPAN: usize = 4;
 
 /// What a product does with the values already in its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +46,9 @@ unsafe impl bytemuck::Pod for Step {}
 
 /// The `ROWS` by [`WIDTH`] outputs that one kernel call computes.
 type Tile<'a, const ROWS: usize> = [&'a mut [f32; WIDTH]; ROWS];
+type WideTile<'a, const ROWS: usize> = [&'a mut [[f32; WIDTH]; SPAN]; ROWS];
 
-/// The loop of every SIMD kernel: each step of the panel with each row's value for that step.
+/// The loop of the AVX2 and NEON kernels: each step of the panel with each row's value for that step.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[inline(always)]
 fn for_each_step<T: Copy, const ROWS: usize>(

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{HEIGHT, Step, Tile, Update, WIDTH};
+use super::{HEIGHT, SPAN, Step, Tile, Update, WIDTH, WideTile};
 use crate::MatrixMut;
 
 /// The steps of all panels in a block: 256 kB, half of the smallest second-level caches.
@@ -24,6 +24,24 @@ pub(super) trait Product: Sync {
 
     /// Computes the tile at `row` and `column` over the steps that `panel` holds.
     fn tile<const ROWS: usize>(&self, at: TileAt, panel: &[Step], tile: Tile<ROWS>, update: Update);
+
+    /// Computes [`SPAN`] tiles side by side, whose `panels` lie one after another.
+    fn wide_tile<const ROWS: usize>(&self, at: TileAt, panels: &[Step], tile: WideTile<ROWS>, update: Update);
+
+    /// [`Self::wide_tile`] where the registers hold only one tile.
+    #[inline(always)]
+    fn each_tile<const ROWS: usize>(
+        &self,
+        at: TileAt,
+        panels: &[Step],
+        mut tile: WideTile<ROWS>,
+        update: Update,
+    ) {
+        for (index, panel) in panels.chunks_exact(panels.len() / SPAN).enumerate() {
+            let at = TileAt { column: at.column + index * WIDTH, ..at };
+            self.tile(at, panel, tile.each_mut().map(|row| &mut row[index]), update);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +54,7 @@ pub(super) struct TileAt {
 pub(super) fn run<P: Product>(product: &P, steps: usize, output: MatrixMut, update: Update) {
     let (rows, columns) = (output.rows, output.columns);
     let depth = steps.min(P::PANEL_STEPS);
-    let block_columns = BLOCK_STEPS / depth * WIDTH;
+    let block_columns = BLOCK_STEPS / (SPAN * depth) * SPAN * WIDTH;
     let threads = if rows * columns * steps < THREADED_FROM { 1 } else { rayon::current_num_threads() };
     let column_blocks = columns.div_ceil(block_columns);
     // Cutting rows as well repeats the packing, so it is done only to give every thread work.
@@ -73,15 +91,17 @@ fn run_block<P: Product>(product: &P, steps: usize, mut region: Region, mut upda
                 product.pack(step..step + depth, column..columns.end.min(column + WIDTH), panel, scratch);
             }
             for row in rows.clone().step_by(HEIGHT) {
-                for (column, panel) in columns.clone().step_by(WIDTH).zip(panels.chunks_exact(depth)) {
+                for (column, panels) in
+                    columns.clone().step_by(SPAN * WIDTH).zip(panels.chunks_exact(SPAN * depth))
+                {
                     let at = TileAt { row, column, step };
                     match rows.end - row {
-                        1 => region.compute::<P, 1>(product, at, panel, update),
-                        2 => region.compute::<P, 2>(product, at, panel, update),
-                        3 => region.compute::<P, 3>(product, at, panel, update),
-                        4 => region.compute::<P, 4>(product, at, panel, update),
-                        5 => region.compute::<P, 5>(product, at, panel, update),
-                        _ => region.compute::<P, HEIGHT>(product, at, panel, update),
+                        1 => region.compute::<P, 1>(product, at, panels, update),
+                        2 => region.compute::<P, 2>(product, at, panels, update),
+                        3 => region.compute::<P, 3>(product, at, panels, update),
+                        4 => region.compute::<P, 4>(product, at, panels, update),
+                        5 => region.compute::<P, 5>(product, at, panels, update),
+                        _ => region.compute::<P, HEIGHT>(product, at, panels, update),
                     }
                 }
             }
@@ -129,24 +149,31 @@ impl Region<'_> {
         &mut self,
         product: &P,
         at: TileAt,
-        panel: &[Step],
+        panels: &[Step],
         update: Update,
     ) {
         assert!(
             self.rows.start <= at.row && at.row + ROWS <= self.rows.end && self.columns.contains(&at.column)
         );
-        let width = WIDTH.min(self.columns.end - at.column);
-        let rows: [&mut [f32]; ROWS] = std::array::from_fn(|row| {
+        let width = (SPAN * WIDTH).min(self.columns.end - at.column);
+        let mut rows: [&mut [f32]; ROWS] = std::array::from_fn(|row| {
             let offset = (at.row + row) * self.shared.stride + at.column;
             // SAFETY: these are distinct rows inside the region, which is borrowed exclusively.
             unsafe { std::slice::from_raw_parts_mut(self.shared.start.add(offset), width) }
         });
-        if width == WIDTH {
-            return product.tile(at, panel, rows.map(|row| &mut row.as_chunks_mut().0[0]), update);
+        if width == SPAN * WIDTH {
+            let tile = rows.map(|row| &mut row.as_chunks_mut().0.as_chunks_mut().0[0]);
+            return product.wide_tile(at, panels, tile, update);
         }
-        let mut edge = [[0.0; WIDTH]; ROWS];
-        edge.iter_mut().zip(&rows).for_each(|(edge, row)| edge[..width].copy_from_slice(row));
-        product.tile(at, panel, edge.each_mut(), update);
-        edge.iter().zip(rows).for_each(|(edge, row)| row.copy_from_slice(&edge[..width]));
+        for (start, panel) in (0..width).step_by(WIDTH).zip(panels.chunks_exact(panels.len() / SPAN)) {
+            let (mut edge, part) = ([[0.0; WIDTH]; ROWS], start..width.min(start + WIDTH));
+            edge.iter_mut()
+                .zip(&rows)
+                .for_each(|(edge, row)| edge[..part.len()].copy_from_slice(&row[part.clone()]));
+            product.tile(TileAt { column: at.column + start, ..at }, panel, edge.each_mut(), update);
+            edge.iter()
+                .zip(&mut rows)
+                .for_each(|(edge, row)| row[part.clone()].copy_from_slice(&edge[..part.len()]));
+        }
     }
 }

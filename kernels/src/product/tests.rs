@@ -8,13 +8,15 @@ use super::*;
 use crate::{Float, Matrix, MatrixMut, Rounding, Simd, Stored};
 
 /// Rows, inner size and columns that reach every edge of the tiles, panels, blocks and threads.
-const SHAPES: [(usize, usize, usize); 8] = [
+const SHAPES: [(usize, usize, usize); 10] = [
     (1, 1, 1),
     (2, 7, 15),
     (3, 64, 16),
     (4, 257, 17),
     (5, 513, 33),
     (6, 1030, 48),
+    (8, 515, 64),
+    (10, 100, 703),
     (13, 24, 300),
     (101, 300, 530),
 ];
@@ -40,7 +42,7 @@ fn check(
     let (left, right) =
         (Matrix::new(&left, inner + 3).block(0..rows, 2..inner + 2), numbers(columns * inner, 2));
     let before = numbers((rows + 2) * (columns + 2), 3);
-    for simd in [Simd::PORTABLE, Simd::detected()] {
+    for simd in Simd::available() {
         for update in [Update::Overwrite, Update::Add] {
             let mut output = before.clone();
             let middle = MatrixMut::new(&mut output, columns + 2).block(1..rows + 1, 1..columns + 1);
@@ -129,7 +131,7 @@ fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
     left[1500] = f32::NAN;
     let mut rounded = QuantisedRows::default();
     rounded.set(Matrix::new(&left, 1024));
-    for simd in [Simd::PORTABLE, Simd::detected()] {
+    for simd in Simd::available() {
         let (weights, mut output) = (Stored::int8(&bytes, Float::F32, &scale), [0.0; 2]);
         matmul_int16_with(simd, &rounded, weights, MatrixMut::new(&mut output, 1), Update::Overwrite);
         assert!((output[0] - 128.0 * 1024.0).abs() < 0.1 && output[1].is_nan(), "{output:?}");

@@ -154,8 +154,8 @@ pub fn check_memory(entry: &Entry, config: &BundleConfig, footprints: &Footprint
     let figures = |memory: &Memory| {
         let graphs: Vec<_> =
             memory.graphs.iter().map(|(name, graph)| (name.clone(), graph.measured)).collect();
-        let needs = [memory.d3run, memory.d3manager]
-            .map(|need| need.minimum_bytes.wrapping_sub(memory.overhead_bytes));
+        let needs = [Some(memory.d3run), memory.d3manager]
+            .map(|need| need.map(|need| need.minimum_bytes.wrapping_sub(memory.overhead_bytes)));
         (graphs, needs, memory.host_tables_bytes)
     };
     (figures(&fresh) != figures(&entry.memory))

@@ -120,7 +120,7 @@ impl Rig {
             "source": {"repo": null, "revision": null, "model_sha256": "", "files": {}},
             "recipe": {"buckets": [1, 2, 3], "patches": [], "weights": "int8", "keep_fp16": [], "graph_version": 1},
             "toolchain": {"d3pack": "", "coremltools": ""}, "check": {"level": "none", "passed": true},
-            "memory": Memory::new(&graphs, 300_000_000, None),
+            "memory": Memory::new(&graphs, 300_000_000, None, false),
         });
         fs::write(rig.path("bundle").join(layout::ENTRY), files::json_bytes(&entry)).unwrap();
         rig

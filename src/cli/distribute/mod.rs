@@ -14,6 +14,7 @@ use crate::distribute;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write a bundle as one zip, the same bytes every time
+    #[command(after_help = "Example:\n  d3pack pack dist/d3-mini --out d3-mini.zip")]
     Pack {
         /// The bundle's folder
         bundle: PathBuf,
@@ -25,6 +26,7 @@ pub enum Command {
         force: bool,
     },
     /// Unpack a zip that `pack` wrote, checking every file
+    #[command(after_help = "Example:\n  d3pack unpack d3-mini.zip --out models/d3-mini")]
     Unpack {
         /// The zip
         #[arg(value_name = "FILE.zip")]
@@ -37,6 +39,7 @@ pub enum Command {
         force: bool,
     },
     /// Sign a bundle, in the format of OpenSSF's model-signing
+    #[command(after_help = "Example:\n  d3pack sign dist/d3-mini --key private.pem")]
     Sign {
         /// The bundle's folder
         bundle: PathBuf,

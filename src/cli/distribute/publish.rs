@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 use crate::distribute::{Release, Released, ReleasedBundle, publish};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack publish dist/d3-mini --repo acme/d3-coreml --dry-run
+  d3pack publish dist/d3-lite dist/d3-mini --repo acme/d3-coreml --registry index.json")]
 pub struct Publish {
     /// The bundles' folders
     #[arg(required = true, value_name = "BUNDLE")]

@@ -14,6 +14,9 @@ use serde_json::json;
 use crate::distribute;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack pull hf://acme/d3-coreml/d3-mini --key public.pem
+  d3pack pull hf://acme/d3-coreml/d3-mini --fit 16GB --out models/d3")]
 pub struct Pull {
     /// The bundle, as hf://OWNER/REPO[@REVISION][/FOLDER]
     location: String,
@@ -88,13 +91,13 @@ impl Pull {
                 "dropped": pulled.dropped,
             }));
         }
-        let need = entry.memory.d3manager;
+        let (host, need) = entry.memory.in_an_app();
         terminal::print(&format!(
-            "Installed {} in {folder}\n  digest    {}{}\n  graphs    {}\n  memory    {} ({}) for D3Manager; estimated",
+            "Installed {} in {folder}\n  digest    {}{}\n  graphs    {}\n  memory    {} ({}) for {host}; estimated",
             entry.name,
             entry.bundle_digest,
             parent.map_or(String::new(), |parent| format!("\n  subset of {parent}")),
-            text::join(entry.memory.graphs.keys(), ", "),
+            text::join(entry.memory.by_graph().keys(), ", "),
             text::size(need.minimum_bytes),
             need.mac(),
         ))

@@ -6,6 +6,9 @@ use d3pack_host::terminal;
 use crate::rebuild::{self, Cached, Part};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack cache
+  d3pack cache clear models --repo vllm-sr/d3-mini")]
 pub struct Cache {
     #[command(subcommand)]
     action: Option<Action>,

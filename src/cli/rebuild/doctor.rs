@@ -6,6 +6,8 @@ use d3pack_host::terminal::{self, Terminal};
 use crate::rebuild::{self, Diagnosis};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  d3pack doctor")]
 pub struct Doctor {
     /// Print JSON
     #[arg(long)]

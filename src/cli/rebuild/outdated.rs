@@ -8,6 +8,9 @@ use d3pack_host::terminal::{self, Terminal};
 use crate::rebuild::{self, Standing, State};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack outdated
+  d3pack outdated index.json --json")]
 pub struct Outdated {
     /// A bundle, its registry.json, an index, or hf://OWNER/REPO[@REVISION][/FOLDER] [default: the pinned family]
     target: Option<PathBuf>,

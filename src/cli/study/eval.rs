@@ -10,6 +10,9 @@ use d3pack_host::terminal::{self, Terminal};
 use crate::study::eval::{Evaluation, evaluate};
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  d3pack eval dist/d3-mini labelled.jsonl
+  d3pack eval dist/d3-mini labelled.jsonl --checkpoint checkpoints/d3-mini")]
 pub struct Eval {
     /// The bundle's folder
     bundle: PathBuf,

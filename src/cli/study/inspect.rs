@@ -15,6 +15,9 @@ const LIST_WIDTH: usize = 84;
 type Facts = Vec<(&'static str, String)>;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack inspect dist/d3-mini
+  d3pack inspect Other.mlpackage --json")]
 pub struct Inspect {
     /// A bundle, or any .mlpackage
     path: PathBuf,
@@ -89,7 +92,10 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
         ("digest", format!("{} (as its entry says)", bundle.bundle_digest)),
         ("size", format!("{distinct} in {}; {copied} without hard links", text::count(bundle.files, "file"))),
         ("memory", need(&memory.d3run, "with one graph loaded")),
-        ("memory", need(&memory.d3manager, "with all loaded")),
+        (
+            "memory",
+            memory.d3manager.map_or("D3Manager cannot load it".into(), |all| need(&all, "with all loaded")),
+        ),
     ]
 }
 

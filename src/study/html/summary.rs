@@ -77,10 +77,12 @@ pub fn memory(entry: &Entry) -> String {
         row(escape(name), sizes, &graph.alone)
     });
     let hosts = [
-        ("One at a time (d3run)", &entry.memory.d3run),
-        ("All at once (D3Manager)", &entry.memory.d3manager),
+        ("One at a time (d3run)", Some(entry.memory.d3run)),
+        ("All at once (D3Manager)", entry.memory.d3manager),
     ];
-    let rows = graphs.chain(hosts.map(|(name, need)| row(name.into(), Default::default(), need)));
+    let hosts =
+        hosts.into_iter().filter_map(|(name, need)| Some(row(name.into(), Default::default(), &need?)));
+    let rows = graphs.chain(hosts);
     let note = format!(
         "The bundle takes {}, or {} in a copy without hard links. Memory is estimated from the graphs, not \
          measured, and includes {} of host tables and {} of overhead.",
