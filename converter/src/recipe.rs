@@ -4,7 +4,7 @@ use d3pack_base::{Error, Result};
 use d3pack_registry::entry::{Recipe, Weights};
 
 /// Raise this whenever the same source and recipe would give other model files.
-pub const GRAPH_VERSION: u32 = 1;
+pub const GRAPH_VERSION: u32 = 2;
 
 /// The delta rule works on chunks of this many tokens.
 const CHUNK: usize = 64;

@@ -10,13 +10,16 @@ use crate::verify::Report;
 
 /// `text` with nothing left that Markdown or HTML would act on.
 pub fn escape(text: &str) -> String {
-    let escape = |c: char| match c {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let escape = |(at, c): (usize, char)| match c {
         _ if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') => " ".into(),
         '-' | ',' | '/' | '(' | ')' => c.to_string(),
+        // A decimal point starts no list and no link, and figures should read well in the raw file.
+        '.' if text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit) => c.to_string(),
         _ if c.is_ascii_punctuation() => format!("&#{};", u32::from(c)),
         _ => c.to_string(),
     };
-    text.chars().map(escape).collect()
+    text.char_indices().map(escape).collect()
 }
 
 /// The card of a bundle. `licence` is the source's SPDX identifier, where it states one.
@@ -144,4 +147,12 @@ fn usage(entry: &Entry) -> String {
         }
     };
     format!("{}\n{swift}", include_str!("card_use.md"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_decimal_point_is_left_as_it_is() {
+        assert_eq!(super::escape("1. www.é.com 0.05."), "1&#46; www&#46;é&#46;com 0.05&#46;");
+    }
 }

@@ -49,7 +49,7 @@ def mixer(
 
 
 def _convolved(b: Builder, x: Var, layer: str, text: dict[str, Any], branches: Branches | None) -> list[Var]:
-    """Queries, keys and values after the causal convolution."""
+    """Queries, keys and lifted values after the causal convolution."""
     projected = b.linear(x, f"{layer}.in_proj_qkv")
     (length, channels), tail = projected.shape, text["linear_conv_kernel_dim"] - 1
 
@@ -68,7 +68,9 @@ def _convolved(b: Builder, x: Var, layer: str, text: dict[str, Any], branches: B
     mixed = branches.convolve(projected, tail, convolution) if branches and tail else convolution(projected)
     keys = (text["linear_num_key_heads"], text["linear_key_head_dim"])
     shapes = [keys, keys, (text["linear_num_value_heads"], text["linear_value_head_dim"])]
-    parts = b.split(b.op("silu", x=mixed), [heads * width for heads, width in shapes], 1)
+    q, k, v = b.split(mixed, [heads * width for heads, width in shapes], 1)
+    # SiLU halves small values, so their gain comes first.
+    parts = [b.op("silu", x=q), b.op("silu", x=k), b.mul(b.mul(v, VALUE_GAIN), b.op("sigmoid", x=v))]
     return [
         b.transpose(b.reshape(part, *shape, length // CHUNK, CHUNK), 2, 0, 3, 1)
         for part, shape in zip(parts, shapes, strict=True)
@@ -97,7 +99,7 @@ def _delta_rule(
     weighted_keys = b.mul(k, beta)
     solve = _unit_lower_inverse(b, b.mul(b.matmul(weighted_keys, k, transpose_y=True), between))
     # What each token writes is `writes - recall @ state`, for the state at the start of its chunk.
-    writes = b.matmul(solve, b.mul(v, b.mul(beta, VALUE_GAIN)))
+    writes = b.matmul(solve, b.mul(v, beta))
     local = b.mul(b.matmul(q, k, transpose_y=True), between)
     if q.shape[0] == 1:
         return b.matmul(local, writes)

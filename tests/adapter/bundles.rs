@@ -61,8 +61,9 @@ fn an_adapted_model_is_recorded_as_one_and_reproduced_only_with_its_adapter() {
         .says("changes 7 tensors")
         .says("dist/model-tuned");
     run(&convert).succeeds();
-    let said =
-        run(&format!("{convert} --adapter tuned")).succeeds().says("the worst, language_model.layers.");
+    let said = run(&format!("{convert} --adapter tuned --report page.html"))
+        .succeeds()
+        .says("the worst, language_model.layers.");
     assert!(!said.says("names \"acme/other\" as its base").stderr.contains("little of"));
 
     let [stock, tuned] =
@@ -74,6 +75,8 @@ fn an_adapted_model_is_recorded_as_one_and_reproduced_only_with_its_adapter() {
     assert_eq!(tuned.source.model_sha256, sha256_hex(listing.as_bytes()));
     let card = fs::read_to_string(scratch.join("dist/model-tuned/README.md")).unwrap();
     assert!(card.contains("base_model_relation: finetune") && card.contains(&hashes[1]), "{card}");
+    let page = fs::read_to_string(scratch.join("page.html")).unwrap();
+    assert!(page.contains(&format!("merged into {}; after rounding", stock.source.model_sha256)));
 
     hub.clear_requests();
     copy_adapter("generator", &scratch.join("other"));

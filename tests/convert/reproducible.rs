@@ -9,7 +9,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use crate::support::{after_shell, read_json, tree};
 
 /// If this changes, so must `GRAPH_VERSION`, unless the demo was retrained.
-const DEMO_DIGEST: &str = "39280fd751153284a0ad060afe14ec4977c2ec84b7945c3f318a160c281af532";
+const DEMO_DIGEST: &str = "bf334e3a96c948ee470aa1a24e3549edd70320b9992c7382026e72edce69c91a";
 
 #[test]
 fn threads_time_zones_umasks_and_folders_change_nothing() {

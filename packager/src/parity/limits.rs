@@ -17,7 +17,7 @@ pub fn storage(weights: Weights) -> f64 {
 /// They differ only in the order of their sums, which gives under 5e-6; the other GELU gives 2e-4.
 pub const GRAPH_FP32: f64 = 1e-4;
 
-/// The same for a graph in fp16. Honest graphs stay under 0.01, or 0.045 when delta-rule outputs near 1e-5
+/// The same for a graph in fp16. Honest graphs stay near 0.01 at most, or 0.025 when delta-rule outputs near 1e-5
 /// are flushed; a wrong mask gives over 0.2.
 pub const GRAPH_FP16: f64 = 0.05;
 

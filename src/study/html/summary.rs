@@ -40,7 +40,12 @@ fn identity(entry: &Entry) -> String {
         ("Weights", format!("{}{kept}", recipe.weights)),
         ("Digest", entry.bundle_digest.clone()),
     ];
-    facts(pairs.map(|(name, value)| (name, escape(value))))
+    let adapter = source.adapter.iter().map(|adapter| {
+        let survival =
+            adapter.survival.iter().map(|survival| format!("; after rounding, {}", survival.overall));
+        ("Adapter", format!("merged into {}{}", adapter.base_sha256, String::from_iter(survival)))
+    });
+    facts(pairs.into_iter().chain(adapter).map(|(name, value)| (name, escape(value))))
 }
 
 pub fn findings(report: &Report) -> String {

@@ -1,0 +1,34 @@
+//! A bundle as the first release wrote it. Never convert it again: every later release must open these bytes.
+
+use std::path::PathBuf;
+
+use d3pack_testkit::cli::{Run, Scratch, d3pack, d3run};
+use d3pack_testkit::{Requests, fixtures_dir, probabilities};
+
+const DIGEST: &str = "6570631347fac9377d55aed8a40ee02793ca512504f64f9f1ad6737d5e89f4ee";
+
+fn archive() -> PathBuf {
+    fixtures_dir().with_file_name("format-1").join("bundle.zip")
+}
+
+#[test]
+fn it_verifies_and_answers_as_transformers_does() {
+    let scratch = Scratch::empty();
+    d3pack().arg("unpack").arg(archive()).arg("--out").arg(scratch.bundle()).succeeds();
+    scratch.d3pack("verify", &format!("--check full --expect-digest {DIGEST}")).succeeds();
+    for requests in [Requests::Text, Requests::Media] {
+        for backend in ["native", "mil"] {
+            let mut ask = d3run();
+            ask.args(["ask", "--backend", backend]).arg(scratch.bundle()).arg(requests.path());
+            let (responses, mut compared) = (ask.succeeds().json_lines(), 0);
+            for (response, expected) in responses.iter().zip(requests.expected("uneven")) {
+                for question in expected.iter().filter(|question| question.tokens <= 448) {
+                    let found = probabilities(&response["answers"][&question.question]);
+                    assert!(question.distance(&found) <= 0.012, "{} on {backend}", question.question);
+                    compared += 1;
+                }
+            }
+            assert!(compared >= 3, "{compared}");
+        }
+    }
+}
