@@ -92,12 +92,27 @@ class Cases:
         return self.convert("--size", "demo", "--buckets", str(tokens), "--patches", "none")
 
     def tensor_gigabytes(self, gigabytes: int) -> Command:
+        """Enough attention heads that each query projection has this size, in a sparse file."""
         checkpoint = shutil.copytree(DEMO, self.folder / "checkpoint", dirs_exist_ok=True)
         config = json.loads((DEMO / "config.json").read_text())
-        width = round((gigabytes * 1e9 / 2) ** 0.5)
-        config["text_config"].update(hidden_size=width, intermediate_size=width)
-        config["vision_config"]["out_hidden_size"] = width
+        text = config["text_config"]
+        query_bytes = 4 * text["num_attention_heads"] * text["head_dim"] * text["hidden_size"]
+        factor = gigabytes * 10**9 // query_bytes
+        text["num_attention_heads"] *= factor
         (checkpoint / "config.json").write_text(json.dumps(config))
+        with (DEMO / "model.safetensors").open("rb") as file:
+            header, end = json.loads(file.read(int.from_bytes(file.read(8), "little"))), 0
+        header.pop("__metadata__", None)
+        for name, tensor in header.items():
+            length = tensor["data_offsets"][1] - tensor["data_offsets"][0]
+            for axis, projection in enumerate(("q_proj", "o_proj")):
+                if name.endswith(f"self_attn.{projection}.weight"):
+                    tensor["shape"][axis] *= factor
+                    length *= factor
+            tensor["data_offsets"], end = [end, end + length], end + length
+        with (checkpoint / "model.safetensors").open("wb") as output:
+            encoded = json.dumps(header).encode()
+            output.truncate(output.write(struct.pack("<Q", len(encoded)) + encoded) + end)
         return self.convert("--checkpoint", checkpoint)
 
 
@@ -113,7 +128,7 @@ def main() -> None:
             (cases.image_megapixels, 8, 400),
             (cases.video_seconds, 60, 7200),
             (cases.bucket_tokens, 3200, 1 << 20),
-            (cases.tensor_gigabytes, None, 100),
+            (cases.tensor_gigabytes, None, 8),
         ]
         for case, usual, excess in sizes:
             figures = {size: measure(case(size), 0) for size in ([usual, 10 * usual] if usual else [])}

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use d3pack_checkpoint::Checkpoint;
+use d3pack_converter::{Plan, recipe};
+use d3pack_registry::entry::Weights;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Tensor};
 use serde_json::json;
@@ -213,4 +216,18 @@ fn an_existing_bundle_is_replaced_only_by_force_and_only_by_a_whole_one() {
         good.bundle().join("d3_E192.mlpackage").exists() && !good.bundle().join("d3_E128.mlpackage").exists()
     );
     good.d3pack("verify", "--check none").succeeds();
+}
+
+#[test]
+fn a_weight_must_be_under_2_gib_in_fp16() {
+    let demo = Checkpoint::open_folder(&d3pack_testkit::demo_dir().join("checkpoint")).unwrap();
+    let plan = |heads| {
+        let mut config = demo.config().clone();
+        config.d3pack.text.num_attention_heads = heads;
+        Plan::new(&config, &recipe::new(&[64], &[], Weights::Int8, &[]).unwrap())
+    };
+    // A head has 32 query rows and 32 gate rows of 64 values.
+    plan((1 << 18) - 2).unwrap();
+    let refusal = plan(1 << 18).unwrap_err().to_string();
+    assert!(refusal.contains("q_proj") && refusal.contains("limit of 2 GiB"), "{refusal}");
 }

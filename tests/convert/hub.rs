@@ -61,6 +61,20 @@ fn a_repository_converts_like_its_folder_and_then_offline() {
 }
 
 #[test]
+fn two_conversions_into_one_cache_download_each_file_once() {
+    let (hub, first) = serving("owner/my-d3", COMMIT);
+    let (second, home) = (Scratch::empty(), first.join("hf"));
+    let runs = [&first, &second].map(|scratch| convert(&hub, scratch, "--repo owner/my-d3 --json"));
+    let [one, two] = std::thread::scope(|scope| {
+        let home = &home;
+        let runs = runs.map(|mut run| scope.spawn(move || run.env("HF_HOME", home).succeeds().json()));
+        runs.map(|run| run.join().unwrap())
+    });
+    assert_eq!(one["bundle_digest"].as_str().unwrap(), two["bundle_digest"]);
+    assert_eq!(hub.bytes_sent(SHARD), first.checkpoint().join(SHARD).metadata().unwrap().len());
+}
+
+#[test]
 fn the_pins_refuse_other_files_unless_a_revision_is_given() {
     let member = Family::pinned().by_size("mini").unwrap();
     let (hub, scratch) = serving(&member.repo, &member.revision);
