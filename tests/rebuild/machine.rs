@@ -85,7 +85,7 @@ fn bash_completes_both_programs() {
             _{program} {program} "${{COMP_WORDS[2]}}" "${{COMP_WORDS[1]}}"; echo "${{COMPREPLY[@]}}""#
         );
         let scratch = Scratch::empty();
-        write(&scratch.join("script"), &format!("{script}{call}"));
+        write(&scratch.join("script"), format!("{script}{call}"));
         Command::new("bash").arg(scratch.join("script")).succeeds().stdout
     };
     assert_eq!(complete("d3pack", "convert --buck"), "--buckets\n");
