@@ -37,7 +37,12 @@ fn streaming_stores_no_weight_and_moves_each_byte_at_most_twice() {
         .succeeds()
         .says("Streamed");
     assert_eq!(files_under(&world.scratch.join("tmp")), Vec::<PathBuf>::new());
-    assert_eq!(world.d3pack("cache --json").succeeds().json()["items"][0]["part"], "python");
+    // The cache's other parts are shared with every test.
+    let caches_a_model = || {
+        let listed = world.d3pack("cache --json").succeeds().json();
+        listed["items"].as_array().unwrap().iter().any(|item| item["part"] == "models")
+    };
+    assert!(!caches_a_model());
     assert!((length + 19_000_000..=2 * length).contains(&world.hub.bytes_sent(SHARD)));
     let replies =
         world.hub.requests().iter().filter(|request| request.file.as_deref() == Some(SHARD)).count();
@@ -48,6 +53,7 @@ fn streaming_stores_no_weight_and_moves_each_byte_at_most_twice() {
         world.d3pack("reproduce bundle").succeeds();
     }
     assert_eq!(world.hub.bytes_sent(SHARD), length);
+    assert!(caches_a_model());
 }
 
 #[test]
