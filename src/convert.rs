@@ -215,8 +215,8 @@ fn check_room(conversion: &Conversion, source: &Source, out: &Path) -> Result<()
     }
     Staging::clear_leftovers(out);
     let plan = Plan::new(&source.outline.description.config, &conversion.recipe)?;
-    let graphs =
-        plan.config.graphs().count() * plan.config.d3pack.text.layer_types.len() * GRAPH_BYTES_PER_LAYER;
+    let layers: usize = plan.config.graphs().map(|graph| plan.config.layers_of(graph).len()).sum();
+    let graphs = layers * GRAPH_BYTES_PER_LAYER;
     let tokenizer = source.outline.folder.join(names::TOKENIZER).metadata().map_or(0, |file| file.len());
     let tensors: u64 = plan.files.iter().map(|file| file.bytes).sum();
     let bundle = tensors + graphs as u64 + tokenizer + conversion.runtime_bytes()?;

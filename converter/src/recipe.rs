@@ -2,14 +2,11 @@
 
 use d3pack_base::{Error, Result};
 use d3pack_registry::entry::{Recipe, Weights};
+use d3pack_registry::text_graph::{CHUNK, MAX_BUCKET};
 
 /// Raise this whenever the same source and recipe would give other model files.
 pub const GRAPH_VERSION: u32 = 2;
 
-/// The delta rule works on chunks of this many tokens.
-const CHUNK: usize = 64;
-/// The longest text graph; also the longest input that upstream has validated any member on.
-pub const MAX_BUCKET: usize = 32_768;
 /// The vision graph's mask has an fp32 for each pair of patches, and is 1 GiB here. Upstream's largest image has 6,400.
 pub const MAX_PATCHES: usize = 16_384;
 /// Each costs a graph to build, and a copy of the weights in `D3Manager`.

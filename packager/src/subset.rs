@@ -80,6 +80,12 @@ impl Selection {
             free.iter().for_each(|&kind| chosen[kind].truncate(1));
             if !fits(&chosen) {
                 let least = need(&chosen);
+                let hint = match entry.memory.d3manager {
+                    Some(_) => {
+                        "choose a smaller model, or leave out `--fit` and use d3run, which loads one graph at a time"
+                    }
+                    None => "choose a smaller model, or a Mac with more memory",
+                };
                 return Err(Error::input(format!(
                     "the least choice of graphs needs about {} in `{}` ({}), and `--fit` leaves the GPU {}",
                     text::size(least.minimum_bytes),
@@ -87,7 +93,7 @@ impl Selection {
                     least.mac(),
                     text::size(gpu_working_set(installed))
                 ))
-                .with_hint("choose a smaller model, or leave out `--fit` and use d3run, which loads one graph at a time"));
+                .with_hint(hint));
             }
             // The largest graph of each kind decides what can be answered at all. Smaller ones only add speed.
             let largest =

@@ -110,6 +110,15 @@ impl Memory {
         self.d3manager.map_or(("d3run", self.d3run), |need| ("D3Manager", need))
     }
 
+    /// The least memory for one graph alone, or for all the parts of one that is split.
+    pub fn minimum_for(&self, whole: Graph) -> Option<u64> {
+        let parts = self.by_graph().into_iter().filter(|(graph, _)| graph.whole() == whole);
+        let fixed = self.host_tables_bytes.saturating_add(self.overhead_bytes);
+        parts
+            .map(|(_, part)| part.alone.minimum_bytes)
+            .reduce(|sum, part| sum.saturating_add(part.saturating_sub(fixed)))
+    }
+
     /// Each graph's figures: text first, smallest first.
     pub fn by_graph(&self) -> BTreeMap<Graph, GraphMemory> {
         self.graphs.iter().filter_map(|(name, figures)| Some((Graph::named(name)?, *figures))).collect()
@@ -169,5 +178,8 @@ mod tests {
             Memory::new(&[part(64, 1), part(64, 2), part(128, 1), part(128, 2)].into(), 0, None, false);
         assert_eq!(memory.d3run.minimum_bytes - memory.overhead_bytes, 2256);
         assert_eq!(memory.graphs["d3_E128_part2of2"].alone.minimum_bytes - memory.overhead_bytes, 1128);
+        let needs =
+            [64, 192].map(|tokens| Some(memory.minimum_for(Graph::Text(tokens))? - memory.overhead_bytes));
+        assert_eq!(needs, [Some(2128), None]);
     }
 }

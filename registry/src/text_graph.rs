@@ -8,6 +8,8 @@ use crate::layout::Graph;
 
 /// The tokens that DeltaNet takes at a time. A graph that shares a state starts each question on such a chunk.
 pub const CHUNK: usize = 64;
+/// The longest text graph; also the longest input that upstream has validated any member on.
+pub const MAX_BUCKET: usize = 32_768;
 /// The most rows that one question reads: a track's visibility and four edges.
 const READS_PER_CHUNK: usize = 5;
 

@@ -5,6 +5,7 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::decision::{Decision, Placement, QuestionType};
 
 use crate::assets::{References, Substitute};
+use crate::budget::Budget;
 use crate::json::Json;
 use crate::limits::MAX_IMAGES;
 use crate::media::{self, IMAGE_PAD, VIDEO_PAD};
@@ -24,12 +25,15 @@ pub(crate) struct Checked<'a> {
     pub is_composed: bool,
     /// The number of questions, as the temperature table counts them.
     pub counted: usize,
+    /// With one prompt of each valid question spent.
+    pub budget: Budget,
 }
 
-impl<'a> Checked<'a> {
-    pub fn into_invalid(self) -> impl Iterator<Item = (&'a str, QuestionError)> {
-        self.questions.into_iter().filter_map(|(id, question)| Some((id, question.err()?)))
-    }
+/// The questions that are refused as `invalid_question`.
+pub(crate) fn invalid<'a>(questions: &Questions<'a>) -> Vec<(&'a str, QuestionError)> {
+    let failed = questions.iter().filter_map(|(id, question)| Some((*id, question.as_ref().err()?)));
+    let invalid = failed.filter(|(_, error)| error.kind() == QuestionErrorKind::InvalidQuestion);
+    invalid.map(|(id, error)| (id, error.clone())).collect()
 }
 
 /// What surrounds every question of a request.
@@ -80,16 +84,18 @@ impl Request {
             videos: self.media.video_count(),
             pad_in_state: [IMAGE_PAD, VIDEO_PAD].into_iter().find(|pad| state.contains(pad)),
         };
-        let questions: Questions = self
-            .questions
-            .iter()
-            .map(|(id, value)| (id.as_str(), context.admit(value, &references)))
-            .collect();
+        // Spent as they are read, since an image's markers are far longer than a reference need be.
+        let (mut questions, mut budget) = (Questions::new(), Budget::default());
+        for (id, value) in &self.questions {
+            let question = context.admit(value, &references);
+            question.iter().try_for_each(|question| budget.spend_on(question, 1))?;
+            questions.push((id, question));
+        }
         let counted = match is_composed {
             true => count(&["choice", "noul", "score"]),
             false => questions.iter().filter(|(_, question)| question.is_ok()).count(),
         };
-        Ok(Checked { state, state_assets, questions, is_composed, counted })
+        Ok(Checked { state, state_assets, questions, is_composed, counted, budget })
     }
 }
 

@@ -25,6 +25,7 @@
 
 mod assets;
 mod boxes;
+mod budget;
 mod check;
 #[cfg(any(test, target_vendor = "apple"))]
 mod coreml;

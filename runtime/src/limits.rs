@@ -15,6 +15,8 @@ pub const MAX_INTEGER_DIGITS: usize = 4300;
 pub const MAX_PROMPT_BYTES: usize = 2 << 20;
 /// The text of all the prompts of a request. A state counts once for each time that the model reads it.
 pub const MAX_TOTAL_PROMPT_BYTES: usize = 64 << 20;
+/// The ids that [`crate::Prompter::tokens`] lists for one request. The state counts in every prompt.
+pub const MAX_LISTED_TOKENS: usize = 64 << 20;
 
 /// The images before the state, those inside one question, and a request's `assets`: this many of each.
 pub const MAX_IMAGES: usize = 256;

@@ -14,7 +14,7 @@ use crate::media::Visual;
 use crate::positions::{self, Rotation};
 use crate::prepare::{Prepared, Prompt, Scene};
 use crate::readout::{Readings, Readout};
-use crate::{Confidence, Prompter, Request, Response};
+use crate::{Confidence, Prompter, QuestionError, Request, Response, check};
 
 /// The question tokens that follow one read of a state. More would save little, and take memory.
 const BATCH_TOKENS: usize = 16_384;
@@ -88,11 +88,32 @@ impl Model {
 
     /// Like [`Self::answer`], for a service that must tell its client's faults from its own.
     pub fn try_answer(&mut self, request: &Request) -> Result<Response, Failure> {
-        match self.prompter.prepare(request, self.permutation_averaging) {
-            Ok(prepared) => self.run(prepared).map_err(Failure::Model),
-            Err(error) if error.kind() == ErrorKind::Input => Err(Failure::Request(error)),
-            Err(error) => Err(Failure::Model(error)),
+        let prepared = self.prepare(request)?;
+        self.run(prepared).map_err(Failure::Model)
+    }
+
+    /// Like [`Self::try_answer`], but if any question is an `invalid_question`, nothing runs and those are returned.
+    pub fn answer_if_valid<'a>(
+        &mut self,
+        request: &'a Request,
+    ) -> Result<Result<Response, Vec<(&'a str, QuestionError)>>, Failure> {
+        let early = check::invalid(&request.check(Some(self.config())).map_err(Failure::Request)?.questions);
+        if !early.is_empty() {
+            return Ok(Err(early));
         }
+        // Only reading the video shows that a Box asks about a time past its end.
+        let prepared = self.prepare(request)?;
+        match check::invalid(&prepared.questions) {
+            late if late.is_empty() => self.run(prepared).map(Ok).map_err(Failure::Model),
+            late => Ok(Err(late)),
+        }
+    }
+
+    fn prepare<'a>(&self, request: &'a Request) -> Result<Prepared<'a>, Failure> {
+        self.prompter.prepare(request, self.permutation_averaging).map_err(|error| match error.kind() {
+            ErrorKind::Input => Failure::Request(error),
+            _ => Failure::Model(error),
+        })
     }
 
     fn run(&mut self, prepared: Prepared) -> Result<Response> {

@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use d3pack_base::{Error, Result, text};
+use d3pack_base::{Error, Result};
 
+use crate::budget::Budget;
 use crate::check::{Checked, Questions};
-use crate::limits::{MAX_PROMPT_BYTES, MAX_TOTAL_PROMPT_BYTES, MAX_TRACKED_SECONDS};
+use crate::limits::{MAX_PROMPT_BYTES, MAX_TRACKED_SECONDS};
 use crate::media::{self, Footage, Visual};
 use crate::question::{Kind, Question};
 use crate::wording::{self, OwnText};
 use crate::{Prompter, QuestionErrorKind, Request};
-
-/// About what upstream's own words add to a prompt.
-const WORDING_BYTES: usize = 320;
 
 /// A request that is ready to run.
 pub(crate) struct Prepared<'a> {
@@ -81,7 +79,7 @@ fn valid<'a>(questions: &'a Questions) -> impl Iterator<Item = (usize, &'a Quest
 impl Prompter {
     pub(crate) fn prepare<'a>(&self, request: &'a Request, with_reversed: bool) -> Result<Prepared<'a>> {
         let (config, sources) = (self.config(), &request.media);
-        let Checked { state, state_assets, mut questions, is_composed, counted } =
+        let Checked { state, state_assets, mut questions, is_composed, counted, mut budget } =
             request.check(Some(config))?;
         let decision = &config.d3pack.decision;
         let has_header = decision.prompt_layout.is_some()
@@ -96,10 +94,9 @@ impl Prompter {
             true => wording::header(valid(&questions).map(|(_, question)| question)),
             false => String::new(),
         };
-        let mut budget = Budget { state_bytes: header.len() + state.len(), spent: 0 };
+        budget.state_bytes = header.len() + state.len();
         let reads = if config.d3pack.attention_mode.shares_state() { 1 } else { valid(&questions).count() };
         budget.spend_on_states(reads)?;
-        valid(&questions).try_for_each(|(_, question)| budget.spend_on(question, 1))?;
 
         let mut images = media::load_images(sources, config)?;
         let used = valid(&questions).flat_map(|(_, question)| &question.assets).chain(&state_assets);
@@ -113,6 +110,7 @@ impl Prompter {
         let script = Script { prompter: self, header, state, images, assets, with_reversed, long_context };
         let scenes = outlines.into_iter().map(|outline| script.scene(outline, &mut questions));
         let mut scenes = scenes.collect::<Result<Vec<_>>>()?;
+        script.refuse_long(&scenes, &mut questions);
         // A Track that is too long in one window runs in none.
         scenes.retain_mut(|scene| {
             scene.prompts.retain(|prompt| questions[prompt.question].1.is_ok());
@@ -193,7 +191,7 @@ fn chosen_moments<'a>(
 }
 
 impl Script<'_> {
-    /// Tokenises the state once for all that is asked of it. A question that is too long fails here.
+    /// Tokenises the state once for all that is asked of it. A question with too much text fails here.
     fn scene(&self, Outline { videos, asked }: Outline, questions: &mut Questions) -> Result<Scene> {
         let visuals = [self.images.clone(), videos].concat();
         let shared = wording::state_text(&visuals, &self.header, &self.state);
@@ -217,7 +215,6 @@ impl Script<'_> {
                 let (ids, assets) = ([&lead[..], &ids].concat(), question.assets.clone());
                 let tokens = ids.len()
                     + assets.iter().map(|asset| self.assets[asset].grid.tokens() - 1).sum::<usize>();
-                problem = problem.or(self.prompter.length_problem(state.len() + tokens, self.long_context));
                 prompts.push(Prompt { question: index, ids, assets, tokens, reads_from_end, time });
             }
             if let Some(message) = problem {
@@ -225,6 +222,29 @@ impl Script<'_> {
             }
         }
         Ok(Scene { visuals, state, prompts })
+    }
+
+    /// Each question goes by its longest prompt, so that a bucket suggested for a Track holds every window.
+    fn refuse_long(&self, scenes: &[Scene], questions: &mut Questions) {
+        let mut longest = vec![0; questions.len()];
+        for Scene { state, prompts, .. } in scenes {
+            for Prompt { question, tokens, .. } in prompts {
+                longest[*question] = longest[*question].max(state.len() + tokens);
+            }
+        }
+        let advice = match valid(questions).count() {
+            count @ 2.. if !self.header.is_empty() => {
+                format!("; its header lists all {count} questions, so asking fewer at once shortens it")
+            }
+            _ => String::new(),
+        };
+        for ((_, slot), tokens) in questions.iter_mut().zip(longest) {
+            if let Ok(question) = slot
+                && let Some(problem) = self.prompter.length_problem(tokens, self.long_context)
+            {
+                *slot = Err(question.error(QuestionErrorKind::MaxLengthExceeded, problem + &advice));
+            }
+        }
     }
 
     /// A question's prompt and, under permutation averaging, the same with its options in reverse.
@@ -236,33 +256,5 @@ impl Script<'_> {
         let reversed = (self.with_reversed && question.is_reversible())
             .then(|| wording::options_text(instructions, options.iter().rev(), codes));
         [wording::options_text(instructions, options.iter(), codes)].into_iter().chain(reversed).collect()
-    }
-}
-
-/// Adds up the text that the model would read, so that too much is refused before any is tokenised.
-struct Budget {
-    state_bytes: usize,
-    spent: usize,
-}
-
-impl Budget {
-    fn spend_on_states(&mut self, reads: usize) -> Result<()> {
-        self.spend(reads * self.state_bytes)
-    }
-
-    fn spend_on(&mut self, question: &Question, prompts: usize) -> Result<()> {
-        self.spend(prompts * (WORDING_BYTES + question.texts().map(String::len).sum::<usize>()))
-    }
-
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.spent += bytes;
-        if self.spent > MAX_TOTAL_PROMPT_BYTES {
-            let limit = text::size(MAX_TOTAL_PROMPT_BYTES as u64);
-            return Err(Error::input(format!(
-                "the request's prompts come to more than the limit of {limit} of text"
-            ))
-            .with_hint("shorten the state, or spread the questions over several requests"));
-        }
-        Ok(())
     }
 }

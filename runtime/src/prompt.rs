@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use d3pack_base::{Error, Result, files, text};
+use d3pack_registry::text_graph::MAX_BUCKET;
 use d3pack_registry::{BundleConfig, layout};
 use tokenizers::{Encoding, Tokenizer};
 
 use crate::media::{self, Visual};
 use crate::wording::{OwnText, StateText};
-use crate::{QuestionError, Request};
 
 /// Suggested bucket sizes are multiples of this.
 const BUCKET_STEP: usize = 64;
@@ -41,12 +41,6 @@ impl Prompter {
     pub fn max_input_tokens(&self) -> Option<usize> {
         let cap = self.config.d3pack.decision.token_cap(false);
         cap.into_iter().chain(self.config.text_buckets.last().copied()).min()
-    }
-
-    /// The questions that this model would refuse as `invalid_question`, found without reading media. Only
-    /// a Box or a Track that does not fit its video's length is refused later.
-    pub fn invalid_questions<'a>(&self, request: &'a Request) -> Result<Vec<(&'a str, QuestionError)>> {
-        Ok(request.check(Some(&self.config))?.into_invalid().collect())
     }
 
     /// The state block, and the tokens after it that start every question block. Media is not expanded.
@@ -99,18 +93,21 @@ impl Prompter {
     /// Why a prompt of this length cannot run, if it cannot.
     pub(crate) fn length_problem(&self, tokens: usize, long_context: bool) -> Option<String> {
         let (decision, buckets) = (&self.config.d3pack.decision, &self.config.text_buckets);
-        if let Some(cap) = decision.token_cap(long_context).filter(|&cap| tokens > cap) {
-            let lifted = decision.token_cap(true).filter(|&lifted| tokens <= lifted);
-            let advice =
-                lifted.map(|lifted| format!("; `long_context` lifts it to {lifted}")).unwrap_or_default();
-            return Some(format!("the prompt has {tokens} tokens, over the model's limit of {cap}{advice}"));
-        }
-        let largest = buckets.last().filter(|&&largest| tokens > largest)?;
-        Some(format!(
-            "the prompt has {tokens} tokens, over the bundle's largest bucket of {largest}; \
-             shorten it, or convert with `--buckets {}`",
-            buckets_serving(buckets, tokens)
-        ))
+        let largest = buckets.last().filter(|&&largest| tokens > largest);
+        let fits_no_bundle = largest.is_some() && tokens > MAX_BUCKET;
+        let (limit, advice) = if let Some(cap) = decision.token_cap(long_context).filter(|&cap| tokens > cap)
+        {
+            let lifted = decision.token_cap(true).filter(|&lifted| tokens <= lifted && !fits_no_bundle);
+            let advice = lifted.map(|lifted| format!(", or set `long_context` to lift that to {lifted}"));
+            (format!("the model's limit of {cap}"), advice.unwrap_or_default())
+        } else {
+            let advice = match fits_no_bundle {
+                true => format!(", as no bucket can have more than {MAX_BUCKET}"),
+                false => format!(", or convert with `--buckets {}`", buckets_serving(buckets, tokens)),
+            };
+            (format!("the bundle's largest bucket of {}", largest?), advice)
+        };
+        Some(format!("the prompt has {tokens} tokens, over {limit}; shorten it{advice}"))
     }
 }
 

@@ -3,7 +3,7 @@
 use d3pack_base::{Error, Result, text};
 
 use crate::QuestionError;
-use crate::check::Checked;
+use crate::check;
 use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
@@ -116,9 +116,9 @@ impl Request {
     }
 
     /// The questions that every model would refuse as `invalid_question`, found without reading media.
-    /// [`crate::Prompter::invalid_questions`] adds those that one model does not take.
+    /// [`crate::Model::answer_if_valid`] adds those that one model does not take.
     pub fn invalid_questions(&self) -> impl Iterator<Item = (&str, QuestionError)> {
-        self.check(None).into_iter().flat_map(Checked::into_invalid)
+        self.check(None).into_iter().flat_map(|checked| check::invalid(&checked.questions))
     }
 
     /// The top-level keys other than upstream's, which include `model`.

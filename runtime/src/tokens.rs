@@ -1,8 +1,9 @@
 //! A request's token ids, for looking at.
 
-use d3pack_base::Result;
+use d3pack_base::{Error, Result};
 use serde::{Serialize, Serializer};
 
+use crate::limits::MAX_LISTED_TOKENS;
 use crate::prepare::{Prepared, Scene};
 use crate::response::ById;
 use crate::{Prompter, QuestionError, Request};
@@ -40,6 +41,15 @@ impl Prompter {
     /// The ids that the model would be given. Media is read, and fails the request just as in an answer.
     pub fn tokens(&self, request: &Request) -> Result<Tokens> {
         let Prepared { questions, scenes, assets, .. } = self.prepare(request, false)?;
+        let lengths =
+            scenes.iter().flat_map(|scene| scene.prompts.iter().map(|own| scene.state.len() + own.tokens));
+        let total: usize = lengths.sum();
+        if total > MAX_LISTED_TOKENS {
+            let message = format!(
+                "the prompts have {total} tokens in all, over the {MAX_LISTED_TOKENS} that can be listed"
+            );
+            return Err(Error::input(message).with_hint("list fewer questions at once"));
+        }
         let mut questions: Vec<_> =
             questions.into_iter().map(|(id, question)| (id.into(), question.map(|_| Vec::new()))).collect();
         let mut passes = Vec::new();

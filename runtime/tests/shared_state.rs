@@ -47,6 +47,17 @@ fn a_causal_state_matches() {
 }
 
 #[test]
+fn confident_boxes_match() {
+    check("sharp-boxes");
+    let expected = SharedState::of("sharp-boxes").expected;
+    let answers = expected.iter().flat_map(|line| line["answers"].as_object().unwrap().values());
+    let moments = answers.filter_map(|answer| answer["moments"].as_array()).flatten();
+    assert!(
+        moments.filter(|moment| (0.1..0.85).contains(&moment["confidence"].as_f64().unwrap())).count() >= 3
+    );
+}
+
+#[test]
 fn the_recordings_cover_the_edges_of_a_chunk() {
     for recipe in Recipe::SHARED_STATE {
         let expected = SharedState::of(recipe).expected;

@@ -48,6 +48,10 @@ fn a_split_bundle_is_reproduced_and_described_but_hidden_from_d3manager() {
     assert!(entry["memory"]["d3manager"].is_null());
     scratch.d3pack("reproduce", "--checkpoint").arg(scratch.checkpoint()).succeeds();
     scratch.d3pack("inspect", "").succeeds().says("d3_E192_part3of3");
+    let bench = scratch.d3run("bench", "--backend mil --runs 1 --json").succeeds().json();
+    let rows = bench["measurements"].as_array().unwrap();
+    assert!(rows.iter().map(|row| &row["graph"]).eq(["d3_E192", "d3_E448", "vision_P64"]), "{bench}");
+    assert_eq!(rows[1]["estimated_bytes"], entry["memory"]["d3run"]["minimum_bytes"]);
     let card = fs::read_to_string(scratch.bundle().join("README.md")).unwrap();
     assert!(card.contains("d3_E448_part2of3") && card.contains("cannot load this bundle"), "{card}");
     let config = read_json(&scratch.bundle().join("coreml_config.json"));

@@ -3,6 +3,7 @@
 mod measure;
 mod padding;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -65,7 +66,7 @@ struct Row {
     graph: String,
     #[serde(flatten)]
     measured: Measurement,
-    /// The entry's figure for running this graph alone under Core ML.
+    /// The entry's figure for running this graph alone, with all its parts, under Core ML.
     estimated_bytes: Option<u64>,
 }
 
@@ -106,8 +107,7 @@ impl Bench {
             let measured = measure::in_child(index).map_err(|error| error.at(&label))?;
             terminal.end();
             terminal.status("Measured", &format!("{label}: {}", latency(measured.median_seconds)));
-            let estimate = entry.as_ref().and_then(|(entry, _)| entry.memory.graphs.get(&graph));
-            let estimated_bytes = estimate.map(|estimate| estimate.alone.minimum_bytes);
+            let estimated_bytes = entry.as_ref().and_then(|(entry, _)| entry.memory.minimum_for(bucket));
             report.measurements.push(Row { backend, size, unit, graph, measured, estimated_bytes });
         }
         if self.json { terminal::print_json_line(&report) } else { terminal::print(&report.text()) }
@@ -124,7 +124,10 @@ impl Bench {
         };
         let sizes: Vec<_> = match (self.runs, &self.tokens[..]) {
             (0, _) => Vec::new(),
-            (_, []) => config.graphs().map(|graph| (graph, graph)).collect(),
+            (_, []) => {
+                let wholes: BTreeSet<_> = config.graphs().map(Graph::whole).collect();
+                wholes.into_iter().map(|graph| (graph, graph)).collect()
+            }
             (_, lengths) => lengths.iter().map(|tokens| at_length(tokens.get())).collect::<Result<_>>()?,
         };
         let on = |backend| {

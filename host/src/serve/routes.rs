@@ -11,7 +11,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::any;
 use d3pack_base::{Error, Result, text};
-use d3pack_runtime::{Failure, MediaPolicy, Model, QuestionError, QuestionErrorKind, Request};
+use d3pack_runtime::{Failure, MediaPolicy, Model, Request};
 use http_body_util::BodyExt;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
@@ -39,20 +39,11 @@ pub enum Refusal {
 }
 
 pub fn answerer(mut model: Model) -> Answerer {
-    fn refuse_invalid<'a>(errors: impl Iterator<Item = (&'a str, &'a QuestionError)>) -> Result<(), Refusal> {
-        let invalid = errors.filter(|(_, error)| error.kind() == QuestionErrorKind::InvalidQuestion);
-        let messages: Map<_, _> = invalid.map(|(id, error)| (id.into(), error.to_string().into())).collect();
-        if messages.is_empty() { Ok(()) } else { Err(Refusal::Invalid(messages)) }
-    }
-    Box::new(move |request| {
-        let early = model.prompter().invalid_questions(request)?;
-        refuse_invalid(early.iter().map(|(id, error)| (*id, error)))?;
-        let response = model.try_answer(request).map_err(Refusal::Failed)?;
-        // Only reading the video shows that a Box asks about a time past its end.
-        refuse_invalid(
-            response.answers.iter().filter_map(|(id, answer)| Some((id.as_str(), answer.as_ref().err()?))),
-        )?;
-        Ok(serde_json::to_string(&response).expect("a response has only string keys"))
+    Box::new(move |request| match model.answer_if_valid(request).map_err(Refusal::Failed)? {
+        Ok(response) => Ok(serde_json::to_string(&response).expect("a response has only string keys")),
+        Err(invalid) => Err(Refusal::Invalid(
+            invalid.iter().map(|&(id, ref error)| (id.into(), error.to_string().into())).collect(),
+        )),
     })
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::fakes::{config, model, prompter, tokenizer, turbo};
 use super::{assert_close, assert_says, fixture};
-use crate::{Answer, Edges, MediaPolicy, Moment, Request, Response, RgbImage, boxes};
+use crate::{Answer, Edges, MediaPolicy, Moment, Pass, Request, Response, RgbImage, boxes};
 
 fn request(value: Value) -> Request {
     Request::from_value(&value).unwrap().with_media_policy(MediaPolicy::Files(fixture("media")))
@@ -147,6 +147,41 @@ fn a_track_fails_alone_and_whole() {
     assert_eq!((response.input_tokens, calls.lock().unwrap().text.len()), (whole, 1));
     let broken = model(turbo(), &[&[], &[], &[f64::NAN]]).0.answer(&filmed).unwrap();
     assert_eq!(broken.answers.iter().map(|(_, answer)| answer.is_ok()).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn a_track_is_refused_by_its_longest_window() {
+    // The second window's times have two digits.
+    let asked =
+        request(json!({"questions": {"t": {"type": "track", "instructions": "cat"}}})).with_frames(greys(64));
+    let lengths =
+        |pass: &Pass| pass.blocks.iter().map(|(_, block)| pass.state.len() + block.len()).max().unwrap();
+    let longest: Vec<_> = prompter(turbo()).tokens(&asked).unwrap().passes.iter().map(lengths).collect();
+    assert!(longest[0] < longest[1]);
+    let response =
+        answer(BundleConfig { text_buckets: vec![64], vision_buckets: vec![4], ..turbo() }, &asked).unwrap();
+    assert!(
+        response.get("t").unwrap().unwrap_err().to_string().contains(&format!("has {} tokens", longest[1]))
+    );
+}
+
+#[test]
+fn nothing_runs_strictly_beside_a_box_past_the_videos_end() {
+    let asked = request(
+        json!({"questions": {"n": {"type": "noul"}, "b": {"type": "box", "instructions": "cat", "at": 9}}}),
+    );
+    let (asked, (mut model, calls)) = (asked.with_frames(greys(4)), model(turbo(), &[]));
+    let invalid = model.answer_if_valid(&asked).unwrap().unwrap_err();
+    assert!(invalid.iter().map(|(id, _)| *id).eq(["b"]));
+    assert!(calls.lock().unwrap().vision.is_empty());
+}
+
+#[test]
+fn references_count_at_the_length_that_they_grow_to() {
+    let question = json!({"type": "noul", "instructions": "@".repeat(256)});
+    let questions: Value = (0..6500).map(|id| (id.to_string(), question.clone())).collect();
+    let asked = request(json!({"assets": {"@": "rgb.png"}, "questions": questions}));
+    assert_says(&asked.check(Some(&turbo())).err().unwrap(), &["more than the limit"]);
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_prompt_may_fill_the_cap_but_not_pass_it() {
     let expected = json!({"type": "noul", "error": "max_length_exceeded", "message": message, "reason": "question_tokens"});
     assert_eq!(error.to_string(), expected.to_string());
     let error = ids(config, &of_length(601)).unwrap_err();
-    assert_eq!(error.to_string(), "the prompt has 601 tokens, over the model's limit of 600");
+    assert_eq!(error.to_string(), "the prompt has 601 tokens, over the model's limit of 600; shorten it");
 }
 
 #[test]

@@ -78,10 +78,39 @@ fn long_context_lifts_the_cap_but_not_the_bucket() {
         let mut tokens = prompter.tokens(&Request::from_value(&request).unwrap()).unwrap();
         tokens.questions.remove(0).1.err().map(|error| error.to_string()).unwrap_or_default()
     };
-    assert!(problem(200, false).ends_with("limit of 500; `long_context` lifts it to 900"));
+    assert!(
+        problem(200, false).ends_with("limit of 500; shorten it, or set `long_context` to lift that to 900")
+    );
     assert_eq!(problem(200, true), "");
     assert!(problem(400, true).contains("largest bucket of 640"));
-    assert!(problem(900, false).ends_with("limit of 500") && problem(900, true).ends_with("limit of 900"));
+    assert!(problem(900, false).ends_with("limit of 500; shorten it"));
+    assert!(problem(900, true).ends_with("limit of 900; shorten it"));
+}
+
+#[test]
+fn no_advice_leads_to_a_bucket_that_cannot_be_built() {
+    let mut config = BundleConfig { text_buckets: vec![640], ..turbo() };
+    (config.d3pack.decision.max_input_tokens, config.d3pack.decision.long_context_tokens) =
+        (Some(32_768), Some(262_144));
+    let [usual, long] =
+        [false, true].map(|long| prompter(config.clone()).length_problem(32_769, long).unwrap());
+    assert!(usual.ends_with("limit of 32768; shorten it"), "{usual}");
+    assert!(long.ends_with("no bucket can have more than 32768"), "{long}");
+    assert!(prompter(config).length_problem(32_768, true).unwrap().ends_with("`--buckets 640,32768`"));
+}
+
+#[test]
+fn a_header_that_makes_prompts_too_long_is_named() {
+    let prompter = prompter(BundleConfig { text_buckets: vec![512], ..ultra() });
+    let first = |count| prompter.tokens(&ask("Look.", nouls(count))).unwrap().questions.remove(0).1;
+    assert!(first(1).is_ok());
+    assert!(first(20).unwrap_err().to_string().contains("header lists all 20 questions"));
+}
+
+#[test]
+fn a_state_is_not_listed_with_questions_without_end() {
+    let request = ask(&"x".repeat(30_000), nouls(2300));
+    assert_says(&prompter(turbo()).tokens(&request).unwrap_err(), &["67108864 that can be listed"]);
 }
 
 #[test]
