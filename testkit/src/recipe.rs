@@ -12,7 +12,7 @@ const DECISION_CONFIG: &str = include_str!("../../demo/checkpoint/decision_confi
 const BASE_CONFIG: &str = include_str!("../../fixtures/models/base-config.json");
 
 /// In the order of [`Recipe::names`].
-const RECIPE_FILES: [&str; 9] = [
+const RECIPE_FILES: [&str; 10] = [
     include_str!("../../fixtures/models/uneven.json"),
     include_str!("../../fixtures/models/causal.json"),
     include_str!("../../fixtures/models/outliers.json"),
@@ -22,6 +22,7 @@ const RECIPE_FILES: [&str; 9] = [
     include_str!("../../fixtures/models/turbo.json"),
     include_str!("../../fixtures/models/ultra.json"),
     include_str!("../../fixtures/models/prefix-causal.json"),
+    include_str!("../../fixtures/models/sharp-boxes.json"),
 ];
 
 /// How the backbone is stored. All three hold the same values.
@@ -79,9 +80,9 @@ impl Recipe {
     /// The recipes whose questions share one read of the state. All have a vision tower.
     pub const SHARED_STATE: [&str; 3] = ["turbo", "ultra", "prefix-causal"];
 
-    /// [`Self::NAMES`], then [`Self::SHARED_STATE`].
+    /// [`Self::NAMES`], then [`Self::SHARED_STATE`], then one that is recorded beside those for its boxes alone.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        Self::NAMES.into_iter().chain(Self::SHARED_STATE)
+        Self::NAMES.into_iter().chain(Self::SHARED_STATE).chain(["sharp-boxes"])
     }
 
     /// The recipe in `fixtures/models/NAME.json`. Panics unless `name` is one of [`Self::names`].

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::fixtures::{fixtures_dir, read_lines};
 
-/// The recording of one of [`crate::Recipe::SHARED_STATE`].
+/// The recording of one of [`crate::Recipe::SHARED_STATE`], or of `sharp-boxes`.
 pub struct SharedState {
     /// The file of requests, one a line.
     pub requests: PathBuf,

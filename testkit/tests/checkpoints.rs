@@ -49,7 +49,7 @@ fn tensors(folder: &Path) -> BTreeMap<String, (String, Tensor)> {
 }
 
 fn recorded(name: &str) -> Value {
-    let folder = if Recipe::SHARED_STATE.contains(&name) { "shared-state" } else { "" };
+    let folder = if Recipe::NAMES.contains(&name) { "" } else { "shared-state" };
     files::read_json::<Value>(&fixtures_dir().join(folder).join("recording.json")).unwrap()["recipes"][name]
         .take()
 }

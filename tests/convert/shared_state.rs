@@ -81,6 +81,12 @@ fn a_causal_state_matches() {
 }
 
 #[test]
+fn confident_boxes_match() {
+    // Its temperature magnifies fp16's rounding, which the other recipes hold to its limit.
+    check("sharp-boxes", &format!("{BUCKETS} --weights fp16"), &[WIRING[0], WIRING[2]]);
+}
+
+#[test]
 fn int8_weights_stay_close() {
     check("prefix-causal", BUCKETS, &[("--backend mil", 0.02), ("--backend native", 0.02)]);
 }
