@@ -34,6 +34,8 @@ pub struct Snapshot {
     cache: RepoCache,
     remote: Option<Remote>,
     listing: Option<Listing>,
+    /// The name that the commit was asked for by. Offline tools follow it, so it moves only with a fetched file.
+    unsaved_ref: Mutex<Option<String>>,
     /// The answers about single files, when there is no listing.
     looked_up: Mutex<HashMap<String, Option<Entry>>>,
 }
@@ -87,16 +89,12 @@ impl Hub {
             (Some(remote), None) => remote.resolve(revision)?,
         };
         let mut listing = cache.listing(&commit);
-        if let Some(remote) = &remote {
-            if listing.is_none() {
-                listing = remote
-                    .list(&commit, &Waiter::silent())?
-                    .inspect(|listing| cache.save_listing(&commit, listing));
-            }
-            if full_hash.is_none() {
-                cache.save_ref(revision, &commit);
-            }
+        if let Some(remote) = remote.as_ref().filter(|_| listing.is_none()) {
+            listing = remote
+                .list(&commit, &Waiter::silent())?
+                .inspect(|listing| cache.save_listing(&commit, listing));
         }
+        let unsaved_ref = Mutex::new((remote.is_some() && full_hash.is_none()).then(|| revision.into()));
         let folder = cache.snapshot(&commit);
         Ok(Snapshot {
             repo: repo.into(),
@@ -105,6 +103,7 @@ impl Hub {
             cache,
             remote,
             listing,
+            unsaved_ref,
             looked_up: Mutex::default(),
         })
     }
@@ -173,7 +172,11 @@ impl Snapshot {
         expected_sha256: Option<&str>,
         progress: &dyn Progress,
     ) -> Result<Fetched> {
-        self.with_fetch(file, expected_sha256, progress, |fetch| fetch.run())
+        let fetched = self.with_fetch(file, expected_sha256, progress, |fetch| fetch.run())?;
+        if let Some(name) = self.unsaved_ref.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            self.cache.save_ref(&name, &self.commit);
+        }
+        Ok(fetched)
     }
 
     /// A handle for reading parts of `file` straight from the Hub. Nothing is requested yet.

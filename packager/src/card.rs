@@ -35,11 +35,16 @@ pub fn licence(card: &str) -> Option<String> {
     front_matter.find_map(|line| serde_json::from_str(line.strip_prefix("license: ")?).ok())
 }
 
+/// The Hub's word for how a bundle stands to its source.
+pub fn relation(entry: &Entry) -> &'static str {
+    if entry.source.adapter.is_some() { "finetune" } else { "quantized" }
+}
+
 fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
     // A JSON string is also a YAML string, whatever it holds.
     let line = |key: &str, value: &str| format!("{key}: {}\n", serde_json::json!(value));
     let licence = licence.map(|licence| line("license", &licence.to_lowercase())).unwrap_or_default();
-    let relation = if entry.source.adapter.is_some() { "finetune" } else { "quantized" };
+    let relation = relation(entry);
     let base = entry
         .source
         .repo

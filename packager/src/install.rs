@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
+use d3pack_registry::layout::Graph;
 use d3pack_registry::{Entry, layout};
 use walkdir::WalkDir;
 
 use crate::inventory::Inventory;
 use crate::staging::{Staging, create_folder};
-use crate::verify::{COMPILED, Contents, Folder};
+use crate::verify::{COMPILED, Contents, Folder, compiled_graph};
 use crate::{disk, writer};
 
 /// An installation under way. The destination is untouched until [`Self::finish`].
@@ -149,7 +150,7 @@ impl<'a> Installation<'a> {
                 .is_some_and(|digest| self.existing.get(path) == Some(&digest.sha256))
         };
         // Only the weights of a compiled folder can be compared. Its program came from the graph beside it.
-        let is_current = |graph: &str| {
+        let is_current = |graph: Graph| {
             let [model, weights] = [MODEL_FILE, WEIGHT_FILE].map(|file| format!("{graph}.mlpackage/{file}"));
             is_sound(&model, &model) && is_sound(&format!("{graph}{COMPILED}/weights/weight.bin"), &weights)
         };
@@ -160,7 +161,7 @@ impl<'a> Installation<'a> {
             let relative = entry.path().strip_prefix(&self.destination).unwrap_or(entry.path());
             let (path, target) = (relative.to_string_lossy(), root.join(relative));
             let top = path.split('/').next().unwrap_or_default();
-            if top.strip_suffix(COMPILED).is_some_and(|graph| !is_current(graph)) {
+            if compiled_graph(top).is_some_and(|graph| !is_current(graph)) {
                 dropped.insert(top.to_owned());
                 continue;
             }

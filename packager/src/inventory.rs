@@ -132,7 +132,7 @@ fn fault(entry: &Entry) -> Option<String> {
 
 /// The error for a file that the bundle should have.
 pub fn missing(contents: &dyn Contents, path: &str) -> Error {
-    Error::check(format!("`{path}` is missing from `{}`", contents.location())).with_hint(DAMAGED_HINT)
+    Error::check(format!("`{path}` is missing from `{}`", contents.location())).with_hint(contents.remedy())
 }
 
 /// Fails unless the file at `path` is what the entry says.
@@ -152,5 +152,5 @@ pub fn require_same(
         contents.location(),
         layout::ENTRY
     );
-    Err(Error::check(message).with_hint(DAMAGED_HINT))
+    Err(Error::check(message).with_hint(contents.remedy()))
 }

@@ -1,7 +1,7 @@
 //! Building a folder beside its destination, so that the destination is always the old one or the new one, whole.
 
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -55,6 +55,12 @@ impl Staging {
         let shown = destination.display();
         if destination.symlink_metadata().is_err() {
             return Ok(());
+        }
+        if is_mount_point(destination) {
+            return Err(Error::input(format!(
+                "`{shown}` is a mount point, which cannot be replaced in one step"
+            ))
+            .with_hint("give `--out` a folder inside it"));
         }
         let is_empty = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_none());
         let entry = files::read_json::<serde_json::Value>(&destination.join(layout::ENTRY));
@@ -166,6 +172,11 @@ fn locate(destination: &Path) -> Result<(PathBuf, PathBuf)> {
     Ok((parent.to_owned(), full.components().collect()))
 }
 
+fn is_mount_point(path: &Path) -> bool {
+    let device = |path: &Path| path.metadata().ok().map(|folder| folder.dev());
+    device(path).zip(device(&path.join(".."))).is_some_and(|(own, parent)| own != parent)
+}
+
 fn lock(folder: &Path) -> Result<File> {
     let file = File::open(folder).writing(folder)?;
     // Where locks do not work, `try_lock` fails as well, and so nothing is ever taken for a leftover.
@@ -180,4 +191,17 @@ pub(crate) fn create_folder(folder: &Path) -> Result<()> {
     missing
         .into_iter()
         .try_for_each(|path| fs::set_permissions(path, fs::Permissions::from_mode(0o755)).writing(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_point_is_refused_before_any_work() {
+        // This only looks, and `/dev` is a file system of its own on Linux and macOS alike.
+        let refusal = Staging::check_destination(Path::new("/dev"), true).unwrap_err();
+        assert!(refusal.to_string().contains("is a mount point"), "{refusal}");
+        assert_eq!(Staging::check_destination(tempfile::tempdir().unwrap().path(), true), Ok(()));
+    }
 }

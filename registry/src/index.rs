@@ -97,12 +97,18 @@ impl Index {
     }
 
     /// Adds a bundle, or renews the entry that has its digest. No other bundle keeps `path`.
+    ///
+    /// An entry that was published stays, unless the new one adds a repository. None loses its repository.
     pub fn add(&mut self, entry: Entry, path: Option<String>) {
         for item in self.bundles.iter_mut().filter(|item| item.path == path) {
             item.path = None;
         }
         let item = self.item_of(&entry);
-        item.entry = entry;
+        let [had_repo, has_repo] = [&item.entry, &entry].map(|entry| entry.source.repo.is_some());
+        let renews = if had_repo == has_repo { item.published.is_empty() } else { has_repo };
+        if renews {
+            item.entry = entry;
+        }
         item.path = path.or(item.path.take());
     }
 

@@ -186,6 +186,10 @@ impl Published {
 }
 
 impl Contents for Published {
+    fn remedy(&self) -> &'static str {
+        "if it was edited on the Hub, name an earlier commit with `@COMMIT`, or publish the bundle again"
+    }
+
     fn location(&self) -> String {
         self.location.to_string()
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::{Error, Result, files, text};
 use d3pack_hub::{Commit, Hub, RemoteFile, Snapshot};
 use d3pack_packager::card::{self, escape};
-use d3pack_packager::verify::is_outside_entry;
+use d3pack_packager::verify::is_finders;
 use d3pack_registry::{Entry, HubLocation, layout};
 
 use super::published::{blame_network, bundle_folders, within};
@@ -70,7 +70,7 @@ impl Repository {
             bundles.iter().filter(|&&other| other != folder && within(other, folder).is_some()).collect();
         let holds_bundle = self.holds_bundle(folder)?;
         let is_in_the_way = |file: &&RemoteFile| {
-            within(&file.path, folder).is_some_and(|path| path == layout::ENTRY || !is_outside_entry(path))
+            within(&file.path, folder).is_some_and(|path| path != ".gitattributes" && !is_finders(path))
                 && nested.iter().all(|other| within(&file.path, other).is_none())
                 && (file.path != layout::CARD || self.has_foreign_card)
         };
@@ -111,9 +111,14 @@ impl Repository {
         };
         let bases: BTreeSet<_> =
             bundles.values().filter_map(|bundle| bundle.entry.source.repo.as_ref()).collect();
+        let relations: BTreeSet<_> = bundles.values().map(|bundle| card::relation(&bundle.entry)).collect();
+        let relation = match Vec::from_iter(relations)[..] {
+            [shared] => format!("base_model_relation: {shared}\n"),
+            _ => String::new(),
+        };
         let bases = match bases.is_empty() {
             true => String::new(),
-            false => format!("base_model: {}\nbase_model_relation: quantized\n", serde_json::json!(bases)),
+            false => format!("base_model: {}\n{relation}", serde_json::json!(bases)),
         };
         let row = |(folder, Listed { entry, .. }): (&String, &Listed)| {
             let (host, need) = entry.memory.in_an_app();

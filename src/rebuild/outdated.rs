@@ -41,7 +41,8 @@ pub enum State {
     /// `main` has the same model, perhaps at a later commit.
     Current,
     Outdated,
-    /// Outdated, but the index also has a current bundle of that repository, with the same adapter or none.
+    /// Outdated, but the index also has a current bundle of that repository. For a fine-tune, that is one with
+    /// the same adapter or name.
     Superseded,
     /// Converted from a folder, so there is no upstream.
     Local,
@@ -75,12 +76,11 @@ pub fn outdated(subjects: Option<&[Subject]>, progress: &dyn Progress) -> Result
         }
         standings.push(standing);
     }
-    let line = |it: &Standing| (it.repo.clone(), it.adapter.clone());
-    let current: BTreeSet<_> = standings.iter().filter(|it| it.state == State::Current).map(line).collect();
-    for standing in
-        standings.iter_mut().filter(|it| it.state == State::Outdated && current.contains(&line(it)))
-    {
-        standing.state = State::Superseded;
+    let current: Vec<_> = standings.iter().filter(|it| it.state == State::Current).cloned().collect();
+    for standing in standings.iter_mut().filter(|it| it.state == State::Outdated) {
+        if current.iter().any(|newer| newer.replaces(standing)) {
+            standing.state = State::Superseded;
+        }
     }
     Ok(standings)
 }
@@ -113,6 +113,12 @@ impl Standing {
             changed: Vec::new(),
             error: None,
         }
+    }
+
+    /// An adapter fits only the base that it was trained on, so a fine-tune's successor is known by its name.
+    fn replaces(&self, older: &Self) -> bool {
+        let is_retrained = !self.adapter.is_empty() && !older.adapter.is_empty() && self.name == older.name;
+        self.repo == older.repo && (self.adapter == older.adapter || is_retrained)
     }
 
     fn compare(&mut self, recorded: &BTreeMap<&str, &str>, head: &Snapshot) -> Result<()> {

@@ -6,6 +6,7 @@ use d3pack_base::{Error, Result, files, text};
 use d3pack_registry::{Entry, HubLocation, Index, IndexItem, layout};
 
 use super::place::Place;
+use super::recorded::Recorded;
 use crate::distribute::Published;
 
 /// One bundle to look into.
@@ -16,6 +17,13 @@ pub struct Subject {
     pub(super) published: Vec<HubLocation>,
     /// Where the files of a lone entry may be. They are read only to explain a difference.
     pub(super) beside: Option<PathBuf>,
+}
+
+impl Subject {
+    /// Whether its source can only come from `--checkpoint`.
+    pub(crate) fn needs_checkpoint(&self) -> bool {
+        self.entry.source.repo.is_none() && !Recorded::demo(&self.entry).is_ok_and(|demo| demo.is_some())
+    }
 }
 
 /// The bundles that `target` names, in the index's order. `only` keeps those with that name or digest.

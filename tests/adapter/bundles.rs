@@ -96,6 +96,8 @@ fn an_adapted_model_is_recorded_as_one_and_reproduced_only_with_its_adapter() {
     run(&format!("{convert} --force")).succeeds();
     let standings = run("outdated index.json --json").exits(1).says("an adapter fits only").json();
     assert_eq!([0, 1, 2].map(|at| &standings[at]["state"]), ["superseded", "outdated", "current"]);
+    run(&format!("{convert} --adapter other --name model-tuned --force")).succeeds();
+    assert_eq!(run("outdated index.json --json").succeeds().json()[1]["state"], "superseded");
 }
 
 #[test]

@@ -48,6 +48,12 @@ fn verify_holds_every_copy_to_the_index() {
     assert_eq!(verdicts(&format!("--expect-digest {}", digest(&OTHER)), 0), [true]);
     assert!(verdicts(&format!("--expect-digest {}", "0".repeat(64)), 1).is_empty());
 
+    let full = |bundle, status| {
+        world.exits(&format!("verify index.json --check full --expect-digest {}", digest(bundle)), status)
+    };
+    full(&WHOLE, 0).says("passes `--check full`");
+    full(&OTHER, 2).says("need the weights");
+
     world.flip("bundle/readout.f32");
     assert_eq!(verdicts("", 1), [false, true, true]);
     // A wrong bundle outranks one that cannot be reached.

@@ -113,8 +113,16 @@ fn a_folder_that_holds_something_else_is_never_taken() {
     let world = World::new();
     world.write("theirs/d3-demo/thesis.txt", "mine");
     world.write("theirs/lists/registry.json", r#"{"format_version": 1, "bundles": []}"#);
+    world.write("theirs/models/Mine.mlmodelc/model.mil", "mine");
+    world.write("theirs/sums/SHA256SUMS", "mine");
     world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
-    for (folder, file) in [("d3-demo", "thesis.txt"), (".", "thesis.txt"), ("lists", "lists/registry.json")] {
+    for (folder, file) in [
+        ("d3-demo", "thesis.txt"),
+        (".", "thesis.txt"),
+        ("lists", "lists/registry.json"),
+        ("models", "Mine.mlmodelc"),
+        ("sums", "SHA256SUMS"),
+    ] {
         world.exits(&format!("{PUBLISH} --folder {folder}"), 2).says(file).says("no part of a bundle");
     }
     assert_eq!(world.head(), commit(1));

@@ -77,13 +77,16 @@ fn stale_compiled_folders_are_dropped_and_current_ones_kept() {
         world.write(&format!("got/{graph}.mlmodelc/model.mil"), "compiled");
     }
     world.flip("got/d3_E320.mlmodelc/weights/weight.bin");
+    world.write("got/Mine.mlmodelc/weights/weight.bin", "mine");
     world.flip("got/vision_P256.mlpackage/Data/com.apple.CoreML/model.mlmodel");
     world.exits("verify got --check none", 1).says("stale");
     let dropped = &world.ok(&format!("{PULL} --json")).json()["dropped"];
     assert_eq!(*dropped, json!(["d3_E320.mlmodelc", "d3_E640.mlmodelc", "vision_P256.mlmodelc"]));
     world.ok("verify got --check none");
     assert!(world.files("got/d3_E256.mlmodelc").keys().eq(["model.mil", "weights/weight.bin"]));
+    assert_eq!(world.read("got/Mine.mlmodelc/weights/weight.bin"), b"mine");
     world.remove("got/d3_E256.mlmodelc");
+    world.remove("got/Mine.mlmodelc");
     assert_same(&world.files("got"), &WHOLE);
 }
 
@@ -153,4 +156,15 @@ fn a_wrong_place_is_explained() {
     world.exits("pull hf://acme/absent", 2).says("does not exist");
     world.exits("pull acme/coreml", 2).says("hf://OWNER/REPO");
     world.exits(&format!("verify {REMOTE} --check full"), 2).says("d3pack pull");
+}
+
+#[test]
+fn a_card_that_was_edited_on_the_hub_leads_to_the_commit_before() {
+    let world = World::published();
+    let before = world.head();
+    world.put("tree", &world.on_hub(""));
+    world.write("tree/d3-demo/README.md", "Edited");
+    world.hub.add_folder(REPO, &commit(1), &world.path("tree"));
+    world.exits(PULL, 1).says("README.md").says("`@COMMIT`");
+    world.ok(&format!("pull hf://{REPO}@{before}/d3-demo"));
 }

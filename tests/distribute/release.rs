@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use d3pack_testkit::cli::{Run, cache_dir, d3pack};
-use d3pack_testkit::demo_dir;
+use d3pack_testkit::cli::{Run, cache_dir, d3pack, d3run};
+use d3pack_testkit::{Recipe, Requests, demo_dir, fixtures_dir};
 
 use crate::world::*;
 
@@ -100,17 +100,57 @@ fn the_official_client_downloads_a_bundle_that_verifies_and_answers() {
     }
 }
 
+/// The script of the reusable action, with these inputs.
+fn action(world: &World, inputs: &[(&str, &str)]) -> Command {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/.github/actions/reproduce/run");
+    let mut command = world.inside(Command::new(script), "");
+    command.env("PROGRAMS", Path::new(d3pack().get_program()).parent().unwrap());
+    command.env("D3PACK_CACHE", cache_dir()).env("HF_TOKEN", TOKEN).env_remove("HF_HUB_OFFLINE");
+    command.envs(inputs.iter().copied());
+    command
+}
+
 #[test]
 fn the_reusable_action_passes_its_inputs_as_words() {
     let world = World::empty();
     world.put("my bundle; $(exit)", &OTHER);
-    let programs = Path::new(d3pack().get_program()).parent().unwrap().to_owned();
-    let run = |only: &str, status| {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/.github/actions/reproduce/run");
-        let mut command = world.inside(Command::new(script), "");
-        command.env("PROGRAMS", &programs).env("D3PACK_CACHE", cache_dir());
-        command.env("TARGET", "my bundle; $(exit)").env("ONLY", only).exits(status)
-    };
-    assert_eq!(run("", 0).json()["rebuilt_digest"], digest(&OTHER));
-    run("--no such", 2).says("--no such");
+    let with = |input| action(&world, &[("TARGET", "my bundle; $(exit)"), input]);
+    assert_eq!(with(("ONLY", "")).succeeds().json()["rebuilt_digest"], digest(&OTHER));
+    with(("ONLY", "--no such")).exits(2).says("--no such");
+    with(("CHECKPOINT", "no $(such) folder")).exits(2).says("no $(such) folder");
+}
+
+#[test]
+fn a_fine_tune_that_shares_its_state_and_is_split_travels_like_any_bundle() {
+    let world = World::empty();
+    Recipe::named("turbo").write(&world.path("base")).unwrap();
+    world.hub.add_folder("acme/base", &commit(1), &world.path("base"));
+    for (name, folder) in [("text", "my $(adapter)"), ("generator", "unused")] {
+        world.put(
+            folder,
+            &world.files(fixtures_dir().with_file_name("adapters").join(name).to_str().unwrap()),
+        );
+    }
+    let flags = "--buckets 256,512 --patches none --part-size 170KB --check full";
+    let convert = format!("convert --repo acme/base --name tuned --out bundle {flags} --adapter");
+    world.finish(world.command(&convert).arg("my $(adapter)"), 0);
+    world.ok(PUBLISH);
+    let card = || String::from_utf8(world.on_hub("")["README.md"].clone()).unwrap();
+    assert!(card().contains("base_model_relation: finetune") && card().contains("in `d3run`"), "{}", card());
+
+    let remote = "hf://acme/coreml/tuned";
+    action(&world, &[("TARGET", remote), ("ADAPTERS", "unused\nmy $(adapter)\n")]).succeeds();
+    world.exits(&format!("pull {remote} --fit 0.5GB"), 2).says("a Mac with more memory");
+    world.ok(&format!("pull {remote} --buckets 512 --out got"));
+    world.ok("pack got --out got.zip");
+    world.ok("unpack got.zip --out unpacked");
+    world.ok("verify unpacked");
+    world.write("request.json", &Requests::Text.lines()[0]);
+    let ask =
+        |folder| world.inside(d3run(), &format!("ask {folder} request.json --backend native")).succeeds();
+    assert_eq!(ask("unpacked").stdout, ask("bundle").stdout);
+
+    world.put("other", &OTHER);
+    world.ok("publish other --repo acme/coreml");
+    assert!(card().contains("acme/base") && !card().contains("base_model_relation"), "{}", card());
 }

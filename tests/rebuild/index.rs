@@ -112,3 +112,39 @@ fn an_unusable_index_is_refused_before_any_work_and_left_alone() {
     assert!(world.hub.requests().is_empty());
     assert_eq!(files_under(&world.scratch.join("")).len(), 1);
 }
+
+#[test]
+fn converting_again_keeps_the_source_that_others_can_fetch() {
+    let world = World::with_demo();
+    let (path, (first, _)) =
+        (world.scratch.join("index.json"), Entry::read(&world.scratch.bundle()).unwrap());
+    let with_source = |repo: Option<&str>| {
+        let mut entry = first.clone();
+        entry.source.repo = repo.map(String::from);
+        entry
+    };
+    let mut index = Index::read(&path).unwrap();
+    let kept = |index: &mut Index, repo| {
+        index.add(with_source(repo), None);
+        index.bundles[0].entry.source.repo.clone().unwrap()
+    };
+    assert_eq!(kept(&mut index, None), REPO);
+    assert_eq!(kept(&mut index, Some("acme/moved")), "acme/moved");
+    index.record_publication(
+        &first,
+        Publication { repo: "acme/coreml".into(), revision: commit(9), folder: "".into() },
+    );
+    assert_eq!(kept(&mut index, Some("acme/fork")), "acme/moved");
+}
+
+#[test]
+fn a_checkpoint_serves_the_local_bundles_of_an_index_and_not_the_demo() {
+    let scratch = Scratch::with_checkpoint(&d3pack_testkit::Recipe::named("ultra"));
+    for source in ["--checkpoint source", "--size demo"] {
+        inside(&scratch, &format!("convert {source} --registry index.json {SMALL}")).succeeds();
+    }
+    assert_eq!(
+        inside(&scratch, "reproduce index.json --checkpoint source --json").succeeds().json_lines().len(),
+        2
+    );
+}

@@ -53,6 +53,16 @@ fn an_index_is_current_again_once_the_new_model_is_in_it() {
 }
 
 #[test]
+fn asking_about_a_newer_model_leaves_the_cached_one_usable_offline() {
+    let (world, convert) = (World::with_demo(), format!("convert --repo {REPO} --force {SMALL}"));
+    world.d3pack(&convert).succeeds();
+    flip(&world.scratch.checkpoint().join("readout.safetensors"), 4000);
+    world.hub.add_folder(REPO, &commit(2), &world.scratch.checkpoint());
+    world.d3pack("outdated bundle").exits(1);
+    world.d3pack(&convert).env("HF_HUB_OFFLINE", "1").succeeds().says(&commit(1)[..7]);
+}
+
+#[test]
 fn with_no_argument_the_pinned_family_is_checked() {
     let world = World { hub: MockHub::start(), scratch: Scratch::empty() };
     copy_demo(&world.scratch.checkpoint());

@@ -7,6 +7,12 @@ inputs:
   only:
     description: Only the index's bundles with this name or digest
     default: ""
+  checkpoint:
+    description: The source of the bundles that were converted from a folder
+    default: ""
+  adapters:
+    description: The folders of the adapters that were merged in, one a line
+    default: ""
   token:
     description: A Hugging Face token, for private or gated repositories
     default: ""
@@ -30,4 +36,6 @@ runs:
         PROGRAMS: ${{ runner.temp }}/d3pack/bin
         TARGET: ${{ inputs.target }}
         ONLY: ${{ inputs.only }}
+        CHECKPOINT: ${{ inputs.checkpoint }}
+        ADAPTERS: ${{ inputs.adapters }}
         HF_TOKEN: ${{ inputs.token }}

@@ -34,7 +34,9 @@ fn every_kind_of_revision_resolves_online_and_then_offline() {
         for (revision, commit) in
             [("main", LATER), ("refs/pr/1", COMMIT), ("0123456", COMMIT), (&upper, COMMIT)]
         {
-            assert_eq!(hub.snapshot(REPO, revision).unwrap().commit(), commit);
+            let snapshot = hub.snapshot(REPO, revision).unwrap();
+            assert_eq!(snapshot.commit(), commit);
+            world.fetch(&snapshot, CONFIG, None).unwrap();
         }
     }
     assert_eq!(world.offline().snapshot(REPO, "01234ff").unwrap().commit(), LATER);

@@ -6,6 +6,7 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_mil::manifest::WEIGHT_FILE;
 use d3pack_registry::entry::FileRecord;
+use d3pack_registry::layout::Graph;
 use d3pack_registry::{Entry, layout};
 
 use super::{Cause, Finding};
@@ -20,15 +21,28 @@ pub trait Contents: Sync {
     fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>>;
     /// The digest of each of `paths`, in order.
     fn digests(&self, paths: &[&str], progress: &dyn Progress) -> Vec<Result<FileDigest>>;
+    /// The next step when a file is not what the entry says.
+    fn remedy(&self) -> &'static str {
+        crate::inventory::DAMAGED_HINT
+    }
 }
 
 /// Whether a file at `path` is no part of the bundle: a signature, or what Finder, git or the Hub's client leave.
 pub fn is_outside_entry(path: &str) -> bool {
-    let (top, name) = (path.split('/').next().unwrap_or(path), path.rsplit('/').next().unwrap_or(path));
+    let top = path.split('/').next().unwrap_or(path);
     [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, ".gitattributes", ".cache", ".git"].contains(&top)
         || top.ends_with(COMPILED)
-        || name == ".DS_Store"
-        || name.starts_with("._")
+        || is_finders(path)
+}
+
+/// Whether Finder wrote the file at `path` for its own use.
+pub fn is_finders(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name == ".DS_Store" || name.starts_with("._"))
+}
+
+/// The graph that `D3Manager` would load from a folder of this name.
+pub(crate) fn compiled_graph(folder: &str) -> Option<Graph> {
+    Graph::named(folder.strip_suffix(COMPILED)?)
 }
 
 /// `D3Manager` compiles each package into such a folder beside it, and later prefers that unchecked.
@@ -97,7 +111,7 @@ fn compiled_weights<'a>(
     entry: &'a Entry,
 ) -> impl Iterator<Item = (&'a str, Option<&'a FileRecord>)> {
     present.iter().filter_map(|path| {
-        let graph = path.strip_suffix("/weights/weight.bin")?.strip_suffix(COMPILED)?;
+        let graph = compiled_graph(path.strip_suffix("/weights/weight.bin")?)?;
         Some((path.as_str(), entry.files.get(&format!("{graph}.mlpackage/{WEIGHT_FILE}"))))
     })
 }

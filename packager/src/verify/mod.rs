@@ -15,8 +15,8 @@ use d3pack_registry::{BundleConfig, Entry, Family};
 
 pub(crate) use self::entry::check as check_entry;
 pub use self::folder::Folder;
-pub(crate) use self::listing::read_entry;
-pub use self::listing::{COMPILED, Contents, is_outside_entry};
+pub use self::listing::{COMPILED, Contents, is_finders, is_outside_entry};
+pub(crate) use self::listing::{compiled_graph, read_entry};
 pub use self::report::{Cause, DEVICE_STEP, Finding, Outcome, Report, Step};
 use crate::parity::{self, Reference};
 

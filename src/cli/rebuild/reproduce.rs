@@ -40,8 +40,8 @@ impl Reproduce {
         let subjects = rebuild::subjects(&self.target, self.only.as_deref())?;
         let mut failures = Vec::new();
         for subject in &subjects {
-            let takes_folder = subjects.len() == 1 || subject.entry.source.repo.is_none();
-            let checkpoint = self.checkpoint.clone().filter(|_| takes_folder);
+            let checkpoint =
+                self.checkpoint.clone().filter(|_| subjects.len() == 1 || subject.needs_checkpoint());
             let takes_adapter = subjects.len() == 1 || subject.entry.source.adapter.is_some();
             let adapters = if takes_adapter { self.adapter.clone() } else { Vec::new() };
             terminal.status("Reproducing", &label(&subject.entry));
