@@ -29,8 +29,10 @@ pub(crate) struct Checked<'a> {
     pub budget: Budget,
 }
 
-/// The questions that are refused as `invalid_question`.
-pub(crate) fn invalid<'a>(questions: &Questions<'a>) -> Vec<(&'a str, QuestionError)> {
+/// The questions that are refused as `invalid_question`, by id.
+pub(crate) type Invalid<'a> = Vec<(&'a str, QuestionError)>;
+
+pub(crate) fn invalid<'a>(questions: &Questions<'a>) -> Invalid<'a> {
     let failed = questions.iter().filter_map(|(id, question)| Some((*id, question.as_ref().err()?)));
     let invalid = failed.filter(|(_, error)| error.kind() == QuestionErrorKind::InvalidQuestion);
     invalid.map(|(id, error)| (id, error.clone())).collect()

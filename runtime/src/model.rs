@@ -8,13 +8,14 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
 use tokenizers::Tokenizer;
 
+use crate::check::{self, Invalid};
 use crate::embed::{self, Passage};
 use crate::engine::{Engine, Tables, VisionInput};
 use crate::media::Visual;
 use crate::positions::{self, Rotation};
 use crate::prepare::{Prepared, Prompt, Scene};
 use crate::readout::{Readings, Readout};
-use crate::{Confidence, Prompter, QuestionError, Request, Response, check};
+use crate::{Confidence, Prompter, Request, Response};
 
 /// The question tokens that follow one read of a state. More would save little, and take memory.
 const BATCH_TOKENS: usize = 16_384;
@@ -92,11 +93,12 @@ impl Model {
         self.run(prepared).map_err(Failure::Model)
     }
 
-    /// Like [`Self::try_answer`], but if any question is an `invalid_question`, nothing runs and those are returned.
+    /// Like [`Self::try_answer`], but if any question is an `invalid_question`, nothing runs and those are
+    /// returned, each with its id.
     pub fn answer_if_valid<'a>(
         &mut self,
         request: &'a Request,
-    ) -> Result<Result<Response, Vec<(&'a str, QuestionError)>>, Failure> {
+    ) -> Result<Result<Response, Invalid<'a>>, Failure> {
         let early = check::invalid(&request.check(Some(self.config())).map_err(Failure::Request)?.questions);
         if !early.is_empty() {
             return Ok(Err(early));
