@@ -11,6 +11,7 @@ mod manifest;
 pub mod names;
 mod shard;
 mod tokenizer;
+mod tokenizer_file;
 
 pub use adapter::{Adapter, Factors, LowRank};
 pub use config::Description;
@@ -18,3 +19,4 @@ pub use folder::{Checkpoint, Outline};
 pub use identity::model_sha256;
 pub use shard::{SourceTensor, WeightFile};
 pub use tokenizer::{EffectiveTokenizer, SPLIT_PATTERN};
+pub use tokenizer_file::parse_tokenizer;

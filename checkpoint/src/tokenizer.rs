@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 
-use crate::{Description, names};
+use crate::{Description, names, parse_tokenizer};
 
 /// Qwen2's pattern. Qwen3.5's own keeps combining marks with their letters; this does not.
 pub const SPLIT_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
@@ -79,7 +79,7 @@ impl EffectiveTokenizer {
             "decoder": bytes,
         });
         let json = files::json_bytes(&Written { pipeline, model: &given.model });
-        let tokenizer = Tokenizer::from_bytes(&json).map_err(|cause| unusable(cause.to_string()))?;
+        let tokenizer = parse_tokenizer(&json, names::TOKENIZER)?;
         check(&tokenizer, &added, description)?;
         Ok(Self { json, tokenizer })
     }

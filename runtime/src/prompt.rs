@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use d3pack_base::{Error, Result, files, text};
+use d3pack_checkpoint::parse_tokenizer;
 use d3pack_registry::text_graph::MAX_BUCKET;
 use d3pack_registry::{BundleConfig, layout};
 use tokenizers::{Encoding, Tokenizer};
@@ -117,7 +118,8 @@ fn unusable(problem: impl Into<String>) -> Error {
 
 /// Reads the effective tokenizer of the bundle in this folder.
 pub(crate) fn read_tokenizer(bundle: &Path) -> Result<Tokenizer> {
-    files::read_json(&bundle.join(layout::TOKENIZER))
+    let path = bundle.join(layout::TOKENIZER);
+    parse_tokenizer(&files::read(&path, files::MAX_JSON_BYTES)?, &path.display().to_string())
 }
 
 /// A bundle's buckets and one more that holds `needed`, as the command line takes them.

@@ -60,6 +60,20 @@ fn tensors() {
     );
 }
 
+#[test]
+fn tokenizer() {
+    let sandbox = Sandbox::new();
+    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(layout::TOKENIZER))]);
+    fuzz(
+        "tokenizer",
+        100,
+        &sandbox,
+        &samples,
+        |it, bytes| it.json(bytes),
+        |_| open_and_ask(&bundle, Backend::Native),
+    );
+}
+
 /// What `verify`, `pull` and `unpack` do with an entry whose `SHA256SUMS` agrees with it.
 pub fn use_entry(file: &Path) -> Result<()> {
     let bundle = file.parent().unwrap();
