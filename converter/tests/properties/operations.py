@@ -263,7 +263,9 @@ def conv(case, x):
     pad = [case.rng.randint(0, 5), case.rng.randint(0, 5)]
     stride, dilation = case.rng.choice([(2, 1), (1, 2)]) if case.foreign() else (1, 1)
     taps = case.rng.randint(1, min(6, (length + sum(pad) - 1) // dilation + 1))
-    weight = case.operand(x.dtype, [channels, 1, taps])
+    shape = [channels, 1, taps]
+    # MIL dilates only constant weights.
+    weight = case.operand(x.dtype, shape) if dilation == 1 else case.source(x.dtype, case.values(shape))
     geometry = {"pad_type": "custom", "pad": pad, "strides": [stride], "dilations": [dilation]}
     case.op("conv", x.dtype, x=x, weight=weight, groups=channels, **geometry)
 
