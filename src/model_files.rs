@@ -1,6 +1,6 @@
 //! Writing a bundle's model files. Weights stream and the source is hashed while Python builds the graphs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
@@ -101,14 +101,17 @@ pub fn write_graphs(
         writer.add_bytes(&format!("{}/{MANIFEST_FILE}", graph.package()), &manifest())?;
         footprints.insert(graph, footprint_of_model(&model));
     }
-    let wholes: BTreeSet<_> = plan.config.graphs().map(layout::Graph::whole).collect();
     let parts = match plan.config.d3pack.text_parts.len() {
         0 => String::new(),
         parts => format!(" (the text in {parts} parts)"),
     };
     progress.status(
         "Built",
-        &format!("{}{parts} in {}", text::join(wholes, ", "), text::duration(start.elapsed())),
+        &format!(
+            "{}{parts} in {}",
+            text::join(plan.config.whole_graphs(), ", "),
+            text::duration(start.elapsed())
+        ),
     );
     Ok(footprints)
 }

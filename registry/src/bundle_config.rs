@@ -217,6 +217,12 @@ impl BundleConfig {
         text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
     }
 
+    /// The same, with a text model that is split counted as one graph.
+    pub fn whole_graphs(&self) -> impl Iterator<Item = Graph> {
+        let text = self.text_buckets.iter().copied().map(Graph::Text);
+        text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
+    }
+
     /// The raw tables that stay on the host, with their sizes in bytes.
     pub fn tables(&self) -> Vec<(&'static str, u64)> {
         let bytes = |rows: usize, columns: usize, width: u64| rows as u64 * columns as u64 * width;

@@ -8,7 +8,7 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
 use tokenizers::Tokenizer;
 
-use crate::check::{self, Invalid};
+use crate::check::{self, Checked, Invalid};
 use crate::embed::{self, Passage};
 use crate::engine::{Engine, Tables, VisionInput};
 use crate::media::Visual;
@@ -89,7 +89,7 @@ impl Model {
 
     /// Like [`Self::answer`], for a service that must tell its client's faults from its own.
     pub fn try_answer(&mut self, request: &Request) -> Result<Response, Failure> {
-        let prepared = self.prepare(request)?;
+        let prepared = self.prepare(request, self.check(request)?)?;
         self.run(prepared).map_err(Failure::Model)
     }
 
@@ -99,22 +99,29 @@ impl Model {
         &mut self,
         request: &'a Request,
     ) -> Result<Result<Response, Invalid<'a>>, Failure> {
-        let early = check::invalid(&request.check(Some(self.config())).map_err(Failure::Request)?.questions);
+        let checked = self.check(request)?;
+        let early = check::invalid(&checked.questions);
         if !early.is_empty() {
             return Ok(Err(early));
         }
         // Only reading the video shows that a Box asks about a time past its end.
-        let prepared = self.prepare(request)?;
+        let prepared = self.prepare(request, checked)?;
         match check::invalid(&prepared.questions) {
             late if late.is_empty() => self.run(prepared).map(Ok).map_err(Failure::Model),
             late => Ok(Err(late)),
         }
     }
 
-    fn prepare<'a>(&self, request: &'a Request) -> Result<Prepared<'a>, Failure> {
-        self.prompter.prepare(request, self.permutation_averaging).map_err(|error| match error.kind() {
-            ErrorKind::Input => Failure::Request(error),
-            _ => Failure::Model(error),
+    fn check<'a>(&self, request: &'a Request) -> Result<Checked<'a>, Failure> {
+        request.check(Some(self.config())).map_err(Failure::Request)
+    }
+
+    fn prepare<'a>(&self, request: &Request, checked: Checked<'a>) -> Result<Prepared<'a>, Failure> {
+        self.prompter.prepare(request, checked, self.permutation_averaging).map_err(|error| {
+            match error.kind() {
+                ErrorKind::Input => Failure::Request(error),
+                _ => Failure::Model(error),
+            }
         })
     }
 

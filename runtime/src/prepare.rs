@@ -77,10 +77,15 @@ fn valid<'a>(questions: &'a Questions) -> impl Iterator<Item = (usize, &'a Quest
 }
 
 impl Prompter {
-    pub(crate) fn prepare<'a>(&self, request: &'a Request, with_reversed: bool) -> Result<Prepared<'a>> {
+    /// `checked` is the request as checked against this model.
+    pub(crate) fn prepare<'a>(
+        &self,
+        request: &Request,
+        checked: Checked<'a>,
+        with_reversed: bool,
+    ) -> Result<Prepared<'a>> {
         let (config, sources) = (self.config(), &request.media);
-        let Checked { state, state_assets, mut questions, is_composed, counted, mut budget } =
-            request.check(Some(config))?;
+        let Checked { state, state_assets, mut questions, is_composed, counted, mut budget } = checked;
         let decision = &config.d3pack.decision;
         let has_header = decision.prompt_layout.is_some()
             && !is_composed
@@ -202,13 +207,12 @@ impl Script<'_> {
         }
         for (index, time) in asked {
             let Ok(question) = &questions[index].1 else { continue };
-            let mut problem = None;
             for own in self.texts(question, time) {
                 let bytes = shared.text.len() + own.text.len();
                 if bytes > MAX_PROMPT_BYTES {
-                    problem = Some(format!(
-                        "the prompt has {bytes} bytes of text, over the limit of {MAX_PROMPT_BYTES}"
-                    ));
+                    let message =
+                        format!("the prompt has {bytes} bytes of text, over the limit of {MAX_PROMPT_BYTES}");
+                    questions[index].1 = Err(question.error(QuestionErrorKind::MaxLengthExceeded, message));
                     break;
                 }
                 let (ids, reads_from_end) = self.prompter.encode_own(&own)?;
@@ -216,9 +220,6 @@ impl Script<'_> {
                 let tokens = ids.len()
                     + assets.iter().map(|asset| self.assets[asset].grid.tokens() - 1).sum::<usize>();
                 prompts.push(Prompt { question: index, ids, assets, tokens, reads_from_end, time });
-            }
-            if let Some(message) = problem {
-                questions[index].1 = Err(question.error(QuestionErrorKind::MaxLengthExceeded, message));
             }
         }
         Ok(Scene { visuals, state, prompts })

@@ -40,7 +40,8 @@ impl Tokens {
 impl Prompter {
     /// The ids that the model would be given. Media is read, and fails the request just as in an answer.
     pub fn tokens(&self, request: &Request) -> Result<Tokens> {
-        let Prepared { questions, scenes, assets, .. } = self.prepare(request, false)?;
+        let Prepared { questions, scenes, assets, .. } =
+            self.prepare(request, request.check(Some(self.config()))?, false)?;
         let lengths =
             scenes.iter().flat_map(|scene| scene.prompts.iter().map(|own| scene.state.len() + own.tokens));
         let total: usize = lengths.sum();

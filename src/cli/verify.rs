@@ -6,7 +6,6 @@ use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_host::terminal::Terminal;
 use d3pack_packager::signature::PublicKey;
 use d3pack_packager::verify::Options;
-use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::{HubLocation, Index, layout};
 
 use crate::distribute::{Place, verify};
@@ -39,6 +38,7 @@ impl Verify {
         let Some(place) = locate(&given)? else {
             return self.check_index(&given, &options, key.as_ref(), terminal);
         };
+        place.require_possible(&options)?;
         self.check(&place, &options, key.as_ref(), terminal)
     }
 
@@ -49,7 +49,6 @@ impl Verify {
         key: Option<&PublicKey>,
         terminal: &Terminal,
     ) -> Result<()> {
-        place.require_possible(options)?;
         self.shared.bundle = place.to_string().into();
         self.report.iter().try_for_each(|page| html::check_destination(page, &self.shared.bundle))?;
         let (report, entry) = verify(place, options, key, terminal)?;
@@ -91,13 +90,11 @@ impl Verify {
             let options =
                 Options { expect_digest: Some(item.entry.bundle_digest.clone()), ..options.clone() };
             // The folder's digest is the published one's, so a deep check of it stands for every copy.
-            let listing_only = Options { level: CheckLevel::None, checkpoint: None, ..options.clone() };
             let has_folder = matches!(places.first(), Some(Place::Folder(_)));
             for place in places {
-                let options =
-                    if has_folder && matches!(place, Place::Hub(_)) { &listing_only } else { &options };
                 terminal.status("Verifying", &format!("{name} at {place}"));
-                failures.extend(self.check(&place, options, key, terminal).err());
+                let possible = if has_folder { Ok(()) } else { place.require_possible(&options) };
+                failures.extend(possible.and_then(|()| self.check(&place, &options, key, terminal)).err());
                 checked += 1;
             }
         }

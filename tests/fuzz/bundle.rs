@@ -46,13 +46,13 @@ fn config() {
     fuzz("config", 50, &sandbox, &samples, |it, bytes| it.json(bytes), both);
 }
 
-#[test]
-fn tensors() {
+/// Spoils one JSON file of the bundle, and asks the native engine.
+fn ask_with_spoilt(name: &'static str, count: usize, file: &str) {
     let sandbox = Sandbox::new();
-    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(layout::TENSORS))]);
+    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(file))]);
     fuzz(
-        "tensors",
-        150,
+        name,
+        count,
         &sandbox,
         &samples,
         |it, bytes| it.json(bytes),
@@ -61,17 +61,13 @@ fn tensors() {
 }
 
 #[test]
+fn tensors() {
+    ask_with_spoilt("tensors", 150, layout::TENSORS);
+}
+
+#[test]
 fn tokenizer() {
-    let sandbox = Sandbox::new();
-    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(layout::TOKENIZER))]);
-    fuzz(
-        "tokenizer",
-        100,
-        &sandbox,
-        &samples,
-        |it, bytes| it.json(bytes),
-        |_| open_and_ask(&bundle, Backend::Native),
-    );
+    ask_with_spoilt("tokenizer", 100, layout::TOKENIZER);
 }
 
 /// What `verify`, `pull` and `unpack` do with an entry whose `SHA256SUMS` agrees with it.

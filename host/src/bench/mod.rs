@@ -3,7 +3,6 @@
 mod measure;
 mod padding;
 
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -124,10 +123,7 @@ impl Bench {
         };
         let sizes: Vec<_> = match (self.runs, &self.tokens[..]) {
             (0, _) => Vec::new(),
-            (_, []) => {
-                let wholes: BTreeSet<_> = config.graphs().map(Graph::whole).collect();
-                wholes.into_iter().map(|graph| (graph, graph)).collect()
-            }
+            (_, []) => config.whole_graphs().map(|graph| (graph, graph)).collect(),
             (_, lengths) => lengths.iter().map(|tokens| at_length(tokens.get())).collect::<Result<_>>()?,
         };
         let on = |backend| {
