@@ -1,10 +1,11 @@
 """Times `d3pack convert` and `d3pack verify` beside the cost of only hashing and copying the same bytes.
 
-usage: convert.py BIN_DIR CHECKPOINT... [--runs N] [--baseline COMMAND] [--scratch DIR]
+usage: convert.py BIN_DIR CHECKPOINT... [--runs N] [--check LEVEL] [--baseline COMMAND] [--scratch DIR]
 
-COMMAND is another converter, run once for each text bucket of the first checkpoint; {config}, {length} and
-{out} in it are filled in. One line of JSON is printed for each checkpoint. Times are medians with the
-page cache warm, and memory is the largest resident size.
+LEVEL is the conversion's own check: by default `none`, as the floor and the baseline check nothing.
+COMMAND is another converter, such as conventional.py, run once for each text bucket of the first checkpoint;
+{config}, {length} and {out} in it are filled in. One line of JSON is printed for each checkpoint. Times are
+medians with the page cache warm, and memory is the largest resident size.
 """
 
 import argparse
@@ -52,7 +53,7 @@ def sha256(file: Path) -> None:
             digest.update(memoryview(block)[:length])
 
 
-def measure(d3pack: Path, checkpoint: Path, scratch: Path) -> dict[str, float]:
+def measure(d3pack: Path, checkpoint: Path, check: str, scratch: Path) -> dict[str, float]:
     bundle, copy = scratch / "bundle", scratch / "copy"
     sources = [file for file in checkpoint.iterdir() if file.is_file()]
     timed(sha256, sources)
@@ -66,7 +67,7 @@ def measure(d3pack: Path, checkpoint: Path, scratch: Path) -> dict[str, float]:
         "--buckets",
         buckets,
         "--check",
-        "none",
+        check,
         "--out",
         bundle,
     )
@@ -113,6 +114,7 @@ def main() -> None:
     cli.add_argument("bin_dir", type=Path)
     cli.add_argument("checkpoints", type=Path, nargs="+")
     cli.add_argument("--runs", type=int, default=3)
+    cli.add_argument("--check", default="none")
     cli.add_argument("--baseline")
     cli.add_argument("--scratch", type=Path)
     options = cli.parse_args()
@@ -121,10 +123,10 @@ def main() -> None:
     run(d3pack, "convert", "--size", "demo", "--dry-run")
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         for checkpoint in options.checkpoints:
-            runs = [measure(d3pack, checkpoint, Path(scratch)) for _ in range(options.runs)]
+            runs = [measure(d3pack, checkpoint, options.check, Path(scratch)) for _ in range(options.runs)]
             figures = {key: round(statistics.median(run[key] for run in runs), 2) for key in runs[0]}
             figures["convert_peak_bytes"] = max(run["convert_peak_bytes"] for run in runs)
-            print(json.dumps({"checkpoint": checkpoint.name, **figures}), flush=True)
+            print(json.dumps({"checkpoint": checkpoint.name, "check": options.check, **figures}), flush=True)
         if options.baseline:
             print(json.dumps(baseline(options.baseline, options.checkpoints[0], Path(scratch))))
 

@@ -9,24 +9,27 @@ use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::{Adapter, Outline, names};
 use d3pack_converter::python::COREMLTOOLS_VERSION;
 use d3pack_converter::{GraphBuilder, Plan, survival};
-use d3pack_packager::parity::REPORT_FILE;
+use d3pack_packager::parity::search::search;
+use d3pack_packager::parity::{self, Original, REPORT_FILE};
 use d3pack_packager::staging::Staging;
-use d3pack_packager::verify::{self, Report};
+use d3pack_packager::verify::{self, Options, Report};
 use d3pack_packager::{BundleWriter, card, disk, memory};
-use d3pack_registry::entry::{self, CheckLevel, CheckRecord, FORMAT_VERSION, Recipe, Toolchain};
+use d3pack_registry::entry::{self, CheckLevel, CheckRecord, FORMAT_VERSION, Recipe, Toolchain, Weights};
 use d3pack_registry::{Entry, Family, Index, layout};
 
 use crate::source::Source;
 use crate::{Origin, adapted, model_files};
 
 /// What to convert, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Conversion {
     pub origin: Origin,
     /// The folder of a PEFT LoRA adapter to merge.
     pub adapter: Option<PathBuf>,
     pub recipe: Recipe,
+    /// Also keep in fp16 the projections that a search finds to be needed for the tolerance.
+    pub search_fp16: bool,
     /// Replaces the model's own name.
     pub name: Option<String>,
     /// The bundle's folder; by default, one in `parent` that is named after the model.
@@ -34,7 +37,7 @@ pub struct Conversion {
     pub parent: PathBuf,
     /// Replace a bundle that is already there.
     pub force: bool,
-    pub check: CheckLevel,
+    pub check: Options<'static>,
     /// Keep a bundle that fails its checks, as `<out>.failed`.
     pub keep_failed: bool,
     /// The `d3run` to bundle for each target triple.
@@ -57,7 +60,7 @@ pub struct Converted {
 pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted> {
     conversion.out.iter().try_for_each(|out| Staging::check_destination(out, conversion.force))?;
     conversion.check_registry(conversion.out.as_deref())?;
-    let options = d3pack_host::verify::local_options(conversion.check)?;
+    let options = &conversion.check;
     let adapter = conversion.open_adapter(progress)?;
     let source = conversion.resolve(progress)?;
     let config = &source.outline.description.config;
@@ -69,13 +72,29 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
 
     let (checkpoint, mut digests) = source.open(progress)?;
     let checkpoint = checkpoint.with_adapter(adapter.clone())?;
-    let plan = Plan::new(checkpoint.config(), &conversion.recipe)?;
-    let staging = Staging::create(&out, conversion.force)?;
-    let writer = BundleWriter::new(&staging.path());
-    let footprints = model_files::write(&plan, &checkpoint, &mut digests, &builder, &writer, progress)?;
+    let (mut plan, mut original) =
+        (Plan::new(checkpoint.config(), &conversion.recipe)?, Original::new(&checkpoint));
+    options.cases.iter().try_for_each(|cases| original.admit(cases, &plan.config))?;
+    let mut write = |plan: &Plan| -> Result<_> {
+        let staging = Staging::create(&out, conversion.force)?;
+        let writer = BundleWriter::new(&staging.path());
+        let footprints = model_files::write(plan, &checkpoint, &mut digests, &builder, &writer, progress)?;
+        let model_sha256 = checkpoint.identify(&digests)?;
+        source.check_identity(&model_sha256)?;
+        Ok((staging, writer, footprints, model_sha256))
+    };
+    let mut written = write(&plan)?;
+    let choice = conversion
+        .searches()
+        .then(|| search(&written.0.path(), &mut original, options, progress))
+        .transpose()?;
+    if let Some(choice) = choice.as_ref().filter(|choice| !choice.projections.is_empty()) {
+        drop(written);
+        plan = plan.keeping(&choice.projections)?;
+        written = write(&plan)?;
+    }
+    let (staging, writer, footprints, model_sha256) = written;
     let survival = if adapter.is_some() { survival(&plan, &checkpoint, progress)? } else { None };
-    let model_sha256 = checkpoint.identify(&digests)?;
-    source.check_identity(&model_sha256)?;
 
     let (repo, revision) = source
         .remote
@@ -104,11 +123,12 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
         files: writer.records(),
         memory: memory::estimate(&plan.config, &footprints, upstream_minimum),
         recipe: plan.recipe,
-        check: CheckRecord { level: conversion.check, passed: false },
+        check: CheckRecord { level: options.level, passed: false },
         parent: None,
     };
     let (mut report, reference) =
-        verify::check_new(&staging.path(), &entry, &checkpoint, &options, progress)?;
+        verify::check_new(&staging.path(), &entry, &mut original, options, progress)?;
+    choice.into_iter().for_each(|choice| report.step("search", choice.summary, Vec::new(), progress));
     report.warnings.extend(warnings);
     entry.check.passed = report.passed;
     if !report.passed && !conversion.keep_failed {
@@ -119,7 +139,7 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
         .iter()
         .flat_map(|reference| reference.files())
         .try_for_each(|(path, bytes)| writer.add_bytes(path, &bytes))?;
-    add_attachments(conversion, &source.outline, &entry, &report, &writer)?;
+    add_attachments(conversion, &source.outline, &entry, &report.for_bundle(), &writer)?;
     writer.seal(&mut entry)?;
     progress.begin("Moving the bundle into place", 0);
     let folder =
@@ -138,11 +158,12 @@ pub fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Conve
 impl Conversion {
     /// A conversion into `dist/`, checked at `quick`, that bundles no `d3run`.
     pub fn new(origin: Origin, recipe: Recipe) -> Self {
-        let (parent, check, runtimes) = ("dist".into(), CheckLevel::Quick, BTreeMap::new());
+        let (parent, check, runtimes) = ("dist".into(), Options::new(CheckLevel::Quick), BTreeMap::new());
         Self {
             origin,
             adapter: None,
             recipe,
+            search_fp16: false,
             name: None,
             out: None,
             parent,
@@ -191,6 +212,17 @@ impl Conversion {
         Ok(source)
     }
 
+    pub(crate) fn searches(&self) -> bool {
+        self.search_fp16 && self.recipe.weights != Weights::Fp16
+    }
+
+    /// The room that the device check takes in d3pack's cache.
+    pub(crate) fn compiled_bytes(&self, plan: &Plan) -> u64 {
+        let compiled =
+            |_| parity::compiled_bytes(&plan.config, self.check.level, |graph| plan.weight_bytes(graph));
+        self.check.device_host.as_ref().map_or(0, compiled)
+    }
+
     pub(crate) fn runtime_bytes(&self) -> Result<u64> {
         self.runtimes.values().map(|path| Ok(files::open(path)?.metadata().reading(path)?.len())).sum()
     }
@@ -214,13 +246,27 @@ fn check_room(conversion: &Conversion, source: &Source, out: &Path) -> Result<()
         }
     }
     Staging::clear_leftovers(out);
-    let plan = Plan::new(&source.outline.description.config, &conversion.recipe)?;
+    // A search may end by keeping every projection.
+    let weights = if conversion.search_fp16 { Weights::Fp16 } else { conversion.recipe.weights };
+    let plan =
+        Plan::new(&source.outline.description.config, &Recipe { weights, ..conversion.recipe.clone() })?;
     let layers: usize = plan.config.graphs().map(|graph| plan.config.layers_of(graph).len()).sum();
     let graphs = layers * GRAPH_BYTES_PER_LAYER;
     let tokenizer = source.outline.folder.join(names::TOKENIZER).metadata().map_or(0, |file| file.len());
     let tensors: u64 = plan.files.iter().map(|file| file.bytes).sum();
     let bundle = tensors + graphs as u64 + tokenizer + conversion.runtime_bytes()?;
-    disk::require(&[(out, bundle), (&source.outline.folder, source.bytes_to_download()?)])
+    let own = [(out, bundle), (&source.outline.folder, source.bytes_to_download()?)];
+    disk::require(&own)?;
+    let compiled = conversion.compiled_bytes(&plan);
+    if compiled == 0 {
+        return Ok(());
+    }
+    disk::require(&[own[0], own[1], (&files::cache_dir()?, compiled)]).map_err(|error| {
+        error.with_hint(format!(
+            "{} of that is for Core ML's compiled copies: D3PACK_CACHE moves them, and `--skip-device` needs none",
+            text::size(compiled)
+        ))
+    })
 }
 
 fn add_attachments(

@@ -32,6 +32,8 @@ pub struct Preview {
     pub distinct_bytes: u64,
     /// A plain copy of it.
     pub copied_bytes: u64,
+    /// Core ML's compiled copies, where the check will run on it.
+    pub compiled_bytes: u64,
     pub memory: Memory,
     pub warnings: Vec<String>,
 }
@@ -73,8 +75,13 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
     let (out, (repo, revision)): (PathBuf, (Option<String>, _)) =
         (conversion.destination(&config.model_name), place.unzip());
     let cautions = |adapter| adapted::cautions(adapter, &targets, repo.as_deref(), &plan);
+    let mut warnings = adapter.as_deref().map(cautions).unwrap_or_default();
+    if conversion.searches() {
+        warnings.push("`--keep-fp16 auto` needs the weights, so these figures are for keeping none".into());
+    }
     Ok(Preview {
-        warnings: adapter.as_deref().map(cautions).unwrap_or_default(),
+        warnings,
+        compiled_bytes: conversion.compiled_bytes(&plan),
         adapter: adapter.map(|adapter| adapter.folder().display().to_string()),
         adapted_tensors: targets.len(),
         name: config.model_name,

@@ -36,6 +36,11 @@ impl Expected {
         Self { name: name.into(), shape: shape.to_vec(), role }
     }
 
+    /// The layer or the tower's block that it belongs to.
+    pub fn layer(&self) -> Option<usize> {
+        self.name.split('.').find_map(|part| part.parse().ok())
+    }
+
     /// The number of values.
     pub fn elements(&self) -> u64 {
         self.shape.iter().fold(1, |product, &size| product.saturating_mul(size as u64))

@@ -1,5 +1,7 @@
 //! Where every tensor will lie. Planning reads no weight and writes nothing.
 
+use std::collections::BTreeSet;
+
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_mil::blob::BLOCK;
@@ -78,6 +80,23 @@ impl Plan {
         Ok(Self { config, recipe, files })
     }
 
+    /// The same with these projections in fp16 as well, which its recipe names by as few patterns as will do.
+    pub fn keeping(&self, projections: &BTreeSet<String>) -> Result<Self> {
+        let mut all = architecture::tensors(&self.config);
+        all.retain(|tensor| tensor.role == Role::Projection);
+        let names: Vec<_> = all.iter().map(|tensor| tensor.name.as_str()).collect();
+        let mut recipe = self.recipe.clone();
+        recipe.keep_fp16.extend(recipe::patterns_for(projections, &names));
+        recipe.keep_fp16.sort();
+        Self::new(&self.config, &recipe)
+    }
+
+    /// The size of the weight file of one of its graphs.
+    pub fn weight_bytes(&self, graph: Graph) -> u64 {
+        let pattern = tensors::weights_of(graph);
+        self.files.iter().filter(|file| file.pattern() == pattern).map(|file| file.bytes).sum()
+    }
+
     /// The bundle's `tensors.json`.
     pub fn tensor_map(&self) -> TensorMap {
         TensorMap { tensors: self.files.iter().flat_map(|file| file.tensors.clone()).collect() }
@@ -143,8 +162,7 @@ fn layer_bytes(expected: &[Expected], config: &BundleConfig, recipe: &Recipe) ->
 
 /// For a tensor of the text model. The final norm goes with the last layer.
 fn layer_of(tensor: &Expected, config: &BundleConfig) -> usize {
-    let numbered = tensor.name.split('.').find_map(|part| part.parse().ok());
-    numbered.unwrap_or(config.d3pack.text.layer_types.len() - 1)
+    tensor.layer().unwrap_or(config.d3pack.text.layer_types.len() - 1)
 }
 
 /// A tensor with no file of its own goes in the text graph that has its layer.

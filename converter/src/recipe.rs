@@ -1,5 +1,7 @@
 //! Turning what the user asked for into a valid recipe.
 
+use std::collections::BTreeSet;
+
 use d3pack_base::{Error, Result};
 use d3pack_registry::entry::{Recipe, Weights};
 use d3pack_registry::text_graph::{CHUNK, MAX_BUCKET};
@@ -93,6 +95,29 @@ pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     pattern.split('*').try_fold(name, |rest, part| Some(rest.split_once(part)?.1)).is_some()
 }
 
+/// Patterns that match `wanted` and no other of `all`, which are names like `language_model.layers.3.mlp.up_proj.weight`.
+pub(crate) fn patterns_for(wanted: &BTreeSet<String>, all: &[&str]) -> Vec<String> {
+    let from_widest: [fn(&[&str]) -> String; 6] = [
+        |_| "*".into(),
+        |parts| format!(".{}.", parts[3]),
+        |parts| format!("layers.{}.", parts[2]),
+        |parts| parts[3..5].join("."),
+        |parts| parts[1..4].join(".") + ".",
+        |parts| parts[1..5].join("."),
+    ];
+    let mut patterns: Vec<String> = Vec::new();
+    for pattern_of in from_widest {
+        for name in wanted {
+            let pattern = pattern_of(&name.split('.').collect::<Vec<_>>());
+            let is_new = !patterns.iter().any(|known| matches(known, name));
+            if is_new && all.iter().all(|other| wanted.contains(*other) || !matches(&pattern, other)) {
+                patterns.push(pattern);
+            }
+        }
+    }
+    patterns
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -112,6 +137,24 @@ mod tests {
         let read = ["2GB", "2 gib", "2g", "1.5MB", "300KiB", "300kb"].map(parse_bytes);
         assert_eq!(read, [2 << 30, 2 << 30, 2 << 30, 3 << 19, 300 << 10, 300 << 10].map(Some));
         assert_eq!(["2", "GB", "0GB", "-1MB", "nanG", "1e30GB", "2TB", ""].map(parse_bytes), [None; 8]);
+    }
+
+    #[test]
+    fn any_choice_of_projections_has_patterns_that_match_just_those() {
+        let kinds = ["self_attn.q_proj", "mlp.up_proj", "mlp.down_proj"];
+        let names =
+            [1, 11, 12].map(|layer| kinds.map(|kind| format!("language_model.layers.{layer}.{kind}.weight")));
+        let all: Vec<_> = names.iter().flatten().map(String::as_str).collect();
+        let chosen = |bits: u32| -> BTreeSet<String> {
+            (0..all.len()).filter(|index| bits >> index & 1 == 1).map(|index| all[index].into()).collect()
+        };
+        for wanted in (0..512).map(chosen) {
+            let patterns = patterns_for(&wanted, &all);
+            assert!(
+                all.iter().all(|name| wanted.contains(*name) == patterns.iter().any(|p| matches(p, name)))
+            );
+        }
+        assert_eq!(patterns_for(&chosen(0b100_100_111), &all), ["layers.1.", "mlp.down_proj"]);
     }
 
     #[test]

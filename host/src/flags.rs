@@ -22,8 +22,9 @@ pub struct CommonFlags {
 }
 
 impl CommonFlags {
-    /// Sets up the threads, and returns where to report.
+    /// Sets up standard output and the threads, and returns where to report.
     pub fn apply(&self) -> Result<Terminal> {
+        crate::terminal::reserve_output();
         if let Some(threads) = self.threads {
             rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global().map_err(|cause| {
                 Error::environment(format!("cannot start {threads} threads: {cause}"))

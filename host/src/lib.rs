@@ -5,6 +5,7 @@ mod bench;
 mod drawings;
 pub mod flags;
 pub mod installed;
+mod run_graph;
 mod serve;
 pub mod terminal;
 pub mod verify;
@@ -53,6 +54,8 @@ enum Command {
   d3run verify dist/d3-mini
   d3run verify dist/d3-mini --check none --json")]
     Verify(verify::Verify),
+    #[command(hide = true)]
+    RunGraph(run_graph::RunGraph),
 }
 
 /// The description of `d3run`'s command line.
@@ -69,5 +72,6 @@ pub fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(&terminal),
         Command::Bench(bench) => bench.run(&terminal),
         Command::Verify(verify) => verify.run(&terminal),
+        Command::RunGraph(graph) => graph.run(),
     }))
 }

@@ -1,8 +1,10 @@
 //! Data goes to standard output; progress, warnings and errors go to standard error.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use d3pack_base::{Error, Progress, Result};
@@ -11,6 +13,20 @@ use serde::Serialize;
 
 /// What a shell reports for a program ended by SIGPIPE.
 const READER_GONE: i32 = 141;
+
+/// Where data goes, once [`reserve_output`] has run.
+static OUTPUT: OnceLock<File> = OnceLock::new();
+
+/// Keeps standard output for our data alone. Core ML prints its complaints there, even in the middle of a line, so
+/// ours moves to a descriptor of its own, and whatever else is printed goes to standard error.
+pub fn reserve_output() {
+    // Without a standard output there is nothing to protect.
+    if let Ok(own) = io::stdout().as_fd().try_clone_to_owned()
+        && OUTPUT.set(own.into()).is_ok()
+    {
+        let _ = rustix::stdio::dup2_stdout(io::stderr());
+    }
+}
 
 /// One lasting line per finished stage and, on a terminal, a live bar for the running one.
 pub struct Terminal {
@@ -89,7 +105,12 @@ fn write_error_stream(line: &str) {
 }
 
 fn write_output(line: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{line}") {
+    let line = format!("{line}\n");
+    let written = match OUTPUT.get() {
+        Some(mut own) => own.write_all(line.as_bytes()),
+        None => io::stdout().write_all(line.as_bytes()),
+    };
+    match written {
         // As in `d3run ask ... | head -1`: the reader has what it wanted.
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => std::process::exit(READER_GONE),
         written => {
@@ -101,6 +122,12 @@ fn write_output(line: &str) -> Result<()> {
 /// Prints text for people, and a newline.
 pub fn print(text: &str) -> Result<()> {
     write_output(&printable(text))
+}
+
+/// Prints labelled lines for people, after a blank one. Each value stays on its line.
+pub fn print_summary(lines: Vec<(&str, String)>) -> Result<()> {
+    let line = |(label, value): &(&str, String)| format!("\n  {label:9} {}", value.replace('\n', "\\n"));
+    if lines.is_empty() { Ok(()) } else { print(&lines.iter().map(line).collect::<String>()) }
 }
 
 /// Prints a value as one line of JSON.

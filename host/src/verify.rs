@@ -1,9 +1,12 @@
 //! `verify`, which both binaries have.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
-use d3pack_base::{Error, Result, hash};
+use d3pack_base::{Error, Result, hash, text};
+use d3pack_eval::Cases;
+use d3pack_packager::parity::Tolerance;
 use d3pack_packager::verify::{self, Options, Report};
 use d3pack_registry::entry::CheckLevel;
 
@@ -15,9 +18,9 @@ use crate::terminal::{self, Terminal};
 pub enum CheckFlag {
     /// No model runs: hashes, the entry and the static checker
     None,
-    /// Also every weight, short probes, and the smallest text and vision graph
+    /// Also every weight, 16 or more probe questions, and the smallest text and vision graph
     Quick,
-    /// Also every graph to its last chunk, in fp32 and fp16
+    /// Also 100 or more probe questions, and every graph to its last chunk, in fp32 and fp16
     Full,
 }
 
@@ -29,6 +32,45 @@ impl From<CheckFlag> for CheckLevel {
             CheckFlag::Full => Self::Full,
         }
     }
+}
+
+/// What drift is measured on and held to, for `convert` and `verify`.
+#[derive(Args)]
+pub struct DriftFlags {
+    /// Measure drift on these requests of your own, labelled or not; no bundle keeps them
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
+    /// The limit for the mean change of a question's probabilities [default: the bundle's own, else 0.025 for int8 and 0.002 for fp16]
+    #[arg(long, value_name = "MEAN", value_parser = parse_tolerance, allow_negative_numbers = true)]
+    tolerance: Option<f64>,
+}
+
+fn parse_tolerance(text: &str) -> Result<f64, String> {
+    let mean =
+        text.trim().parse().map_err(|_| "give a number with a decimal point, such as 0.01".to_owned())?;
+    Tolerance::check_mean(mean).map_err(|error| format!("{error}, such as 0.01"))
+}
+
+impl DriftFlags {
+    /// `options` with these flags. `is_measured` says whether any model will run.
+    pub fn apply(&self, options: Options<'static>, is_measured: bool) -> Result<Options<'static>> {
+        if !is_measured && (self.cases.is_some() || self.tolerance.is_some()) {
+            return Err(Error::input(
+                "`--cases` and `--tolerance` are about answers, and no model runs at `--check none`",
+            )
+            .with_hint("use `--check quick`, or leave them out"));
+        }
+        let cases = self.cases.as_deref().map(Cases::read).transpose()?.map(Arc::new);
+        Ok(Options { cases, tolerance: self.tolerance, ..options })
+    }
+}
+
+/// The flag of every command that checks a bundle on Core ML.
+#[derive(Args)]
+pub struct DeviceFlag {
+    /// Do not run Core ML, as on a Mac too small for the model; the check is shown as skipped
+    #[arg(long)]
+    pub skip_device: bool,
 }
 
 /// The arguments of `verify`.
@@ -46,6 +88,10 @@ pub struct Verify {
     /// The adapter that was merged into that checkpoint
     #[arg(long, value_name = "DIR", requires = "checkpoint")]
     adapter: Option<PathBuf>,
+    #[command(flatten)]
+    drift: DriftFlags,
+    #[command(flatten)]
+    device: DeviceFlag,
     /// Fail unless the bundle has this digest
     #[arg(long, value_name = "SHA256")]
     expect_digest: Option<String>,
@@ -65,21 +111,55 @@ pub fn parse_digest(given: &str) -> Result<String> {
 }
 
 /// The options for `level` on this machine: with Core ML where there is one.
-pub fn local_options(level: CheckLevel) -> Result<Options<'static>> {
-    let uses_device = cfg!(target_vendor = "apple") && level != CheckLevel::None;
-    Ok(Options { device_host: uses_device.then(installed_d3run).transpose()?, ..Options::new(level) })
+pub fn local_options(level: CheckLevel, skip_device: bool) -> Result<Options<'static>> {
+    let uses_device = cfg!(target_vendor = "apple") && level != CheckLevel::None && !skip_device;
+    Ok(Options {
+        device_host: uses_device.then(installed_d3run).transpose()?,
+        skip_device,
+        ..Options::new(level)
+    })
+}
+
+/// The lines of a summary that give a report's drift, each with its label.
+pub fn describe_drift(report: &Report) -> Vec<(&'static str, String)> {
+    const SHOWN: usize = 5;
+    let mut lines = Vec::new();
+    lines.extend(report.drift.map(|drift| ("drift", format!("on {}: {drift}", report.drift_subject()))));
+    if report.drift.is_some() || report.tolerance.and_then(Tolerance::caveat).is_some() {
+        lines.push(("limit", report.drift_limit()));
+    }
+    let Some(cases) = &report.cases else { return lines };
+    let left_out = cases.left_out.iter().map(|question| format!("{}: {}", question.id, question.why));
+    let more = cases.left_out.len().checked_sub(SHOWN + 1).map(|_| {
+        format!("and {} more, which `--json` lists", text::count(cases.left_out.len() - SHOWN, "question"))
+    });
+    let moved = cases.moved_most.iter().take(SHOWN).map(ToString::to_string);
+    let lists: [(_, Vec<_>); 2] =
+        [("moved", moved.collect()), ("left out", left_out.take(SHOWN).chain(more).collect())];
+    for (label, items) in lists {
+        lines.extend(
+            items.into_iter().enumerate().map(|(index, item)| (if index == 0 { label } else { "" }, item)),
+        );
+    }
+    lines
 }
 
 impl Verify {
     /// The library's options for these flags.
     pub fn options(&self) -> Result<Options<'static>> {
         let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
-        Ok(Options {
+        if self.drift.cases.is_some() && self.checkpoint.is_none() {
+            return Err(Error::input("`--cases` needs the source, whose answers to them no bundle records")
+                .with_hint("also pass `--checkpoint DIR`"));
+        }
+        let level = self.check.into();
+        let options = Options {
             checkpoint: self.checkpoint.clone(),
             adapter: self.adapter.clone(),
             expect_digest,
-            ..local_options(self.check.into())?
-        })
+            ..local_options(level, self.device.skip_device)?
+        };
+        self.drift.apply(options, level != CheckLevel::None)
     }
 
     /// Verifies a folder.
@@ -92,7 +172,10 @@ impl Verify {
         report.warnings.iter().for_each(|warning| terminal.warn(warning));
         if self.json {
             terminal::print_json_line(report)?;
-        } else if report.passed {
+            return report.outcome(format!("`{}`", self.bundle.display()));
+        }
+        terminal::print_summary(describe_drift(report))?;
+        if report.passed {
             terminal::print(&format!(
                 "{} passes `--check {}`; its digest is {}",
                 report.name, report.level, report.bundle_digest

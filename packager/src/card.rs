@@ -1,11 +1,13 @@
 //! The model card. Names from the checkpoint or the command line stay text in it.
 
 use d3pack_base::text;
+use d3pack_eval::{DECISIVE_LEAD, Drift};
 use d3pack_registry::Entry;
 use d3pack_registry::entry::{Adapter, CheckLevel};
 use d3pack_registry::layout::Graph;
 use d3pack_registry::memory::{GraphMemory, Need};
 
+use crate::parity::Tolerance;
 use crate::verify::Report;
 
 /// `text` with nothing left that Markdown or HTML would act on.
@@ -139,8 +141,25 @@ fn parity(entry: &Entry, report: &Report) -> String {
         format!("| {} | {:?} | {} |\n", escape(&step.name), step.outcome, escape(&step.detail))
     };
     format!(
-        "## Checks\n\n{verdict} {device}\n\n| Check | Outcome | Figures |\n|---|---|---|\n{}",
+        "## Checks\n\n{verdict} {device}\n\n{}| Check | Outcome | Figures |\n|---|---|---|\n{}",
+        drift(report),
         report.steps.iter().map(step).collect::<String>()
+    )
+}
+
+fn drift(report: &Report) -> String {
+    let caveat = report.tolerance.and_then(Tolerance::caveat);
+    let caveat = caveat.map(|caveat| format!("**It was held to {caveat}.**\n\n")).unwrap_or_default();
+    let Some(Drift { questions, mean, p99, max, flips, decisive_flips }) = report.drift else {
+        return caveat;
+    };
+    let whose = if report.cases.is_some() { "the publisher's " } else { "" };
+    format!(
+        "Drift from the source, on {whose}{}. A question's change is the largest difference of any of its probabilities.\n\
+         A flip is another likeliest option, and is decisive if the source's led by more than {DECISIVE_LEAD}.\n\n\
+         | Questions | Mean change | 99th percentile | Largest | Flips | Decisive flips |\n|---:|---:|---:|---:|---:|---:|\n\
+         | {questions} | {mean} | {p99} | {max} | {flips} | {decisive_flips} |\n\n{caveat}",
+        report.drift_subject()
     )
 }
 

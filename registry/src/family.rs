@@ -33,6 +33,9 @@ pub struct Member {
     /// The keys of `config.json` that d3pack reads.
     pub config: Value,
     decision_config: Map<String, Value>,
+    /// The most that upstream's own fp32 and bf16 runs of the readiness requests differ by. The answers are bf16.
+    #[serde(default)]
+    pub readiness_gap: f64,
     /// Upstream's probabilities for the readiness requests, by question id and in option order.
     pub readiness_answers: BTreeMap<String, Vec<f64>>,
 }

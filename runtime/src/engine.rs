@@ -63,6 +63,8 @@ pub(crate) trait Engine: Send {
     fn preload(&mut self) -> Result<()> {
         Ok(())
     }
+    /// Gives back the memory of weights that can be read again.
+    fn release(&self) {}
 }
 
 /// The tables that stay on the host, from a bundle's files or a checkpoint's tensors.

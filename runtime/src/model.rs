@@ -22,7 +22,7 @@ const BATCH_TOKENS: usize = 16_384;
 
 /// A loaded model. It answers one request at a time.
 pub struct Model {
-    prompter: Prompter,
+    pub(crate) prompter: Prompter,
     pub(crate) tables: Box<dyn Tables>,
     pub(crate) engine: Box<dyn Engine>,
     confidence: Confidence,

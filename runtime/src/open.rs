@@ -88,20 +88,14 @@ impl Model {
     pub fn open(bundle: &Path, options: &Options) -> Result<Self> {
         let config = BundleConfig::read(bundle)?;
         let tables = FileTables::of_bundle(bundle, &config)?;
-        let exact = options.precision == Precision::Fp32;
         let engine: Box<dyn Engine> = match options.backend.resolved() {
-            Backend::Auto | Backend::Native => Box::new(NativeEngine {
+            Backend::Native => Box::new(NativeEngine {
                 weights: Weights::of_bundle(bundle, &config)?,
                 config: config.clone(),
-                exact,
+                exact: options.precision == Precision::Fp32,
                 tap: None,
             }),
-            Backend::Mil => {
-                let runner =
-                    MilRunner::new(bundle, if exact { Rounding::None } else { Rounding::Half }, None);
-                Box::new(GraphEngine::new(&config, &tables, Box::new(runner))?)
-            }
-            Backend::CoreMl => Box::new(GraphEngine::new(&config, &tables, core_ml(bundle, options)?)?),
+            _ => Box::new(GraphEngine::new(&config, &tables, graph_runner(bundle, options)?)?),
         };
         Ok(Self::from_parts(config, read_tokenizer(bundle)?, Box::new(tables), engine))
     }
@@ -122,6 +116,15 @@ impl Model {
             tap: None,
         };
         Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
+    }
+}
+
+/// Core ML where `options` ask for it, and otherwise the executor.
+pub(crate) fn graph_runner(bundle: &Path, options: &Options) -> Result<Box<dyn GraphRunner>> {
+    let rounding = if options.precision == Precision::Fp32 { Rounding::None } else { Rounding::Half };
+    match options.backend.resolved() {
+        Backend::CoreMl => core_ml(bundle, options),
+        _ => Ok(Box::new(MilRunner::new(bundle, rounding, None))),
     }
 }
 

@@ -37,6 +37,15 @@ impl Prompter {
         &self.config
     }
 
+    /// Refuses from now on what `bundle` has no room for; without one, nothing for its size.
+    pub(crate) fn keep_to(&mut self, bundle: Option<&BundleConfig>) {
+        let config = &mut self.config;
+        config.text_buckets = bundle.map(|bundle| bundle.text_buckets.clone()).unwrap_or_default();
+        config.vision_buckets = bundle.map(|bundle| bundle.vision_buckets.clone()).unwrap_or_default();
+        config.d3pack.decision.max_input_tokens =
+            bundle.and_then(|bundle| bundle.d3pack.decision.max_input_tokens);
+    }
+
     /// The most tokens that one question may take without `long_context`: the model's own cap or the
     /// largest bucket.
     pub fn max_input_tokens(&self) -> Option<usize> {

@@ -1,12 +1,12 @@
 //! One way to ask for a weight by its source name, whether a bundle or a checkpoint holds it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, IoContext, Result, files};
 use d3pack_checkpoint::{Checkpoint, SourceTensor, architecture};
-use d3pack_kernels::{Float, Stored};
+use d3pack_kernels::{Float, Rounding, Stored};
 use d3pack_registry::tensors::{self, Storage, Transform};
 use d3pack_registry::{BundleConfig, TensorMap, layout};
 use memmap2::{Mmap, UncheckedAdvice};
@@ -18,6 +18,8 @@ pub struct Weights {
     tensors: HashMap<String, Located>,
     /// An adapter's factors A and B, and their scale.
     updates: HashMap<String, ([Located; 2], f32)>,
+    /// A source's weights, and the projections that are taken from them.
+    borrowed: Option<(Box<Weights>, BTreeSet<String>)>,
 }
 
 struct Located {
@@ -84,6 +86,26 @@ impl Weights {
             weights.tensors.insert(expected.name, located);
         }
         Ok(weights)
+    }
+
+    /// With these projections as a bundle of `checkpoint` would have them in fp16.
+    pub(crate) fn with_fp16(self, checkpoint: &Checkpoint, projections: BTreeSet<String>) -> Result<Self> {
+        Ok(Self { borrowed: Some((Box::new(Self::of_checkpoint(checkpoint)?), projections)), ..self })
+    }
+
+    /// Changes which projections those are.
+    pub(crate) fn set_fp16(&mut self, projections: BTreeSet<String>) {
+        if let Some((_, borrowed)) = &mut self.borrowed {
+            *borrowed = projections;
+        }
+    }
+
+    /// The weights that a projection is read from, and how its values are rounded.
+    pub(crate) fn holder(&self, name: &str) -> (&Self, Rounding) {
+        match &self.borrowed {
+            Some((source, projections)) if projections.contains(name) => (source, Rounding::Half),
+            _ => (self, Rounding::None),
+        }
     }
 
     fn locate(&mut self, tensor: &SourceTensor, name: &str) -> Result<Located> {
@@ -160,6 +182,7 @@ impl Weights {
 
     /// Gives back the pages read so far, so that one pass over every weight takes little memory.
     pub fn release(&self) {
+        self.borrowed.iter().for_each(|(source, _)| source.release());
         for (_, map) in &self.files {
             // SAFETY: the map is shared and read-only, so dropped pages read back the same from the file.
             let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };

@@ -7,8 +7,11 @@ use clap::{ArgGroup, Args, ValueEnum};
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::recipe;
 use d3pack_host::terminal::{self, Terminal};
-use d3pack_host::verify::{CheckFlag, installed_d3run};
+use d3pack_host::verify::{
+    CheckFlag, DeviceFlag, DriftFlags, describe_drift, installed_d3run, local_options,
+};
 use d3pack_packager::staging::Staging;
+use d3pack_packager::verify::Report;
 use d3pack_registry::entry::{CheckLevel, Recipe, Weights};
 use d3pack_registry::memory::Need;
 use d3pack_registry::{Entry, Memory};
@@ -44,8 +47,9 @@ pub struct Convert {
     /// How the text model's projections are stored
     #[arg(long, value_enum, default_value = "int8")]
     weights: WeightsFlag,
-    /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated
-    #[arg(long, value_name = "PATTERN")]
+    /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated.
+    /// `auto` searches for those that the tolerance needs
+    #[arg(long, value_name = "PATTERN|auto")]
     keep_fp16: Vec<String>,
     /// Split the text weights by layers into parts of at most this size, such as 2GB or 500MB
     #[arg(long, value_name = "SIZE", value_parser = parse_part_size)]
@@ -53,6 +57,10 @@ pub struct Convert {
     /// How far to check the bundle before it is moved into place
     #[arg(long, value_enum, default_value = "quick")]
     check: CheckFlag,
+    #[command(flatten)]
+    drift: DriftFlags,
+    #[command(flatten)]
+    device: DeviceFlag,
     /// Keep a bundle that fails its checks as OUT.failed, for study
     #[arg(long)]
     keep_failed: bool,
@@ -86,6 +94,7 @@ const EXAMPLES: &str = "Examples:
   d3pack convert --size mini --buckets 1536,4096
   d3pack convert --size lite --buckets 256,640,1536,4096    # faster answers to short prompts
   d3pack convert --size mini --adapter ./tickets
+  d3pack convert --size mini --cases tickets.jsonl --tolerance 0.007 --keep-fp16 auto
   d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -109,7 +118,7 @@ impl Convert {
                 if self.json {
                     terminal::print_json_line(&preview)
                 } else {
-                    terminal::print(&describe_plan(&preview))
+                    terminal::print_summary(describe_plan(&preview))
                 }?;
             } else {
                 let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
@@ -127,7 +136,12 @@ impl Convert {
             recipe::parse_sizes(&self.buckets, "--buckets")?,
             recipe::parse_sizes(&self.patches, "--patches")?,
         );
-        let recipe = recipe::new(&buckets, &patches, weights, &self.keep_fp16)?;
+        let (auto, patterns): (Vec<_>, Vec<_>) =
+            self.keep_fp16.iter().cloned().partition(|pattern| pattern.eq_ignore_ascii_case("auto"));
+        let (level, search_fp16) = (self.check.into(), !auto.is_empty());
+        let check = local_options(level, self.device.skip_device)?;
+        let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
+        let recipe = recipe::new(&buckets, &patches, weights, &patterns)?;
         let recipe = Recipe { part_size: self.part_size, ..recipe };
         let origins = self.origins()?;
         let is_several = self.size.len() > 1;
@@ -141,7 +155,8 @@ impl Convert {
         let conversion = |origin: Origin| {
             let mut conversion = Conversion::new(origin, recipe.clone());
             (conversion.force, conversion.check, conversion.keep_failed) =
-                (self.force, self.check.into(), self.keep_failed);
+                (self.force, check.clone(), self.keep_failed);
+            conversion.search_fp16 = search_fp16;
             (conversion.name, conversion.runtimes) = (self.name.clone(), runtimes.clone());
             conversion.adapter.clone_from(&self.adapter);
             match self.out.clone() {
@@ -216,10 +231,13 @@ impl Convert {
                 "copied_bytes": entry.copied_bytes(),
                 "memory": entry.memory,
                 "adapter": entry.source.adapter,
+                "drift": report.drift,
                 "report": report,
             }))?;
         } else if let Some(folder) = folder.as_ref().filter(|_| report.passed) {
-            terminal::print(&describe_bundle(entry, folder))?;
+            terminal::print_summary(describe_bundle(entry, report, folder))?;
+        } else {
+            terminal::print_summary(describe_drift(report))?;
         }
         let fate = if folder.is_some() {
             "was kept for study, as it"
@@ -230,9 +248,10 @@ impl Convert {
     }
 }
 
-fn describe_bundle(entry: &Entry, folder: &Path) -> String {
+fn describe_bundle(entry: &Entry, report: &Report, folder: &Path) -> Vec<(&'static str, String)> {
     let level = if entry.check.level == CheckLevel::None { " --check none" } else { "" };
     let mut lines = vec![("digest", entry.bundle_digest.clone())];
+    lines.extend(describe_drift(report));
     if let Some(survival) = entry.source.adapter.as_ref().and_then(|adapter| adapter.survival.as_ref()) {
         let tensors = text::count(survival.tensors, "tensor");
         lines.push(("adapter", format!("the update of {tensors} after rounding: {}", survival.overall)));
@@ -240,10 +259,10 @@ fn describe_bundle(entry: &Entry, folder: &Path) -> String {
     }
     lines.extend(needs(entry.distinct_bytes(), entry.copied_bytes(), &entry.memory, &entry.recipe));
     lines.push(("next", format!("d3pack verify {}{level}", text::shell_word(&folder.display().to_string()))));
-    block(lines)
+    lines
 }
 
-fn describe_plan(plan: &Preview) -> String {
+fn describe_plan(plan: &Preview) -> Vec<(&'static str, String)> {
     let source = plan
         .repo
         .as_ref()
@@ -260,6 +279,15 @@ fn describe_plan(plan: &Preview) -> String {
         ("output", plan.out.clone()),
         ("disk", format!("{} with the download", text::size(plan.download_bytes + plan.distinct_bytes))),
     ];
+    if plan.compiled_bytes > 0 {
+        lines.push((
+            "",
+            format!(
+                "and {} in d3pack's cache for Core ML's compiled copies",
+                text::size(plan.compiled_bytes)
+            ),
+        ));
+    }
     if let Some(folder) = &plan.adapter {
         lines.insert(
             2,
@@ -267,7 +295,7 @@ fn describe_plan(plan: &Preview) -> String {
         );
     }
     lines.extend(needs(plan.distinct_bytes, plan.copied_bytes, &plan.memory, &plan.recipe));
-    block(lines)
+    lines
 }
 
 fn needs(
@@ -299,8 +327,4 @@ fn needs(
         ));
     }
     lines
-}
-
-fn block(lines: Vec<(&str, String)>) -> String {
-    lines.into_iter().map(|(label, value)| format!("\n  {label:9} {value}")).collect()
 }

@@ -7,7 +7,7 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_hub::{Commit, CommitFile, CommitPlan, Hub, Settings};
 use d3pack_packager::inventory::Inventory;
-use d3pack_packager::parity::REPORT_FILE;
+use d3pack_packager::parity::{REPORT_FILE, Tolerance};
 use d3pack_packager::staging::Staging;
 use d3pack_packager::verify::{self, Folder, Report};
 use d3pack_packager::{card, signature};
@@ -30,6 +30,8 @@ pub struct Release {
     pub registry: Option<PathBuf>,
     /// Check and plan, but change nothing.
     pub dry_run: bool,
+    /// Leave Core ML out of the checks.
+    pub skip_device: bool,
 }
 
 /// A release that was made, or only planned.
@@ -53,6 +55,8 @@ pub struct ReleasedBundle {
     pub is_signed: bool,
     /// Whether Core ML itself has run it.
     pub ran_on_device: bool,
+    /// What its drift was held to. None for a bundle of release 1.
+    pub tolerance: Option<Tolerance>,
 }
 
 /// Publishes the bundles as one commit, once each is sound and has passed a `full` check.
@@ -83,7 +87,7 @@ pub fn publish(release: &Release, progress: &dyn Progress) -> Result<Released> {
 
     let (mut bundles, mut listed) = (Vec::new(), BTreeMap::new());
     for Opened { path, contents, inventory, location } in opened {
-        let ran_on_device = require_full_check(path, &contents, &inventory, progress)?;
+        let (ran_on_device, tolerance) = require_full_check(release, path, &contents, &inventory, progress)?;
         let files = signature::with_signature(&contents, &inventory)?;
         let is_signed = files.contains_key(layout::SIGNATURE);
         let file = |(name, digest): (String, _)| CommitFile {
@@ -94,7 +98,13 @@ pub fn publish(release: &Release, progress: &dyn Progress) -> Result<Released> {
         commit.files.extend(files.into_iter().map(file));
         let licence = card::licence(&String::from_utf8_lossy(&inventory.read_file(&contents, layout::CARD)?));
         listed.insert(location.folder.clone(), Listed { entry: inventory.entry.clone(), licence });
-        bundles.push(ReleasedBundle { entry: inventory.entry, location, is_signed, ran_on_device });
+        bundles.push(ReleasedBundle {
+            entry: inventory.entry,
+            location,
+            is_signed,
+            ran_on_device,
+            tolerance,
+        });
     }
     let scratch = Staging::scratch(&std::env::temp_dir())?;
     if let Some(card) = repository.card(listed)? {
@@ -180,13 +190,15 @@ impl Release {
     }
 }
 
-/// Verifies the files, runs the full check unless the conversion did, and tells whether Core ML has run the bundle.
+/// Verifies the files, and runs the full check unless the conversion did. It tells whether Core ML has run the
+/// bundle, and what its drift was held to.
 fn require_full_check(
+    release: &Release,
     path: &Path,
     contents: &Folder,
     inventory: &Inventory,
     progress: &dyn Progress,
-) -> Result<bool> {
+) -> Result<(bool, Option<Tolerance>)> {
     let entry = &inventory.entry;
     let level = match entry.check.level {
         CheckLevel::Full => CheckLevel::None,
@@ -208,10 +220,11 @@ fn require_full_check(
     if entry.check.passed {
         progress.status("Verifying", &format!("{}: {what}", path.display()));
     }
-    let report = verify::verify(path, &d3pack_host::verify::local_options(level)?, progress)?;
+    let report =
+        verify::verify(path, &d3pack_host::verify::local_options(level, release.skip_device)?, progress)?;
     report.outcome(format!("nothing was published, as `{}`", path.display()))?;
     let recorded: Report = files::parse_json(&inventory.read_file(contents, REPORT_FILE)?, REPORT_FILE)?;
-    Ok(report.passed_on_device() || recorded.passed_on_device())
+    Ok((report.passed_on_device() || recorded.passed_on_device(), report.tolerance))
 }
 
 fn record(index: &Path, bundles: &[ReleasedBundle]) -> Result<()> {

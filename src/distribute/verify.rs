@@ -164,10 +164,11 @@ fn verify_published(published: &Published, options: &Options, progress: &dyn Pro
 impl Place {
     /// Refuses checks that cannot run here, which would otherwise seem to have passed.
     pub fn require_possible(&self, options: &Options) -> Result<()> {
-        if matches!(self, Self::Hub(_)) && (options.level == CheckLevel::Full || options.checkpoint.is_some())
-        {
+        let runs_a_model =
+            options.level == CheckLevel::Full || options.checkpoint.is_some() || options.tolerance.is_some();
+        if matches!(self, Self::Hub(_)) && runs_a_model {
             return Err(Error::input(
-                "`--check full` and `--checkpoint` need the weights, which stay on the Hub",
+                "`--check full`, `--checkpoint` and `--tolerance` need the weights, which stay on the Hub",
             )
             .with_hint(format!(
                 "run `d3pack pull {}`, and verify the folder",

@@ -1,7 +1,7 @@
 use d3pack_base::hash::sha256_hex;
 use d3pack_mock_hub::MockHub;
 use d3pack_registry::Entry;
-use d3pack_runtime::{MediaPolicy, Model, Options, Request};
+use d3pack_runtime::{Backend, MediaPolicy, Model, Options, Request};
 
 use super::*;
 
@@ -29,7 +29,10 @@ fn bundles_answer_as_pefts_merge_does_and_have_the_same_bytes_on_any_cpu() {
         let flags = "--buckets 192 --patches 320 --weights fp16 --check none";
         inside(&scratch, &format!("convert --checkpoint source --adapter tuned --out bundle {flags}"))
             .succeeds();
-        let mut bundle = Model::open(&scratch.bundle(), &Options::default()).unwrap();
+        // On a Mac the default is Core ML, whose fp16 arithmetic is not this close.
+        let mut options = Options::default();
+        options.backend = Backend::Native;
+        let mut bundle = Model::open(&scratch.bundle(), &options).unwrap();
         let mut base = Model::open_checkpoint(&scratch.checkpoint()).unwrap();
         let [with, without] = [&mut bundle, &mut base].map(|model| distance_from_peft(model, name));
         println!("{name}: {with:.1e} with the adapter, {without:.1e} without");

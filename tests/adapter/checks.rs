@@ -1,3 +1,4 @@
+use d3pack_packager::parity::Original;
 use d3pack_packager::verify::{Cause, Options, check_new, verify};
 use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::{Entry, Family};
@@ -25,7 +26,8 @@ fn a_bundle_is_held_to_base_plus_adapter() {
 
     let (entry, quick) = (Entry::read(&scratch.bundle()).unwrap().0, Options::new(CheckLevel::Quick));
     let base = Checkpoint::open_folder(&scratch.checkpoint()).unwrap();
-    let (report, _) = check_new(&scratch.bundle(), &entry, &base, &quick, &Silent).unwrap();
+    let (report, _) =
+        check_new(&scratch.bundle(), &entry, &mut Original::new(&base), &quick, &Silent).unwrap();
     assert!(report.findings.iter().any(|finding| finding.cause == Cause::Weights));
 
     let mut family = Family::pinned().clone();

@@ -4,7 +4,7 @@ use std::fs;
 
 use d3pack_mil::{Executor, Input};
 use d3pack_registry::layout::Graph;
-use d3pack_runtime::lab::{Lab, Rounding, Stimulus};
+use d3pack_runtime::lab::{Lab, Rounding, Stimulus, Watch};
 use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Recipe, Requests, vision_fixture};
 use safetensors::SafeTensors;
@@ -93,8 +93,9 @@ fn harsh_checkpoints_match_in_strict_fp16_with_subnormals_kept_and_flushed() {
         for rounding in [Rounding::Half, Rounding::HalfFlushed] {
             let mut largest: f64 = 0.0;
             for (ids, expected) in &prompts {
-                let trace =
-                    lab.run_graph(Graph::Text(1792), rounding, &Stimulus::Tokens(ids.clone())).unwrap();
+                let trace = lab
+                    .run_graph(Graph::Text(1792), rounding, &Stimulus::Tokens(ids.clone()), Watch::Sample)
+                    .unwrap();
                 assert!(trace.largest_fp16.iter().all(|value| value.is_finite()), "{name} overflows");
                 let distance =
                     expected.distance(&lab.probabilities(&trace.output, expected.probabilities.len()));

@@ -42,6 +42,16 @@ fn the_card_gives_memory_parity_and_use() {
 }
 
 #[test]
+fn a_loose_limit_is_stated_when_publishing_and_to_those_who_check_the_copy() {
+    const LOOSE: &str = "a mean change of 0.3, looser than the default of 0.025";
+    let world = World::empty();
+    world.ok("convert --size demo --out bundle --buckets 256 --patches none --tolerance 0.3");
+    world.ok(&format!("{PUBLISH} --quiet --skip-device")).says(LOOSE).says("Core ML itself has not run it");
+    assert_eq!(world.ok(&format!("{PUBLISH} --json")).json()["bundles"][0]["tolerance"]["mean"], 0.3);
+    world.ok(&format!("verify {REMOTE}")).says(LOOSE);
+}
+
+#[test]
 fn a_dry_run_changes_nothing_and_foretells_the_real_one() {
     let world = World::new();
     let dry_run = format!("{PUBLISH} --registry index.json --dry-run");

@@ -70,5 +70,5 @@ fn a_bundle_is_replayed_alone_and_says_what_it_skipped() {
         Some(if cfg!(target_vendor = "apple") { Outcome::Passed } else { Outcome::Skipped })
     );
     let parity = report.parity.unwrap();
-    assert_eq!((parity.source.unwrap().questions.len(), parity.graphs[1].largest_fp16.len()), (6, 5));
+    assert_eq!((parity.source.unwrap().questions.len(), parity.graphs[1].largest_fp16.len()), (18, 5));
 }

@@ -1,11 +1,14 @@
 //! `verify` must pass every honest bundle, fail every wrong one, and say why.
 
+mod blame;
 mod checker;
 mod downloads;
+mod drift;
 mod files;
 mod honest;
 mod limits;
 mod outside;
 mod planted;
+mod search;
 mod shared_state;
 mod specimen;

@@ -11,7 +11,9 @@ use d3pack_testkit::cli::{Run, Scratch};
 use half::f16;
 use serde_json::json;
 
-use crate::specimen::{FLAGS, Specimen, bind, find, function, halves, literal};
+use crate::specimen::{
+    FLAGS, Specimen, bind, find, function, halves, literal, with_edit, with_one_coarse_projection,
+};
 
 fn mlp(layer: usize) -> String {
     format!("language_model.layers.{layer}.mlp.up_proj.weight")
@@ -186,30 +188,15 @@ fn a_recorded_answer_that_is_missing_or_not_a_number() {
     }
 }
 
-fn with_edit(edit: impl FnMut(&mut d3pack_testkit::Tensor) -> bool) -> Scratch {
-    let scratch = Scratch::empty();
-    Recipe::named("uneven").write_edited(&scratch.checkpoint(), edit).unwrap();
-    scratch
-}
-
 #[test]
 fn weights_that_int8_cannot_hold_fail_the_conversion_until_they_are_exempted() {
-    // One input of the projection is always zero, and its huge weights leave no steps for the others.
-    let scratch = with_edit(|tensor| {
-        if tensor.name == mlp(1) {
-            tensor.values.iter_mut().for_each(|value| *value *= 16.0);
-            tensor.values[..80].fill(0.0);
-        } else if tensor.name == "language_model.layers.1.mlp.down_proj.weight" {
-            tensor.values.iter_mut().step_by(136).for_each(|value| *value = 512.0);
-        }
-        true
-    });
+    let scratch = with_one_coarse_projection();
     scratch
         .convert(FLAGS)
         .exits(1)
         .says("quantisation: ")
         .says("first in layer 1")
-        .says("--keep-fp16")
+        .says("--keep-fp16 auto")
         .says("was not written");
     assert_eq!(fs::read_dir(scratch.join("")).unwrap().count(), 1);
 

@@ -187,3 +187,36 @@ pub fn halves(shape: &[u64], values: &[f32]) -> Bound {
 pub fn float(value: f32) -> Bound {
     literal(11, &[], Elements::Floats(proto::Floats { values: vec![value] }))
 }
+
+/// A scratch folder with the `uneven` checkpoint, edited.
+pub fn with_edit(edit: impl FnMut(&mut d3pack_testkit::Tensor) -> bool) -> Scratch {
+    let scratch = Scratch::empty();
+    Recipe::named("uneven").write_edited(&scratch.checkpoint(), edit).unwrap();
+    scratch
+}
+
+/// One in f32, whose projections lose a little even in fp16.
+pub fn finer_than_fp16() -> Scratch {
+    let (scratch, mut recipe) = (Scratch::empty(), Recipe::named("uneven"));
+    recipe.dtype = d3pack_testkit::Dtype::F32;
+    let edit = |tensor: &mut d3pack_testkit::Tensor| {
+        tensor.values.iter_mut().for_each(|value| *value *= 1.001);
+        true
+    };
+    recipe.write_edited(&scratch.checkpoint(), edit).unwrap();
+    scratch
+}
+
+/// One that int8 cannot hold. An input of layer 1's `down_proj` is always zero, and its huge weights leave no steps
+/// for the others.
+pub fn with_one_coarse_projection() -> Scratch {
+    with_edit(|tensor| {
+        if tensor.name == "language_model.layers.1.mlp.up_proj.weight" {
+            tensor.values.iter_mut().for_each(|value| *value *= 16.0);
+            tensor.values[..80].fill(0.0);
+        } else if tensor.name == "language_model.layers.1.mlp.down_proj.weight" {
+            tensor.values.iter_mut().step_by(136).for_each(|value| *value = 512.0);
+        }
+        true
+    })
+}

@@ -8,13 +8,14 @@ use d3pack_base::hash::HashingWriter;
 use d3pack_base::{Progress, Result, files};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_checkpoint::{Checkpoint, Factors};
-use d3pack_registry::tensors::StoredTensor;
+use d3pack_eval::Gap;
+use d3pack_registry::tensors::{Storage, StoredTensor};
 use d3pack_registry::{BundleConfig, TensorMap, layout};
 use d3pack_runtime::lab::{Weights, largest_magnitude, sum_of_squares};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Gap, TensorError, limits};
+use super::{TensorError, limits};
 use crate::verify::{Cause, Finding};
 
 /// Mapped pages are given back after this many values or bytes.
@@ -46,6 +47,10 @@ impl Audit {
             Some((expected, stored))
         });
         Ok(Self { weights, tensors: tensors.collect() })
+    }
+
+    pub fn has_int8(&self) -> bool {
+        self.tensors.iter().any(|(_, stored)| stored.storage == Storage::Int8)
     }
 
     /// `checkpoint` must have the same config.
@@ -84,11 +89,10 @@ impl Audit {
             } else {
                 String::new()
             };
-            let layer = expected.name.split('.').find_map(|part| part.parse().ok());
             let message = format!("`{}` does not hold the source's values{more}", stored.file);
             (if is_table { Cause::HostFiles } else { Cause::Weights })
                 .finding(&expected.name, message)
-                .in_layer(layer)
+                .in_layer(expected.layer())
         };
         wrong.iter().enumerate().take(MOST_FINDINGS).map(finding).collect()
     }

@@ -2,24 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use d3pack_eval::{AnswerPair, Drift, Gap};
 use d3pack_registry::tensors::Storage;
 use serde::{Deserialize, Serialize};
 
-use super::Gap;
+use super::gate::Limit;
 
 /// The figures of a report.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Parity {
-    /// The bundle's weights against the source's, both on the native engine.
+    /// The bundle's weights against the source's, both on the native engine, on the probes.
     pub source: Option<Answers>,
     /// The error of the last token's state after each text layer, in those runs: the largest over the probes.
     pub layer_errors: Vec<Gap>,
-    /// The bundle against the answers that upstream published.
+    /// The source's run against the answers that upstream published; the bundle's, where the source's was not recorded.
     pub upstream: Option<Answers>,
     /// Core ML against the source.
     pub device: Option<Answers>,
     pub tensors: BTreeMap<String, TensorError>,
     pub graphs: Vec<GraphRun>,
+    /// Each graph on Core ML, at `full`.
+    #[serde(default)]
+    pub device_graphs: Vec<GraphRun>,
 }
 
 /// Two sets of answers to the same questions.
@@ -27,19 +31,10 @@ pub struct Parity {
 pub struct Answers {
     pub questions: Vec<AnswerPair>,
     pub largest_difference: Gap,
+    /// The most that one question can move in a run that passes. Under a limit on the mean, it follows from that.
     pub limit: f64,
     /// The questions whose likeliest option changed.
     pub flipped: usize,
-}
-
-/// One question's probabilities, in option order.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AnswerPair {
-    /// `probe/question`.
-    pub id: String,
-    pub expected: Vec<f64>,
-    /// Empty if the question was not answered.
-    pub found: Vec<f64>,
 }
 
 /// What storing one tensor cost.
@@ -51,11 +46,11 @@ pub struct TensorError {
     pub error: Gap,
 }
 
-/// One run of a graph on the MIL executor, against the native engine on the same weights.
+/// One run of a graph on the MIL executor or on Core ML, against the native engine on the same weights.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GraphRun {
     pub graph: String,
-    /// `fp32`, `fp16` or `fp16, subnormals flushed`.
+    /// `fp32`, `fp16`, `fp16, subnormals flushed` or `Core ML`.
     pub precision: String,
     /// The real tokens or patches; the rest is padding.
     pub length: usize,
@@ -67,49 +62,39 @@ pub struct GraphRun {
     pub layer_errors: Vec<Gap>,
     /// For each layer of a text graph, the largest magnitude in an fp16 tensor. 65,504 over it is the headroom.
     pub largest_fp16: Vec<Gap>,
-}
-
-impl AnswerPair {
-    /// The largest change of any probability.
-    pub fn difference(&self) -> Gap {
-        Gap::between(&self.expected, &self.found)
-    }
+    /// Where a limit was broken: the error that each layer makes by itself, and last that of the output.
+    #[serde(default)]
+    pub own_errors: Vec<Gap>,
 }
 
 impl Answers {
-    pub(crate) fn new(questions: Vec<AnswerPair>, limit: f64) -> Self {
-        let likeliest = |odds: &[f64]| {
-            (0..odds.len()).reduce(|best, index| if odds[index] > odds[best] { index } else { best })
-        };
-        let flipped =
-            questions.iter().filter(|pair| likeliest(&pair.expected) != likeliest(&pair.found)).count();
+    pub(super) fn new(questions: Vec<AnswerPair>, limit: Limit) -> Self {
+        let drift = Drift::of(&questions);
         Self {
-            largest_difference: Gap::largest(questions.iter().map(AnswerPair::difference)),
+            largest_difference: drift.max,
+            limit: limit.of_one(questions.len()),
+            flipped: drift.flips,
             questions,
-            limit,
-            flipped,
         }
     }
 
-    /// The figures in one line.
-    pub fn summary(&self) -> String {
-        let questions = d3pack_base::text::count(self.questions.len(), "question");
-        format!(
-            "{questions}, largest difference {} (limit {}), {} flipped",
-            self.largest_difference, self.limit, self.flipped
-        )
+    /// Their changes, in sum.
+    pub fn drift(&self) -> Drift {
+        Drift::of(&self.questions)
     }
 
-    /// The worst question and what is wrong with it, if the limit is broken. Comparing nothing breaks it too.
-    pub(crate) fn failure(&self) -> Option<(String, String)> {
-        if self.questions.is_empty() {
-            return Some(("probes".into(), "no question was compared".into()));
-        }
-        let worst = self.questions.iter().find(|pair| pair.difference() == self.largest_difference)?;
-        let message = format!(
-            "the change of a probability is {}, over the limit of {}",
-            self.largest_difference, self.limit
-        );
-        self.largest_difference.exceeds(self.limit).then(|| (worst.id.clone(), message))
+    /// The question most to blame and what is wrong, if `limit` is broken.
+    pub(super) fn failure(&self, limit: Limit) -> Option<(String, String)> {
+        let message = limit.breach(&self.drift())?;
+        let worst = worst_first(self.questions.clone()).into_iter().next();
+        Some((worst.map_or("probes".into(), |pair| pair.id), message))
     }
+}
+
+/// Decisive flips, and then the largest changes.
+pub(super) fn worst_first(mut pairs: Vec<AnswerPair>) -> Vec<AnswerPair> {
+    pairs.sort_by(|a, b| {
+        b.is_decisive_flip().cmp(&a.is_decisive_flip()).then(b.difference().0.total_cmp(&a.difference().0))
+    });
+    pairs
 }

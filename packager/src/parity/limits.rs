@@ -1,32 +1,58 @@
-//! Every tolerance of the parity checks, each with its reason.
+//! Every default limit of the parity checks, each with its reason. docs/performance.md has the measurements.
 
 use d3pack_registry::entry::Weights;
 
-/// The most that storing the weights may move a probability.
-pub fn storage(weights: Weights) -> f64 {
+/// The mean change that storing the weights may cause, unless `--tolerance` says otherwise.
+pub fn mean_change(weights: Weights) -> f64 {
     match weights {
-        // Shipped int8 models of this family move by up to 0.019, and seeded full-size ones by up to 0.031.
-        // A flipped answer inside this limit is a near-tie, which those models have about once in 100.
+        // Trained checkpoints and seeded full-size ones move by up to 0.018, and heavy-tailed weights by over 0.03.
+        Weights::Int8 => 0.025,
+        // Narrowing loses only weights under 6e-5 from bf16, and from f32 a thirtieth of what int8 does.
+        Weights::Fp16 => 0.002,
+    }
+}
+
+/// One decisive flip is allowed in this many questions. Without any allowance, enough cases would fail every
+/// bundle; upstream's own builds differ by a flip of any kind in 2 to 4 questions of 1,000.
+pub const QUESTIONS_PER_DECISIVE_FLIP: usize = 1000;
+
+/// The most that storing the weights could move a probability in release 1, whose records are still held to it.
+pub fn release_1_storage(weights: Weights) -> f64 {
+    match weights {
         Weights::Int8 => 0.05,
-        // Narrowing bf16 to fp16 loses only the weights under 6e-5.
         Weights::Fp16 => 0.005,
     }
 }
 
+/// What release 1 added to that for upstream's answers, and for the device's.
+pub const RELEASE_1_ARITHMETIC: f64 = 0.02;
+
+/// What is allowed beyond the gap that upstream measured between a member's fp32 and bf16 answers. Some published
+/// answers come from older revisions and PyTorch versions, which may add 0.012.
+pub const UPSTREAM_MARGIN: f64 = 0.015;
+
 /// The largest relative error of any row of any layer, between a graph in fp32 and the native engine.
 /// They differ only in the order of their sums, which gives under 5e-6; the other GELU gives 2e-4.
+/// A model can amplify that noise past the limit, so a breach only starts the search for a layer at fault.
 pub const GRAPH_FP32: f64 = 1e-4;
 
-/// The same for a graph in fp16. Honest graphs stay near 0.01 at most, or 0.025 when delta-rule outputs near 1e-5
-/// are flushed; a wrong mask gives over 0.2.
+/// The error that one layer may then make by itself in fp32. It is tighter, so that a fault spread over many
+/// layers is still caught.
+pub const LAYER_FP32: f64 = 1e-5;
+
+/// The same two for a graph in fp16. Honest graphs stay near 0.01 at most, or 0.025 when delta-rule outputs near
+/// 1e-5 are flushed; a wrong mask gives over 0.2.
 pub const GRAPH_FP16: f64 = 0.05;
 
 /// The most that fp16 arithmetic may move a probability. A 4B model on a Mac's GPU moved by 0.005, and the
 /// executor rounds more often than a device with fused kernels does.
 pub const FP16_PROBABILITY: f64 = 0.02;
 
-/// Upstream's answers come from a bf16 run, and its own devices differ from each other by about this much.
-pub const UPSTREAM_BF16: f64 = 0.02;
+/// What a device's arithmetic may add to the mean change: twice that 4B model's largest.
+pub const DEVICE_MEAN: f64 = 0.01;
+
+/// The most that it may move any one of up to a hundred answers, which the mean would hide.
+pub const DEVICE_PROBABILITY: f64 = 0.05;
 
 /// The most that a stored weight may differ from its source, given the largest magnitude in the source's row.
 pub fn rounding(storage: d3pack_registry::tensors::Storage, largest: f32) -> f32 {

@@ -5,11 +5,13 @@ mod folder;
 mod listing;
 mod packages;
 mod report;
+mod tolerance;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use d3pack_base::{Progress, Result, text};
-use d3pack_checkpoint::Checkpoint;
+use d3pack_eval::Cases;
 use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::{BundleConfig, Entry, Family};
 
@@ -18,7 +20,7 @@ pub use self::folder::Folder;
 pub use self::listing::{COMPILED, Contents, is_finders, is_outside_entry};
 pub(crate) use self::listing::{compiled_graph, read_entry};
 pub use self::report::{Cause, DEVICE_STEP, Finding, Outcome, Report, Step};
-use crate::parity::{self, Reference};
+use crate::parity::{self, Original, Reference};
 
 /// What to check.
 #[derive(Clone)]
@@ -33,6 +35,12 @@ pub struct Options<'a> {
     pub family: &'a Family,
     /// The `d3run` that runs the probes through Core ML. `None` where there is no Core ML.
     pub device_host: Option<PathBuf>,
+    /// Leave Core ML out even where there is one.
+    pub skip_device: bool,
+    /// The user's requests, to measure drift on. They need the source.
+    pub cases: Option<Arc<Cases>>,
+    /// The limit for the mean change, in place of the recorded or the default one.
+    pub tolerance: Option<f64>,
 }
 
 impl Options<'_> {
@@ -45,6 +53,9 @@ impl Options<'_> {
             expect_digest: None,
             family: Family::pinned(),
             device_host: None,
+            skip_device: false,
+            cases: None,
+            tolerance: None,
         }
     }
 }
@@ -78,7 +89,14 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
         match &options.checkpoint {
             Some(source) => {
                 let checkpoint = parity::open_source(source, options.adapter.as_ref(), &entry, progress)?;
-                parity::record_and_compare(folder, &entry, &checkpoint, options, &mut report, progress)?;
+                parity::record_and_compare(
+                    folder,
+                    &entry,
+                    &mut Original::new(&checkpoint),
+                    options,
+                    &mut report,
+                    progress,
+                )?;
             }
             None => parity::replay(folder, &entry, options, &mut report, progress)?,
         }
@@ -109,8 +127,13 @@ pub fn verify_listing(
     );
     report.step("hashes", detail, findings, progress);
     let is_damaged = |path: &str| report.findings.iter().any(|finding| finding.subject == path);
-    let findings = entry::check(contents, &entry, options.expect_digest.as_deref(), is_damaged);
+    let mut findings = entry::check(contents, &entry, options.expect_digest.as_deref(), is_damaged);
+    let recorded = tolerance::recorded(contents, &entry, is_damaged).unwrap_or_else(|finding| {
+        findings.push(finding);
+        None
+    });
     report.step("entry", format!("digest {}", text::short_hash(&entry.bundle_digest)), findings, progress);
+    tolerance::settle(recorded, &entry, options, &mut report, progress);
     Ok((report, Some(entry)))
 }
 
@@ -118,15 +141,17 @@ pub fn verify_listing(
 pub fn check_new(
     folder: &Path,
     entry: &Entry,
-    checkpoint: &Checkpoint,
+    original: &mut Original,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<(Report, Option<Reference>)> {
     let mut report = Report::new(&entry.name, &entry.bundle_digest, options.level);
+    report.tolerance = Some(options.tolerance_for(entry.recipe.weights));
+    report.warnings.extend(tolerance::asked_for(&report));
     progress.begin("Checking the packages", 0);
     packages::check(folder, &BundleConfig::read(folder)?).add_to(&mut report, progress);
     let reference = match can_run(&mut report, progress) {
-        true => parity::record_and_compare(folder, entry, checkpoint, options, &mut report, progress)?,
+        true => parity::record_and_compare(folder, entry, original, options, &mut report, progress)?,
         false => None,
     };
     Ok((report, reference))

@@ -6,7 +6,7 @@ use d3pack_base::{Error, Progress, Result, text};
 use d3pack_registry::entry::CheckLevel;
 use serde::{Deserialize, Serialize};
 
-use crate::parity::Parity;
+use crate::parity::{CaseFigures, Drift, Parity, Tolerance};
 
 /// Every finding of one run. It holds no time or path, so the same bundle gives the same report.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +19,11 @@ pub struct Report {
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
+    /// The bundle against its source: on the user's cases if there were any, and otherwise on the probes.
+    pub drift: Option<Drift>,
+    /// What `drift` is held to. Null for answers that release 1 recorded, which keep its limits.
+    pub tolerance: Option<Tolerance>,
+    pub cases: Option<CaseFigures>,
     /// The figures, where any model ran.
     pub parity: Option<Parity>,
 }
@@ -74,7 +79,7 @@ pub enum Cause {
     Fp16,
     /// Core ML's answers differ.
     Device,
-    /// The answers are not those that upstream published for this model.
+    /// The source, as d3pack reads it, does not give the answers that upstream published for it.
     Upstream,
     /// The signature is missing, made with another key, or made for other files.
     Signature,
@@ -88,13 +93,14 @@ impl Cause {
                 "convert the bundle again; if a fresh one fails too, report it with the output of `verify --json`"
             }
             Self::Quantisation => {
-                "convert with `--keep-fp16 PATTERN` for that layer's projections, or with `--weights fp16`"
+                "convert with `--keep-fp16 auto`, which finds the projections that need fp16"
             }
             Self::Fp16 => {
                 "this model does not fit fp16; run it with `d3run ask --backend native`, and report it"
             }
             Self::Device => {
-                "try other `--compute-units` with `d3run ask`, and report the Mac and its macOS version"
+                "on a Mac too small for the model, pass `--skip-device`; otherwise try other `--compute-units` with \
+                 `d3run ask`, and report the Mac and its macOS version"
             }
             Self::Signature => {
                 "check that the key is the publisher's, and do not use the bundle without a valid signature"
@@ -157,6 +163,9 @@ impl Report {
             steps: Vec::new(),
             findings: Vec::new(),
             warnings: Vec::new(),
+            drift: None,
+            tolerance: None,
+            cases: None,
             parity: None,
         }
     }
@@ -194,9 +203,31 @@ impl Report {
         self.steps.push(Step { name: name.into(), outcome, detail });
     }
 
-    /// Whether Core ML ran the probes, and they passed.
+    /// The report as a bundle may hold it, with nothing of the user's cases but aggregates.
+    #[must_use]
+    pub fn for_bundle(&self) -> Self {
+        Self { cases: self.cases.as_ref().map(CaseFigures::aggregates), ..self.clone() }
+    }
+
+    /// What `drift` was measured on.
+    pub fn drift_subject(&self) -> String {
+        self.cases.as_ref().map_or("the probes".into(), ToString::to_string)
+    }
+
+    /// What `drift` was held to, in words.
+    pub fn drift_limit(&self) -> String {
+        match self.tolerance {
+            Some(tolerance) => {
+                tolerance.caveat().unwrap_or_else(|| format!("a mean change of {}", tolerance.mean))
+            }
+            None => "release 1's, on each change".into(),
+        }
+    }
+
+    /// Whether Core ML ran the probes, and nothing failed on it.
     pub fn passed_on_device(&self) -> bool {
         self.steps.iter().any(|step| step.name == DEVICE_STEP && step.outcome == Outcome::Passed)
+            && self.findings.iter().all(|finding| finding.cause != Cause::Device)
     }
 
     /// The error that lists the findings about `what`, if there are any.

@@ -16,6 +16,8 @@ use walkdir::WalkDir;
 const WORK_PREFIX: &str = ".work-";
 /// No compilation takes this long, so an older work folder was left by a process that died.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+/// Inside a compiled model: the hashes of its files as the compiler left them.
+const HASHES: &str = ".d3pack-hashes.json";
 const DAMAGE_HINT: &str = "check the bundle with `d3run verify`, then convert or download it again";
 
 /// One graph's package, and what it should hold.
@@ -38,12 +40,7 @@ impl Package {
                 });
                 listed.collect()
             }
-            None => {
-                let digest = |path: PathBuf| {
-                    FileDigest::of_file(&folder.join(&path), &Silent).map(|digest| (path, digest))
-                };
-                list_files(&folder)?.into_iter().map(digest).collect::<Result<BTreeMap<_, _>>>()?
-            }
+            None => hash_files(&folder)?,
         };
         if files.is_empty() {
             return Err(Error::input(format!("the bundle has no files for {}", graph.package()))
@@ -97,12 +94,22 @@ impl Cache {
         let (staged, ready) = (work.path().join(package.graph.package()), work.path().join("ready.mlmodelc"));
         package.stage(&staged)?;
         move_folder(&compile(&staged)?, &ready)?;
+        fs::write(ready.join(HASHES), files::json_bytes(&hash_files(&ready)?)).writing(&ready)?;
         let path = self.path(package);
         match fs::rename(ready, &path) {
             // Another process has compiled the same package meanwhile.
             Err(_) if path.is_dir() => Ok(()),
             renamed => renamed.writing(&path),
         }
+    }
+
+    /// Whether the package's compiled model still has every file that the compiler wrote, unchanged.
+    pub fn is_whole(&self, package: &Package) -> bool {
+        let path = self.path(package);
+        let is_there = |(file, digest): (&PathBuf, &FileDigest)| {
+            FileDigest::of_file(&path.join(file), &Silent).is_ok_and(|found| found == *digest)
+        };
+        files::read_json::<BTreeMap<_, _>>(&path.join(HASHES)).is_ok_and(|hashes| hashes.iter().all(is_there))
     }
 
     /// Removes the package's compiled model, likewise in one step.
@@ -143,6 +150,12 @@ fn list_files(folder: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(paths)
+}
+
+fn hash_files(folder: &Path) -> Result<BTreeMap<PathBuf, FileDigest>> {
+    let digest =
+        |path: PathBuf| FileDigest::of_file(&folder.join(&path), &Silent).map(|digest| (path, digest));
+    list_files(folder)?.into_iter().map(digest).collect()
 }
 
 fn copy_file(source: &Path, copy: &Path) -> Result<()> {

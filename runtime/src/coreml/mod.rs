@@ -100,6 +100,10 @@ impl<F: Framework> CoreMlRunner<F> {
         if compiled.is_dir() {
             match self.framework.load(&compiled, self.units) {
                 Ok(model) => return Ok(model),
+                // Compiling again takes minutes, and cannot help when, say, memory is short.
+                Err(complaint) if self.cache.is_whole(package) => {
+                    return Err(failed("load", graph)(complaint));
+                }
                 // Disk cleaners and crashes leave such folders, and nothing else would ever repair one.
                 Err(_) => self.cache.discard(package)?,
             }
@@ -145,7 +149,8 @@ impl<F: Framework> GraphRunner for CoreMlRunner<F> {
 fn failed(action: &str, graph: Graph) -> impl FnOnce(Complaint) -> Error {
     move |complaint| {
         Error::environment(format!("Core ML cannot {action} {}: {complaint}", graph.package())).with_hint(
-            "bundles need macOS 15 or later; try `--compute-units cpu`, or `--backend native`, which needs no Core ML",
+            "bundles need macOS 15 or later, and the memory that their card gives; close other programs, try \
+             `--compute-units cpu`, or use `--backend native`, which needs no Core ML",
         )
     }
 }

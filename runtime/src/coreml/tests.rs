@@ -30,6 +30,7 @@ type Log = Arc<Mutex<Vec<String>>>;
 struct Fake {
     log: Log,
     os_build: &'static str,
+    has_memory: bool,
     temporary: PathBuf,
     /// Runs in the middle of a compilation.
     meanwhile: Box<dyn Fn() + Send>,
@@ -70,6 +71,9 @@ impl Framework for Fake {
 
     fn load(&self, compiled: &Path, _: ComputeUnits) -> Result<FakeModel, Complaint> {
         let name = fs::read_to_string(compiled.join("program")).map_err(|cause| cause.to_string())?;
+        if !self.has_memory || name.contains('\0') {
+            return Err("the plan cannot be built".into());
+        }
         self.log.lock().unwrap().push(format!("load {name}"));
         Ok(FakeModel(name, Arc::clone(&self.log)))
     }
@@ -136,7 +140,13 @@ impl Rig {
 
     fn fake(&self) -> Fake {
         let (log, temporary) = (Arc::clone(&self.log), self.root.path().into());
-        Fake { log, os_build: "Version 15.1 (Build 24B83)", temporary, meanwhile: Box::new(|| ()) }
+        Fake {
+            log,
+            os_build: "Version 15.1 (Build 24B83)",
+            has_memory: true,
+            temporary,
+            meanwhile: Box::new(|| ()),
+        }
     }
 
     fn runner(&self, fake: Fake, options: &Options) -> CoreMlRunner<Fake> {
@@ -236,6 +246,19 @@ fn a_damaged_compiled_model_is_replaced_and_abandoned_work_removed() {
     File::open(&abandoned).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     assert_eq!(rig.uses(&[1]).unwrap(), "compile 1, load 1");
     assert!(!abandoned.exists() && live.exists());
+}
+
+#[test]
+fn only_damage_is_a_reason_to_compile_again() {
+    let rig = Rig::new();
+    rig.uses(&[1]).unwrap();
+    let error = rig.session(Fake { has_memory: false, ..rig.fake() }, &Options::default(), &[1]).unwrap_err();
+    assert_says(&error, &["cannot load d3_E1.mlpackage: the plan cannot be built"]);
+    assert!(rig.log.lock().unwrap().is_empty());
+    assert_eq!(rig.uses(&[1]).unwrap(), "load 1");
+    // A power cut can leave a file with its size and without its content.
+    fs::write(rig.cached()[0].join("program"), "\0").unwrap();
+    assert_eq!(rig.uses(&[1]).unwrap(), "compile 1, load 1");
 }
 
 #[test]

@@ -13,12 +13,11 @@ use crate::packing;
 const SAMPLED_ROWS: usize = 64;
 
 /// One run of the text model or of the tower.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Trace {
-    pub is_vision: bool,
     /// The values in a row of `layers`.
     pub width: usize,
-    /// Each layer's output for some of the real rows. Those that the text model reads come last.
+    /// Each layer's output for some of the real rows, or in a whole trace for all. Those that the text model reads come last.
     pub layers: Vec<Vec<f32>>,
     /// From the executor: the largest magnitude of any fp16 tensor in each layer.
     pub largest_fp16: Vec<f32>,
@@ -29,19 +28,79 @@ pub struct Trace {
     kept: Vec<usize>,
     /// The text model's layers, the last of which gives only the rows that are read.
     depth: usize,
+    /// What the text model was given, under [`Watch::Input`].
+    pub(super) input: Option<TextInput>,
+}
+
+/// What a tap does with a run.
+#[derive(Clone, Default)]
+pub enum Watch {
+    /// It keeps some rows of each layer.
+    #[default]
+    Sample,
+    /// It keeps what the text model was given, and no row.
+    Input,
+    /// It keeps every row.
+    Whole,
+    /// The same, but the native engine starts each layer from what the layer before gave in this whole trace,
+    /// with every value moved by up to `jitter` of itself.
+    Follow { trace: Arc<Trace>, jitter: f32 },
+}
+
+impl Watch {
+    fn rows(&self, rows: usize) -> impl Iterator<Item = usize> {
+        let rows = if matches!(self, Self::Input) { 0 } else { rows };
+        let step = if matches!(self, Self::Sample) { rows.div_ceil(SAMPLED_ROWS) } else { 1 };
+        (0..rows).filter(move |row| row % step == 0 || row + SAMPLED_ROWS >= rows)
+    }
+
+    fn shake(&self, values: &mut [f32]) {
+        if let Self::Follow { jitter, .. } = self {
+            values.iter_mut().enumerate().for_each(|(index, value)| *value *= 1.0 + jitter * noise(index));
+        }
+    }
+}
+
+/// The same value from -1 to 1 for the same index, and no pattern between indices.
+pub(super) fn noise(index: usize) -> f32 {
+    let mixed = (index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
+    f32::from((mixed.wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 56) as u8) / 127.5 - 1.0
 }
 
 /// Where an engine leaves its traces.
 #[derive(Clone, Default)]
-pub(crate) struct Tap(Arc<Mutex<Vec<Trace>>>);
+pub(crate) struct Tap {
+    traces: Arc<Mutex<Vec<Trace>>>,
+    watch: Arc<Mutex<Watch>>,
+}
 
 impl Tap {
     fn traces(&self) -> MutexGuard<'_, Vec<Trace>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.traces.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take(&self) -> Vec<Trace> {
-        std::mem::take(&mut self.traces())
+    fn watch(&self) -> MutexGuard<'_, Watch> {
+        self.watch.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What `run` gives, and the traces that it left.
+    pub fn during<T>(&self, watch: Watch, run: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Trace>)> {
+        *self.watch() = watch;
+        let result = run();
+        *self.watch() = Watch::Sample;
+        let traces = std::mem::take(&mut *self.traces());
+        Ok((result?, traces))
+    }
+
+    /// Replaces the output of the layer that was just recorded with that of the trace to follow, if there is one.
+    pub fn steer(&self, values: &mut [f32]) {
+        let watch = self.watch();
+        let Watch::Follow { trace, .. } = &*watch else { return };
+        let layer = self.traces().last().and_then(|own| own.layers.len().checked_sub(1));
+        if let Some(rows) = layer.and_then(|layer| trace.layers.get(layer)?.get(..values.len())) {
+            values.copy_from_slice(rows);
+            watch.shake(values);
+        }
     }
 
     /// `values` has every row, padding included, or only those that are read.
@@ -97,24 +156,28 @@ impl Engine for Tapped {
             Some(Some(calls)) if calls.len() == 1 => calls[0].places().collect(),
             Some(_) => return Err(Error::input("a traced input must fit one call of its graph")),
         };
+        let (watch, mut input) = (self.tap.watch().clone(), input.clone());
+        watch.shake(&mut input.hidden);
         let trace = Trace {
             width: input.hidden.len() / input.tokens,
             reads: input.reads().count(),
-            kept: sample(input.tokens).chain(input.reads()).map(|token| places[token]).collect(),
+            kept: watch.rows(input.tokens).chain(input.reads()).map(|token| places[token]).collect(),
             depth: self.depth,
+            input: matches!(watch, Watch::Input).then(|| input.clone()),
             ..Trace::default()
         };
-        self.tap.around(trace, || self.engine.text(input))
+        self.tap.around(trace, || self.engine.text(&input))
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
-        let rows = input.segments.iter().sum();
-        let (width, kept) = (input.pos_embeds.len() / rows, sample(rows).collect());
-        let trace = Trace { is_vision: true, width, kept, ..Trace::default() };
-        self.tap.around(trace, || self.engine.vision(input))
+        let (rows, watch, mut input) = (input.segments.iter().sum(), self.tap.watch().clone(), input.clone());
+        watch.shake(&mut input.patches);
+        let (width, kept) = (input.pos_embeds.len() / rows, watch.rows(rows).collect());
+        let trace = Trace { width, kept, ..Trace::default() };
+        self.tap.around(trace, || self.engine.vision(&input))
     }
-}
 
-fn sample(rows: usize) -> impl Iterator<Item = usize> {
-    (0..rows).filter(move |row| row % rows.div_ceil(SAMPLED_ROWS) == 0 || row + SAMPLED_ROWS >= rows)
+    fn release(&self) {
+        self.engine.release();
+    }
 }

@@ -10,6 +10,8 @@ mod projector;
 mod text;
 mod vision;
 
+use std::ops::Range;
+
 use d3pack_base::Result;
 use d3pack_kernels::{rows, vectorised};
 use d3pack_registry::BundleConfig;
@@ -33,18 +35,30 @@ impl NativeEngine {
         Projector::new(&self.weights, self.exact)
     }
 
-    fn finished_layer(&self, rows: &[f32]) {
-        self.tap.iter().for_each(|tap| tap.record_layer(rows));
+    /// The residual stream after these text layers, given `x` before them. After the last it is the model's output.
+    pub fn text_layers(&self, input: &TextInput, layers: Range<usize>, x: Vec<f32>) -> Vec<f32> {
+        text::run(self, input, layers, x)
+    }
+
+    fn finished_layer(&self, rows: &mut [f32]) {
+        if let Some(tap) = &self.tap {
+            tap.record_layer(rows);
+            tap.steer(rows);
+        }
     }
 }
 
 impl Engine for NativeEngine {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        Ok(text::run(self, input))
+        Ok(self.text_layers(input, 0..self.config.d3pack.text.layer_types.len(), input.hidden.clone()))
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
         Ok(vision::run(self, input))
+    }
+
+    fn release(&self) {
+        self.weights.release();
     }
 }
 

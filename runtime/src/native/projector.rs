@@ -26,9 +26,10 @@ impl<'a> Projector<'a> {
         let mut is_rounded = false;
         for (layer, output) in outputs {
             let name = format!("{prefix}.{layer}.weight");
-            let weights = self.weights.matrix(&name);
+            let (holder, rounding) = self.weights.holder(&name);
+            let weights = holder.matrix(&name);
             // An adapter runs unmerged, as in training, so that the converter's merge is checked too.
-            let update = self.weights.update(&name).map_or(update, |([a, b], scale)| {
+            let update = holder.update(&name).map_or(update, |([a, b], scale)| {
                 let exact = |factor| Right::Weights(factor, Rounding::None);
                 let mut low = vec![0.0; input.len() / a.columns() * a.rows()];
                 matmul(
@@ -50,7 +51,7 @@ impl<'a> Projector<'a> {
                     }
                     matmul_int16(rounded, weights, output, update);
                 }
-                None => matmul(input, Right::Weights(weights, Rounding::None), output, update),
+                None => matmul(input, Right::Weights(weights, rounding), output, update),
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The text model's layers.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use d3pack_kernels::{Update, activation};
 use d3pack_registry::bundle_config::{LayerType, Text};
@@ -24,7 +25,8 @@ pub struct Pass<'a> {
     pub buffers: [Vec<f32>; 7],
 }
 
-pub fn run(engine: &NativeEngine, input: &TextInput) -> Vec<f32> {
+/// Takes the residual stream `x` through these layers, and after the model's last one through the final norm.
+pub fn run(engine: &NativeEngine, input: &TextInput, layers: Range<usize>, x: Vec<f32>) -> Vec<f32> {
     let (text, width) = (&engine.config.d3pack.text, engine.config.hidden_size);
     let mut pass = Pass {
         text,
@@ -32,18 +34,18 @@ pub fn run(engine: &NativeEngine, input: &TextInput) -> Vec<f32> {
         input,
         width,
         finishing: (0..input.tokens).collect(),
-        x: input.hidden.clone(),
-        normed: input.hidden.clone(),
+        normed: x.clone(),
+        x,
         buffers: Default::default(),
     };
-    for (index, kind) in text.layer_types.iter().enumerate() {
+    for index in layers.clone() {
         let layer = format!("language_model.layers.{index}");
         pass.normalise(&format!("{layer}.input_layernorm"));
         if index + 1 == text.layer_types.len() {
             pass.finishing = input.reads().collect();
             pass.x = gather(&pass.x, &pass.finishing, width).into_owned();
         }
-        match kind {
+        match text.layer_types[index] {
             LayerType::LinearAttention => delta::mix(&mut pass, &format!("{layer}.linear_attn")),
             LayerType::FullAttention => {
                 full::mix(&mut pass, &format!("{layer}.self_attn"), engine.config.d3pack.attention_mode)
@@ -51,7 +53,10 @@ pub fn run(engine: &NativeEngine, input: &TextInput) -> Vec<f32> {
         }
         pass.normalise(&format!("{layer}.post_attention_layernorm"));
         pass.feed_forward(&format!("{layer}.mlp"));
-        engine.finished_layer(&pass.x);
+        engine.finished_layer(&mut pass.x);
+    }
+    if layers.end < text.layer_types.len() {
+        return pass.x;
     }
     pass.normalise("language_model.norm");
     pass.normed

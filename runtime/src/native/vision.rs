@@ -69,7 +69,7 @@ pub fn run(engine: &NativeEngine, input: &VisionInput) -> Vec<f32> {
             );
             tower.linear(inner, &block, "mlp.linear_fc2", &mut x[span], Update::Add);
         }
-        engine.finished_layer(&x);
+        engine.finished_layer(&mut x);
     }
 
     // Four consecutive patches, read as one row, are one token.

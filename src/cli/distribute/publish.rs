@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use d3pack_base::{Result, text};
 use d3pack_host::terminal::{self, Terminal};
+use d3pack_host::verify::DeviceFlag;
+use d3pack_packager::parity::Tolerance;
 use serde_json::{Value, json};
 
 use crate::distribute::{Release, Released, ReleasedBundle, publish};
@@ -34,6 +36,8 @@ pub struct Publish {
     /// Check the bundles and print the plan, but change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    device: DeviceFlag,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -41,9 +45,26 @@ pub struct Publish {
 
 impl Publish {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let Self { bundles, repo, folder, branch, private, registry, dry_run, json } = self;
-        let released =
-            publish(&Release { bundles, repo, folder, branch, private, registry, dry_run }, terminal)?;
+        let Self { bundles, repo, folder, branch, private, registry, dry_run, device, json } = self;
+        let released = publish(
+            &Release {
+                bundles,
+                repo,
+                folder,
+                branch,
+                private,
+                registry,
+                dry_run,
+                skip_device: device.skip_device,
+            },
+            terminal,
+        )?;
+        for bundle in &released.bundles {
+            if let Some(caveat) = bundle.tolerance.and_then(Tolerance::caveat) {
+                terminal
+                    .warn(&format!("{} was converted with a limit on drift of {caveat}", bundle.entry.name));
+            }
+        }
         if json {
             terminal::print_json_line(&as_json(&released))
         } else {
@@ -60,6 +81,7 @@ fn as_json(released: &Released) -> Value {
             "location": bundle.location.to_string(),
             "signed": bundle.is_signed,
             "ran_on_core_ml": bundle.ran_on_device,
+            "tolerance": bundle.tolerance,
         })
     };
     let plan = &released.plan;
@@ -103,13 +125,14 @@ fn describe(released: &Released) -> String {
         ),
     ];
     lines.extend(plan.deleted.iter().map(|path| format!("  deleted   {path}")));
-    for ReleasedBundle { entry, location, is_signed, ran_on_device, .. } in &released.bundles {
+    for ReleasedBundle { entry, location, is_signed, ran_on_device, tolerance, .. } in &released.bundles {
         lines.push(format!(
             "\n  bundle    {location}\n  digest    {}\n  checks    passed `full`; Core ML itself has {}run it; {}signed",
             entry.bundle_digest,
             if *ran_on_device { "" } else { "not " },
             if *is_signed { "" } else { "not " },
         ));
+        lines.extend(tolerance.and_then(Tolerance::caveat).map(|caveat| format!("  limit     {caveat}")));
     }
     lines.join("\n")
 }

@@ -1,9 +1,10 @@
 //! From replies and labels to figures.
 
+use d3pack_eval::labels::{Case, Label};
+use d3pack_eval::{AnswerPair, Drift, likeliest};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::cases::{Case, Label};
 use super::results::{Record, Reply};
 
 /// How one model did.
@@ -40,6 +41,7 @@ pub struct Comparison {
     /// The largest change of any probability.
     pub largest_difference: Option<f64>,
     pub flipped: Vec<Flip>,
+    pub drift: Drift,
 }
 
 /// A question whose likeliest option changed. Options are written as labels are.
@@ -86,22 +88,25 @@ pub fn score(cases: &[Case], records: &[Record]) -> Scores {
 }
 
 pub fn compare(cases: &[Case], source: &[Record], bundle: &[Record]) -> Comparison {
-    let (mut questions, mut differences, mut flipped) = (0, Vec::new(), Vec::new());
+    let (mut pairs, mut flipped) = (Vec::new(), Vec::new());
     for ((line, label, before), (_, _, after)) in replies(cases, source).zip(replies(cases, bundle)) {
         let (Reply::Probabilities(before), Reply::Probabilities(after)) = (before, after) else { continue };
-        questions += 1;
-        differences.extend(before.iter().zip(after).map(|(a, b)| (a - b).abs()));
-        if likeliest(before) != likeliest(after) {
+        let (id, expected, found) = (label.question.clone(), before.clone(), after.clone());
+        let pair = AnswerPair { id, options: Vec::new(), expected, found };
+        if pair.is_flip() {
             let [source, bundle, gold] =
                 [likeliest(before), likeliest(after), label.gold].map(|option| label.options[option].clone());
             flipped.push(Flip { line, question: label.question.clone(), source, bundle, gold });
         }
+        pairs.push(pair);
     }
+    let drift = Drift::of(&pairs);
     Comparison {
-        questions,
-        agreement: per((questions - flipped.len()) as f64, questions),
-        largest_difference: differences.into_iter().reduce(f64::max),
+        questions: drift.questions,
+        agreement: per((drift.questions - drift.flips) as f64, drift.questions),
+        largest_difference: (drift.questions > 0).then_some(drift.max.0),
         flipped,
+        drift,
     }
 }
 
@@ -112,12 +117,6 @@ fn replies<'a>(
     cases.iter().zip(records).flat_map(|(case, record)| {
         case.labels.iter().zip(&record.answers).map(|(label, reply)| (case.line, label, reply))
     })
-}
-
-/// The first on a tie, as in a response's `choice`.
-fn likeliest(probabilities: &[f64]) -> usize {
-    (0..probabilities.len())
-        .fold(0, |best, option| if probabilities[option] > probabilities[best] { option } else { best })
 }
 
 fn per(total: f64, count: usize) -> Option<f64> {

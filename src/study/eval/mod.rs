@@ -1,10 +1,8 @@
 //! `d3pack eval`: a bundle, and optionally its source, scored on labelled requests.
 
-mod cases;
 mod metrics;
 mod results;
 mod table;
-mod written;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +12,7 @@ use std::time::Instant;
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::names;
+use d3pack_eval::labels::{self, Case};
 use d3pack_packager::parity::open_source;
 use d3pack_registry::Entry;
 use d3pack_registry::entry::{Role, bundle_digest};
@@ -22,7 +21,6 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
-use self::cases::Case;
 pub use self::metrics::{Comparison, Flip, Scores, Unanswered};
 use self::results::{Record, Reply, Results, Side};
 use super::destination::check_destination;
@@ -66,7 +64,7 @@ pub struct Evaluated {
 /// Checks every label, and then runs the cases that have no result yet, on one model at a time.
 pub fn evaluate(evaluation: &Evaluation, progress: &dyn Progress) -> Result<Evaluated> {
     let (entry, _) = Entry::read(&evaluation.bundle)?;
-    let cases = cases::read(&evaluation.cases)?;
+    let cases = labels::read(&evaluation.cases)?;
     let path = evaluation.results_file(&entry)?;
     check_model_files(&evaluation.bundle, &entry, progress)?;
     let open = |folder| open_source(folder, evaluation.adapter.as_ref(), &entry, progress);

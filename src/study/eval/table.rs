@@ -41,6 +41,11 @@ impl Evaluated {
             lines.extend([
                 format!("| Agreement with the source | | {} |", share(both - flipped, both)),
                 format!("| Flipped answers | | {flipped} |"),
+                format!("| Decisive flips | | {} |", comparison.drift.decisive_flips),
+                format!(
+                    "| Mean change | | {} |",
+                    figure((both > 0).then_some(comparison.drift.mean.0), 4, "")
+                ),
                 format!(
                     "| Largest change of a probability | | {} |",
                     figure(comparison.largest_difference, 4, "")

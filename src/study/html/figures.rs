@@ -1,29 +1,33 @@
 //! The parts of the page that show what the parity checks measured.
 
+use d3pack_eval::DECISIVE_LEAD;
 use d3pack_packager::parity::{AnswerPair, Answers, Gap, GraphRun, Parity, TensorError};
+use d3pack_packager::verify::Report;
 
 use super::chart;
-use super::markup::{escape, folded, marked, section, table};
+use super::markup::{escape, facts, folded, marked, section, table};
 
 const FP16_MAX: f64 = 65_504.0;
 const QUESTIONS_SHOWN: usize = 5;
 const LAYERS_SHOWN: usize = 5;
+/// A question with more options shows the likeliest of them.
+const OPTIONS_SHOWN: usize = 12;
 const TENSORS_SHOWN: usize = 10;
 
-pub fn all(parity: Option<&Parity>) -> String {
-    let Some(parity) = parity else {
+pub fn all(report: &Report) -> String {
+    let Some(parity) = &report.parity else {
         return section("Figures", "There are none, as no answers were compared.", "");
     };
     let comparisons = [
         (&parity.source, "source", "bundle"),
-        (&parity.upstream, "upstream", "bundle"),
+        (&parity.upstream, "upstream", "d3pack"),
         (&parity.device, "source", "Core ML"),
     ];
     let comparisons: String = comparisons
         .into_iter()
         .filter_map(|(compared, expected, found)| Some(answers(compared.as_ref()?, expected, found)))
         .collect();
-    [comparisons, layer_errors(parity), headroom(&parity.graphs), tensors(parity)].concat()
+    [drift(report), comparisons, layer_errors(parity), headroom(&parity.graphs), tensors(parity)].concat()
 }
 
 /// The first `shown` rows, and the others folded.
@@ -38,19 +42,59 @@ fn worst_first<const N: usize>(
     if others == 0 { worst } else { worst + &folded(&format!("{others} more"), &table(headings, rows)) }
 }
 
+fn drift(report: &Report) -> String {
+    let Some(drift) = report.drift else { return String::new() };
+    let is_over = report.tolerance.is_some_and(|tolerance| drift.mean.exceeds(tolerance.mean));
+    let figures = facts([
+        ("Measured on", escape(format!("{}, {} questions", report.drift_subject(), drift.questions))),
+        ("Mean change", marked(drift.mean, is_over)),
+        ("Limit", escape(report.drift_limit())),
+        ("99th percentile", escape(drift.p99)),
+        ("Largest", escape(drift.max)),
+        ("Flips", format!("{}, of which {} decisive", drift.flips, drift.decisive_flips)),
+    ]);
+    let note = format!(
+        "A question's change is the largest difference of any of its probabilities between the source and the bundle. \
+         A flip is another likeliest option, and is decisive if the source's led by more than {DECISIVE_LEAD}."
+    );
+    let mut page = section("Drift", &note, &figures);
+    if let Some(cases) = &report.cases {
+        page += &section(
+            "The cases that moved most",
+            &legend("source", "bundle"),
+            &pairs(&cases.moved_most, 1.0),
+        );
+        if !cases.left_out.is_empty() {
+            let rows = cases.left_out.iter().map(|question| [escape(&question.id), escape(&question.why)]);
+            page += &section("Questions left out", "", &table(["Question", "Why"], rows));
+        }
+    }
+    page
+}
+
 fn answers(answers: &Answers, expected: &str, found: &str) -> String {
+    let note = format!("{}. {}", escape(answers.drift()), legend(expected, found));
+    section(&format!("Answers: {expected} against {found}"), &note, &pairs(&answers.questions, answers.limit))
+}
+
+fn legend(expected: &str, found: &str) -> String {
+    format!(
+        "Worst first; each option shows <b class=\"expected\">{expected}</b> above <b class=\"found\">{found}</b>."
+    )
+}
+
+fn pairs(pairs: &[AnswerPair], limit: f64) -> String {
     let row = |pair: &AnswerPair| {
         let difference = pair.difference();
+        let flip = match pair.is_flip() {
+            true if pair.is_decisive_flip() => "<br><b class=\"failed\">decisive flip</b>",
+            true => "<br>flip",
+            false => "",
+        };
         let id = escape(&pair.id).replace('/', "/<wbr>");
-        (difference, [id, bars(pair), marked(difference, difference.exceeds(answers.limit))])
+        (difference, [id, bars(pair), marked(difference, difference.exceeds(limit)) + flip])
     };
-    let note = format!(
-        "{}. Worst first; each option shows <b class=\"expected\">{expected}</b> above <b class=\"found\">{found}</b>.",
-        escape(answers.summary())
-    );
-    let rows = answers.questions.iter().map(row).collect();
-    let body = worst_first(["Question", "Probabilities", ">Difference"], rows, QUESTIONS_SHOWN);
-    section(&format!("Answers: {expected} against {found}"), &note, &body)
+    worst_first(["Question", "Probabilities", ">Change"], pairs.iter().map(row).collect(), QUESTIONS_SHOWN)
 }
 
 fn bars(pair: &AnswerPair) -> String {
@@ -64,9 +108,16 @@ fn bars(pair: &AnswerPair) -> String {
     let option = |index: usize| {
         let (expected, found) =
             (bar("expected", pair.expected.get(index)), bar("found", pair.found.get(index)));
-        format!("<div class=\"option\"><span>{index}</span>{expected}{found}</div>")
+        format!("<div class=\"option\"><span>{}</span>{expected}{found}</div>", escape(pair.option(index)))
     };
-    (0..pair.expected.len().max(pair.found.len())).map(option).collect()
+    let likelihood =
+        |index: usize| [&pair.expected, &pair.found].iter().filter_map(|odds| odds.get(index)).sum::<f64>();
+    let mut shown: Vec<_> = (0..pair.expected.len().max(pair.found.len())).collect();
+    shown.sort_by(|&a, &b| likelihood(b).total_cmp(&likelihood(a)));
+    let hidden = shown.split_off(OPTIONS_SHOWN.min(shown.len())).len();
+    shown.sort_unstable();
+    let more = (hidden > 0).then(|| format!("<div class=\"note\">and {hidden} less likely</div>"));
+    shown.into_iter().map(option).chain(more).collect()
 }
 
 fn name(run: &GraphRun) -> String {
@@ -82,16 +133,28 @@ fn layer_errors(parity: &Parity) -> String {
     let stored = chart::by_layer("Quantisation: bundle against source", AXIS, &parity.layer_errors, None);
     let runs =
         parity.graphs.iter().map(|run| chart::by_layer(&name(run), AXIS, &run.layer_errors, Some(run.limit)));
-    let rows = parity.graphs.iter().map(|run| {
+    let rows = parity.graphs.iter().chain(&parity.device_graphs).map(|run| {
         let moved = run.probability_difference.map(escape).unwrap_or_default();
-        [escape(name(run)), marked(run.error, run.error.exceeds(run.limit)), escape(run.limit), moved]
+        let own = (!run.own_errors.is_empty()).then(|| escape(Gap::largest(run.own_errors.iter().copied())));
+        let error = marked(run.error, run.error.exceeds(run.limit));
+        [escape(name(run)), error, escape(run.limit), own.unwrap_or_default(), moved]
     });
     let figures = match parity.graphs.is_empty() {
         true => "<p class=\"skipped\">No graph ran.</p>".into(),
-        false => table(["Run", ">Error, output included", ">Limit", ">Change of a probability"], rows),
+        false => table(
+            [
+                "Run",
+                ">Error, output included",
+                ">Limit",
+                ">Most made by one layer",
+                ">Change of a probability",
+            ],
+            rows,
+        ),
     };
     let note = "The limit for quantisation is on the answers, so its chart has none. Each graph is held against \
-                the native engine on the same weights.";
+                the native engine on the same weights. Over its limit, it fails only if one layer makes the error \
+                by itself, or a probability moves too far.";
     section("Error by layer", note, &(charts(std::iter::once(stored).chain(runs)) + &figures))
 }
 

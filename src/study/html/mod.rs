@@ -34,7 +34,7 @@ fn render(entry: Option<&Entry>, report: &Report) -> String {
         summary::verdict(entry, report),
         summary::findings(report),
         summary::steps(report),
-        figures::all(report.parity.as_ref()),
+        figures::all(report),
         entry.map(summary::memory).unwrap_or_default(),
     ];
     format!(

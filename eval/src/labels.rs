@@ -1,16 +1,15 @@
 //! A label file: requests, each with the right answers under `gold`.
 
-use std::io::Read;
 use std::path::Path;
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, IoContext, Result, Silent, files, text};
-use d3pack_runtime::{MediaPolicy, Request, RequestReader};
+use d3pack_base::{Error, Result, Silent, text};
+use d3pack_runtime::Request;
 use serde_json::{Value, json};
 
-use super::written::{self, Fields};
+use crate::cases::{all, folder_of, not_cases, requests, require_valid};
+use crate::written::{self, Fields};
 
-const MOST_FAULTS_SHOWN: usize = 10;
 const GOLD_HINT: &str = r#"label every question, as in "gold": {"team": "billing", "urgent": true, "severity": 2}: a choice's key, true or false, or a score's level from 0"#;
 
 /// One request with its labels.
@@ -33,20 +32,10 @@ pub struct Label {
 
 /// Reads every case, or lists the lines that are wrong.
 pub fn read(path: &Path) -> Result<Vec<Case>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).reading(path)?;
-    if let Some(error) =
-        files::impostor_error(&bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
-    {
-        return Err(error);
-    }
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let reader = RequestReader::new(&bytes[..], MediaPolicy::Files(folder.into()));
-    let requests = all(path, reader.map(|item| Ok((item.line, item.request?))))?;
+    let ((bytes, requests), folder) = (requests(path)?, folder_of(path));
     let written = written::cases(&bytes).map_err(|error| error.at(format!("`{}`", path.display())))?;
-    if requests.is_empty() || requests.len() != written.len() {
-        return Err(Error::input(format!("`{}` is not a list of cases", path.display()))
-            .with_hint("put one request on each line, with its labels under `gold`"));
+    if requests.len() != written.len() {
+        return Err(not_cases(path));
     }
     let case = |((line, request), fields): ((usize, Request), Fields)| {
         let on_line = |error: Error| error.at(format!("line {line}"));
@@ -54,19 +43,6 @@ pub fn read(path: &Path) -> Result<Vec<Case>> {
         Ok(Case { line, request, labels, sha256: digest(&fields, folder).map_err(on_line)? })
     };
     all(path, requests.into_iter().zip(written).map(case))
-}
-
-fn all<T>(path: &Path, results: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
-    let mut faults = Vec::new();
-    let values = results.filter_map(|result| result.map_err(|fault| faults.push(fault)).ok()).collect();
-    let Some(first) = faults.first() else { return Ok(values) };
-    let listing = text::join(faults.iter().take(MOST_FAULTS_SHOWN).map(|fault| format!("  {fault}")), "\n");
-    let message = format!(
-        "`{}` has {}, so nothing ran\n\n{listing}",
-        path.display(),
-        text::count(faults.len(), "bad case")
-    );
-    Err(Error::input(message).with_hint(first.hint().unwrap_or("correct those lines")))
 }
 
 fn field(fields: &Fields, name: &str) -> Result<Value> {
@@ -85,10 +61,7 @@ fn labels(request: &Request, fields: &Fields) -> Result<Vec<Label>> {
         ))
         .with_hint("keep only choice, noul and score questions; `d3run ask --draw` shows boxes"));
     }
-    if let Some((id, error)) = request.invalid_questions().next() {
-        return Err(Error::input(format!("the question {id:?} is invalid: {error}"))
-            .with_hint("correct or remove it"));
-    }
+    require_valid(request)?;
     let bad = |message: String| Error::input(message).with_hint(GOLD_HINT);
     let Some(Value::Object(gold)) = request.extra("gold") else {
         return Err(bad("there is no `gold` object".into()));
