@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -84,6 +84,20 @@ pub fn impostor_error(start: &[u8], name: &str) -> Option<Error> {
 pub fn is_contained(path: &str) -> bool {
     !path.chars().any(|c| c == '\\' || c.is_control())
         && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// The absolute path with no links or `..`, of something that need not exist yet.
+pub fn resolved(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components() {
+        if part == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+            real = real.canonicalize().unwrap_or(real);
+        }
+    }
+    real
 }
 
 /// An environment variable's value, unless it is unset or empty.

@@ -3,6 +3,7 @@
 mod error;
 pub mod files;
 pub mod hash;
+pub mod jobs;
 mod progress;
 pub mod text;
 

@@ -37,6 +37,12 @@ pub fn short_hash(hash: &str) -> &str {
     hash.get(..12).unwrap_or(hash)
 }
 
+/// `name` as that of a file, which cannot lead out of the folder that it is joined to.
+pub fn file_name(name: &str) -> String {
+    let plain = name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");
+    Some(plain.trim_matches(['.', '-'])).filter(|name| !name.is_empty()).unwrap_or("bundle").into()
+}
+
 /// `word` as a POSIX shell reads it back, for commands that the user may paste.
 pub fn shell_word(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:@,+=".contains(c);
@@ -45,6 +51,20 @@ pub fn shell_word(word: &str) -> String {
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
+}
+
+/// `text` with nothing left that Markdown or HTML would act on.
+pub fn markdown(text: &str) -> String {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let escape = |(at, c): (usize, char)| match c {
+        _ if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') => " ".into(),
+        '-' | ',' | '/' | '(' | ')' => c.to_string(),
+        // A decimal point starts no list and no link, and figures should read well in the raw file.
+        '.' if text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit) => c.to_string(),
+        _ if c.is_ascii_punctuation() => format!("&#{};", u32::from(c)),
+        _ => c.to_string(),
+    };
+    text.char_indices().map(escape).collect()
 }
 
 /// A float as Python's `json.dumps` writes it.
@@ -83,6 +103,11 @@ mod tests {
     fn sizes_change_unit_where_they_would_round_up() {
         let shown = [1, 999, 1000, 999_600, 99_960_000, 999_600_000].map(size);
         assert_eq!(shown, ["1 byte", "999 bytes", "1 kB", "1.0 MB", "100 MB", "1.00 GB"]);
+    }
+
+    #[test]
+    fn only_a_decimal_point_is_left_as_it_is() {
+        assert_eq!(markdown("1. www.é.com 0.05."), "1&#46; www&#46;é&#46;com 0.05&#46;");
     }
 
     #[test]

@@ -1,11 +1,17 @@
-//! Cases, their labels, and the drift between two sets of answers.
+//! Cases, their labels, a model's scores on them, and the drift between two sets of answers.
 
 mod cases;
 mod drift;
 mod gap;
 pub mod labels;
+pub mod metrics;
+mod results;
+mod run;
+mod table;
 mod written;
 
 pub use cases::{Case, Cases};
 pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest, option_names};
 pub use gap::Gap;
+pub use results::{Results, Side};
+pub use run::Run;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_runtime::{MediaPolicy, Prompter, Request, RequestItem, RequestReader};
+use d3pack_terminal::flags::ModelFlags;
+use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::drawings::Drawings;
-use crate::flags::ModelFlags;
-use crate::terminal::{self, Terminal};
 
 #[derive(Args)]
 pub struct Requests {

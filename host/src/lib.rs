@@ -1,20 +1,17 @@
-//! The `d3run` command line, and the terminal output that it shares with `d3pack`. It links no Python.
+//! The `d3run` command line, a file for each command. It links no Python.
 
 mod ask;
 mod bench;
 mod drawings;
-pub mod flags;
-pub mod installed;
 mod run_graph;
 mod serve;
-pub mod terminal;
-pub mod verify;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use self::flags::CommonFlags;
+use d3pack_terminal as terminal;
+use d3pack_terminal::check_flags::VerifyFlags;
+use d3pack_terminal::flags::CommonFlags;
 
 /// Answers Decision 3.0 requests from a bundle that d3pack wrote.
 #[derive(Parser)]
@@ -53,7 +50,7 @@ enum Command {
     #[command(after_help = "Examples:
   d3run verify dist/d3-mini
   d3run verify dist/d3-mini --check none --json")]
-    Verify(verify::Verify),
+    Verify(VerifyFlags),
     #[command(hide = true)]
     RunGraph(run_graph::RunGraph),
 }
@@ -71,7 +68,9 @@ pub fn main() -> ExitCode {
         Command::Tokens(requests) => requests.print_tokens(&terminal),
         Command::Serve(serve) => serve.run(&terminal),
         Command::Bench(bench) => bench.run(&terminal),
-        Command::Verify(verify) => verify.run(&terminal),
+        Command::Verify(verify) => {
+            verify.conclude(&d3pack_verify::verify(&verify.bundle, &verify.options()?, &terminal)?, &terminal)
+        }
         Command::RunGraph(graph) => graph.run(),
     }))
 }

@@ -7,9 +7,8 @@ use clap::Args;
 use d3pack_base::{Error, Result};
 use d3pack_runtime::Graph;
 use d3pack_runtime::lab::Lab;
-
-use crate::flags::ModelFlags;
-use crate::terminal;
+use d3pack_terminal as terminal;
+use d3pack_terminal::flags::ModelFlags;
 
 /// Reads a graph's input from standard input, and prints its output.
 #[derive(Args)]

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, IoContext, Progress, Result};
+use d3pack_base::{Error, ErrorKind, IoContext, Progress, Result};
 use reqwest::Method;
 
 use crate::cache;
@@ -170,5 +170,15 @@ impl Fetch<'_> {
             self.meter.reach(verifier.bytes())?;
         }
         Ok(())
+    }
+}
+
+/// Bytes that miss the server's own hash were damaged on the way, which says nothing against the file.
+pub fn blame_network(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Check => {
+            Error::environment(error.to_string()).with_hint(error.hint().unwrap_or("try again"))
+        }
+        _ => error,
     }
 }

@@ -23,6 +23,7 @@ mod snapshot;
 mod upload;
 mod wait;
 
+pub use download::blame_network;
 pub use fetch::Fetched;
 pub use owned::CachedRepo;
 pub use ranges::RangeReader;

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::{FileDigest, HashingWriter};
 use d3pack_base::{Error, IoContext, Progress, Result, Silent, files};
 use d3pack_registry::layout;
+use d3pack_verify::files::{Contents, DAMAGED_HINT, Folder, is_outside_entry};
 use rayon::prelude::*;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
-use crate::inventory::{DAMAGED_HINT, Inventory, missing, require_same};
+use crate::inventory::{Inventory, missing, require_same};
 use crate::staging::{Staging, create_folder};
-use crate::verify::{Contents, Folder, is_outside_entry};
 use crate::{disk, install, signature, writer};
 
 /// What [`pack`] wrote.

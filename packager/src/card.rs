@@ -1,28 +1,13 @@
 //! The model card. Names from the checkpoint or the command line stay text in it.
 
-use d3pack_base::text;
+use d3pack_base::text::{self, markdown};
 use d3pack_eval::{DECISIVE_LEAD, Drift};
 use d3pack_registry::Entry;
 use d3pack_registry::entry::{Adapter, CheckLevel};
 use d3pack_registry::layout::Graph;
 use d3pack_registry::memory::{GraphMemory, Need};
-
-use crate::parity::Tolerance;
-use crate::verify::Report;
-
-/// `text` with nothing left that Markdown or HTML would act on.
-pub fn escape(text: &str) -> String {
-    let is_digit = |c: char| c.is_ascii_digit();
-    let escape = |(at, c): (usize, char)| match c {
-        _ if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') => " ".into(),
-        '-' | ',' | '/' | '(' | ')' => c.to_string(),
-        // A decimal point starts no list and no link, and figures should read well in the raw file.
-        '.' if text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit) => c.to_string(),
-        _ if c.is_ascii_punctuation() => format!("&#{};", u32::from(c)),
-        _ => c.to_string(),
-    };
-    text.char_indices().map(escape).collect()
-}
+use d3pack_verify::Report;
+use d3pack_verify::report::{Step, Tolerance};
 
 /// The card of a bundle. `licence` is the source's SPDX identifier, where it states one.
 pub fn render(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
@@ -59,7 +44,7 @@ fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
 fn about(entry: &Entry) -> String {
     let (source, recipe) = (&entry.source, &entry.recipe);
     let origin = match (&source.repo, &source.revision) {
-        (Some(repo), Some(revision)) => format!("{} at {}", escape(repo), escape(revision)),
+        (Some(repo), Some(revision)) => format!("{} at {}", markdown(repo), markdown(revision)),
         _ => "a local checkpoint".into(),
     };
     let (origin, adapter) = match &source.adapter {
@@ -71,12 +56,12 @@ fn about(entry: &Entry) -> String {
     let kept = if recipe.keep_fp16.is_empty() {
         String::new()
     } else {
-        format!(", and fp16 for {}", escape(&recipe.keep_fp16.join(", ")))
+        format!(", and fp16 for {}", markdown(&recipe.keep_fp16.join(", ")))
     };
     let patches =
         if recipe.patches.is_empty() { "none: text only".into() } else { text::join(&recipe.patches, ", ") };
     let parent = entry.parent.as_ref().map_or(String::new(), |parent| {
-        format!("| A subset of | {}, on which the checks below ran |\n", escape(&parent.bundle_digest))
+        format!("| A subset of | {}, on which the checks below ran |\n", markdown(&parent.bundle_digest))
     });
     format!(
         "# {name} for Core ML\n\n\
@@ -89,22 +74,24 @@ fn about(entry: &Entry) -> String {
          | Prompt lengths | {buckets} |\n\
          | Image patch counts | {patches} |\n\
          | Bundle digest | {digest} |\n{parent}",
-        name = escape(&entry.name),
-        identity = escape(&source.model_sha256),
+        name = markdown(&entry.name),
+        identity = markdown(&source.model_sha256),
         weights = recipe.weights,
         buckets = text::join(&recipe.buckets, ", "),
-        digest = escape(&entry.bundle_digest),
+        digest = markdown(&entry.bundle_digest),
     )
 }
 
 fn adapter_rows(adapter: &Adapter) -> String {
-    let files =
-        adapter.files.iter().map(|(name, file)| format!("| {} | {} |\n", escape(name), escape(&file.sha256)));
+    let files = adapter
+        .files
+        .iter()
+        .map(|(name, file)| format!("| {} | {} |\n", markdown(name), markdown(&file.sha256)));
     let survival = adapter.survival.iter().map(|survival| {
         let verdict = if survival.is_weak() { ". **Little of it stands out from rounding.**" } else { "" };
         format!("| The update after rounding | {}{verdict} |\n", survival.overall)
     });
-    let base = format!("| The base's identity | {} |\n", escape(&adapter.base_sha256));
+    let base = format!("| The base's identity | {} |\n", markdown(&adapter.base_sha256));
     std::iter::once(base).chain(files).chain(survival).collect()
 }
 
@@ -137,8 +124,8 @@ fn parity(entry: &Entry, report: &Report) -> String {
     };
     let device =
         if report.passed_on_device() { "Core ML ran the probes." } else { "Core ML itself has not run it." };
-    let step = |step: &crate::verify::Step| {
-        format!("| {} | {:?} | {} |\n", escape(&step.name), step.outcome, escape(&step.detail))
+    let step = |step: &Step| {
+        format!("| {} | {:?} | {} |\n", markdown(&step.name), step.outcome, markdown(&step.detail))
     };
     format!(
         "## Checks\n\n{verdict} {device}\n\n{}| Check | Outcome | Figures |\n|---|---|---|\n{}",
@@ -171,12 +158,4 @@ fn usage(entry: &Entry) -> String {
         }
     };
     format!("{}\n{swift}", include_str!("card_use.md"))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_a_decimal_point_is_left_as_it_is() {
-        assert_eq!(super::escape("1. www.é.com 0.05."), "1&#46; www&#46;é&#46;com 0.05&#46;");
-    }
 }

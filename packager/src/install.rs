@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
-use d3pack_registry::layout::Graph;
-use d3pack_registry::{Entry, layout};
+use d3pack_registry::Entry;
+use d3pack_registry::layout::{self, Graph};
+use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph};
 use walkdir::WalkDir;
 
 use crate::inventory::Inventory;
 use crate::staging::{Staging, create_folder};
-use crate::verify::{COMPILED, Contents, Folder, compiled_graph};
 use crate::{disk, writer};
 
 /// An installation under way. The destination is untouched until [`Self::finish`].

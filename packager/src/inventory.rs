@@ -6,11 +6,8 @@ use d3pack_base::hash::{FileDigest, is_hex};
 use d3pack_base::{Error, Result, Silent, files, text};
 use d3pack_registry::entry::{CheckLevel, Role, bundle_digest};
 use d3pack_registry::{Entry, layout};
-
-use crate::verify::{self, Contents, Report, is_outside_entry};
-
-pub(crate) const DAMAGED_HINT: &str =
-    "get the bundle again from where it came; `d3pack verify` lists every fault";
+use d3pack_verify::Report;
+use d3pack_verify::files::{Contents, DAMAGED_HINT, entry, is_outside_entry, listing};
 
 /// An entry whose paths, hashes and sizes are safe to act on.
 #[derive(Clone, Debug)]
@@ -26,7 +23,7 @@ impl Inventory {
     /// Reads the entry, and holds it to `SHA256SUMS`. No other file is looked at.
     pub fn read(contents: &dyn Contents) -> Result<Self> {
         let location = format!("`{}`", contents.location());
-        let (entry, entry_file) = verify::read_entry(contents)?
+        let (entry, entry_file) = listing::read_entry(contents)?
             .map_err(|finding| Error::check(finding.message).at(&location).with_hint(DAMAGED_HINT))?;
         let inventory = Self::new(entry, entry_file).map_err(|error| error.at(&location))?;
         inventory.read_file(contents, layout::CHECKSUMS)?;
@@ -78,7 +75,7 @@ impl Inventory {
             self.read_file(contents, path)?;
         }
         let mut report = Report::new(&self.entry.name, &self.entry.bundle_digest, CheckLevel::None);
-        report.step("entry", "", verify::check_entry(contents, &self.entry, None, |_| false), &Silent);
+        report.step("entry", "", entry::check(contents, &self.entry, None, |_| false), &Silent);
         report.outcome(format!("`{}`", contents.location()))
     }
 
@@ -97,9 +94,7 @@ impl Inventory {
 
     /// The bundle's name, as one that cannot lead out of the folder that it is joined to.
     pub fn folder_name(&self) -> String {
-        let plain = |c: char| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' };
-        let name: String = self.entry.name.chars().map(plain).collect();
-        Some(name.trim_matches(['.', '-'])).filter(|name| !name.is_empty()).unwrap_or("bundle").into()
+        text::file_name(&self.entry.name)
     }
 }
 

@@ -5,8 +5,11 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, IoContext, Result, files, text};
+use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::layout;
+use d3pack_verify::files::{Contents, is_outside_entry};
+use d3pack_verify::{Cause, Finding, Report};
 use p256::ecdsa::signature::{Signer, Verifier};
 use p256::ecdsa::{Signature, SigningKey, VerifyingKey};
 use p256::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey, LineEnding};
@@ -15,7 +18,6 @@ use serde_json::{Value, json};
 use crate::install;
 use crate::inventory::Inventory;
 use crate::staging::Staging;
-use crate::verify::{Cause, Contents, Finding, is_outside_entry};
 
 const MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
@@ -88,6 +90,20 @@ impl PublicKey {
     /// The SHA-256 of the key's PEM form, by which a signature names it.
     pub fn fingerprint(&self) -> String {
         sha256_hex(self.0.to_public_key_pem(LineEnding::LF).expect("a valid key can be encoded").as_bytes())
+    }
+
+    /// A report whose one step is the signature.
+    pub fn report(
+        &self,
+        contents: &dyn Contents,
+        inventory: &Inventory,
+        progress: &dyn Progress,
+    ) -> Result<Report> {
+        let mut report = Report::new(&inventory.entry.name, &inventory.entry.bundle_digest, CheckLevel::None);
+        let finding = self.check(read(contents)?.as_deref(), inventory);
+        let detail = format!("key {}", text::short_hash(&self.fingerprint()));
+        report.step("signature", detail, finding.into_iter().collect(), progress);
+        Ok(report)
     }
 
     /// Why `signature` is not this key's over the inventory, if it is not. The files themselves are not read.

@@ -1,18 +1,16 @@
 //! A bundle with fewer graphs, derived from another without converting again.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
-use d3pack_registry::entry::{FileRecord, Parent, Role, bundle_digest};
+use d3pack_registry::entry::{FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::gpu_working_set;
 use d3pack_registry::{BundleConfig, Entry, Memory};
+use d3pack_verify::files::Contents;
+use d3pack_verify::report::REPORT_FILE;
 
 use crate::card;
 use crate::inventory::Inventory;
-use crate::parity::REPORT_FILE;
-use crate::verify::Contents;
 
 /// Which graphs to keep. The default is all.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +47,9 @@ impl Selection {
         (entry.recipe.buckets, entry.recipe.patches) = (buckets, patches);
 
         let mut kept = entry.files.clone();
-        kept.retain(|path, _| graph_of(path).is_none_or(|graph| config.graphs().any(|kept| kept == graph)));
+        kept.retain(|path, _| {
+            Graph::holding(path).is_none_or(|graph| config.graphs().any(|kept| kept == graph))
+        });
         let record = |path: &str, content: &[u8]| {
             (path.to_owned(), FileRecord::new(path, FileDigest::of_bytes(content)))
         };
@@ -145,47 +145,4 @@ fn memory(entry: &Entry, buckets: &[usize], patches: &[usize]) -> Memory {
         whole.upstream_minimum_bytes.map(|bytes| bytes >> 30),
         whole.d3manager.is_some(),
     )
-}
-
-/// The graph whose package holds the file at `path`.
-fn graph_of(path: &str) -> Option<Graph> {
-    Graph::named(path.split_once(".mlpackage/")?.0)
-}
-
-/// Where a subset is not part of the bundle that it names as its parent.
-pub(crate) fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {
-    let Some(parent) = &entry.parent else { return Vec::new() };
-    let mut faults = Vec::new();
-    // A line break in a path or a hash could make another listing give the same digest.
-    let is_plain = |(path, record): (&String, &FileRecord)| {
-        files::is_contained(path)
-            && d3pack_base::hash::is_hex(&record.sha256, 64)
-            && record.role == Role::of(path)
-    };
-    if bundle_digest(&parent.files) != parent.bundle_digest || !parent.files.iter().all(is_plain) {
-        faults.push("`parent.files` do not give `parent.bundle_digest`".into());
-    }
-    let inherited =
-        entry.files.iter().filter(|(path, record)| record.role == Role::Model && *path != layout::CONFIG);
-    let foreign = inherited.filter(|(path, record)| parent.files.get(*path) != Some(record));
-    faults.extend(foreign.map(|(path, _)| format!("`{path}` is not its parent's")));
-
-    let mut restored =
-        BundleConfig { text_buckets: Vec::new(), vision_buckets: Vec::new(), ..config.clone() };
-    let wholes: BTreeSet<_> =
-        parent.files.keys().filter_map(|path| graph_of(path)).map(Graph::whole).collect();
-    for graph in wholes {
-        match graph {
-            Graph::Vision(size) => restored.vision_buckets.push(size),
-            text => restored.text_buckets.push(text.size()),
-        }
-    }
-    let is_file_of = |config: &BundleConfig, files: &BTreeMap<String, FileRecord>| {
-        let digest = FileDigest::of_bytes(&config.to_file());
-        files.get(layout::CONFIG).is_some_and(|record| record.sha256 == digest.sha256)
-    };
-    if !is_file_of(config, &entry.files) || !is_file_of(&restored, &parent.files) {
-        faults.push(format!("{} differs from its parent's in more than its graphs", layout::CONFIG));
-    }
-    faults
 }

@@ -16,10 +16,10 @@ const PANICKED: i32 = 101;
 #[pyfunction]
 fn run_command(py: Python, programs: PathBuf, arguments: Vec<OsString>) -> PyResult<()> {
     Installation::adopt(py)?;
-    d3pack_host::installed::set_folder(programs);
+    d3pack_terminal::installed::set_folder(programs);
     let words = ["d3pack".into()].into_iter().chain(arguments);
     // Other threads build graphs, so this one lets go of the interpreter.
-    py.detach(|| process::exit(panic::catch_unwind(|| d3pack::cli::run(words)).map_or(PANICKED, i32::from)))
+    py.detach(|| process::exit(panic::catch_unwind(|| d3pack::run(words)).map_or(PANICKED, i32::from)))
 }
 
 #[pymodule]

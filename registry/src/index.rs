@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use d3pack_base::{Error, IoContext, Result, files, text};
+use d3pack_base::files::{self, resolved};
+use d3pack_base::{Error, IoContext, Result, text};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -194,20 +195,6 @@ fn lost_key<'a>(original: &'a Value, kept: &Value) -> Option<&'a str> {
         Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| lost_key(item, &kept[at])),
         _ => None,
     }
-}
-
-/// The absolute path with no links or `..`, of something that need not exist yet.
-fn resolved(path: &Path) -> PathBuf {
-    let mut real = PathBuf::new();
-    for part in std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components() {
-        if part == Component::ParentDir {
-            real.pop();
-        } else {
-            real.push(part);
-            real = real.canonicalize().unwrap_or(real);
-        }
-    }
-    real
 }
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {

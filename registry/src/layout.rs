@@ -55,6 +55,12 @@ impl Graph {
         candidates.into_iter().find(|graph| graph.to_string() == name)
     }
 
+    /// The graph whose package holds the file at `path`.
+    #[doc(hidden)]
+    pub fn holding(path: &str) -> Option<Self> {
+        Self::named(path.split_once(".mlpackage/")?.0)
+    }
+
     /// The tokens or patches that it takes.
     pub fn size(self) -> usize {
         let (Self::Text(size) | Self::TextPart { tokens: size, .. } | Self::Vision(size)) = self;

@@ -1,8 +1,8 @@
-use d3pack_packager::parity::Original;
-use d3pack_packager::verify::{Cause, Options, check_new, verify};
 use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::{Entry, Family};
 use d3pack_runtime::Model;
+use d3pack_verify::parity::Original;
+use d3pack_verify::{Cause, Options, check_new, verify};
 
 use super::bundles::distance_from_peft;
 use super::*;

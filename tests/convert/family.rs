@@ -20,7 +20,7 @@ fn the_listed_memory_is_that_of_the_graphs() {
         .iter()
         .map(|plan| (plan["name"].as_str().unwrap().into(), plan["memory"]["d3run"].clone()))
         .collect();
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/family-memory.json");
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/commands/family-memory.json");
     if std::env::var_os("D3PACK_UPDATE").is_some() {
         fs::write(&stored, d3pack_base::files::json_bytes(&needs)).unwrap();
     }

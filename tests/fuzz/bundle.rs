@@ -7,10 +7,11 @@ use d3pack_base::{Error, Result, Silent, files};
 use d3pack_packager::archive::{Archive, pack};
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::subset::Selection;
-use d3pack_packager::verify::{self, Folder, verify, verify_listing};
 use d3pack_registry::entry::CheckLevel;
 use d3pack_registry::{Entry, layout};
 use d3pack_runtime::{Backend, Model, Options, Request, RgbImage};
+use d3pack_verify::files::Folder;
+use d3pack_verify::{verify, verify_listing};
 use serde_json::json;
 
 use crate::harness::{Sample, fuzz};
@@ -76,7 +77,7 @@ pub fn use_entry(file: &Path) -> Result<()> {
     let (entry, bytes) = Entry::read(bundle)?;
     replace(&bundle.join(layout::CHECKSUMS), entry.checksums(&bytes).as_bytes());
     let (verified, contents) =
-        (verify(bundle, &verify::Options::new(CheckLevel::None), &Silent), Folder::open(bundle)?);
+        (verify(bundle, &d3pack_verify::Options::new(CheckLevel::None), &Silent), Folder::open(bundle)?);
     let inventory = Inventory::read(&contents)?;
     assert!(files::is_contained(&inventory.folder_name()));
     assert!(inventory.files.keys().all(|path| files::is_contained(path)));
@@ -115,7 +116,7 @@ fn replay() {
     };
     fuzz("replay", 16, &sandbox, &files.map(|file| Sample::read(bundle.join(file))), mutate, |_| {
         reseal(&bundle);
-        verify(&bundle, &verify::Options::new(CheckLevel::Quick), &Silent)?.outcome("the bundle")
+        verify(&bundle, &d3pack_verify::Options::new(CheckLevel::Quick), &Silent)?.outcome("the bundle")
     });
 }
 
@@ -131,7 +132,7 @@ fn archive() {
         &[Sample::read(zip)],
         |it, bytes| it.zip(bytes),
         |zip| {
-            let (archive, options) = (Archive::open(zip)?, verify::Options::new(CheckLevel::None));
+            let (archive, options) = (Archive::open(zip)?, d3pack_verify::Options::new(CheckLevel::None));
             let listed = verify_listing(&archive, &options, &Silent);
             fs::remove_dir_all(&out).ok();
             fs::create_dir(&out).unwrap();

@@ -4,12 +4,6 @@ mod eval;
 mod inspect;
 mod report;
 
-// The library cannot be linked without libpython's rpath, and no real model gives these figures on demand.
-#[path = "../../src/study/destination.rs"]
-mod destination;
-#[path = "../../src/study/html/mod.rs"]
-mod html;
-
 use std::fs;
 use std::path::Path;
 

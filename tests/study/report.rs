@@ -2,13 +2,15 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use d3pack_base::Silent;
-use d3pack_packager::verify::{Options, Report, verify};
+use d3pack_packager::destination;
 use d3pack_registry::Entry;
 use d3pack_registry::entry::CheckLevel;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
+use d3pack_verify::report::html;
+use d3pack_verify::{Options, Report, verify};
 use serde_json::{Value, json};
 
-use crate::{SMALL, html, rewrite};
+use crate::{SMALL, rewrite};
 
 const HOSTILE: &str = "</title><script>alert(1)</script><img src=x onerror=\"y\">[a](javascript:z)";
 
@@ -53,7 +55,7 @@ fn unchecked_failed_and_unreadable_bundles_get_a_page() {
     let page = || {
         let report = verify(&scratch.bundle(), &Options::new(CheckLevel::None), &Silent).unwrap();
         let entry = Entry::read(&scratch.bundle()).ok().map(|(entry, _)| entry);
-        html::write(&scratch.join("page.html"), entry.as_ref(), &report).unwrap();
+        destination::write(&scratch.join("page.html"), &html::render(entry.as_ref(), &report)).unwrap();
         fs::read_to_string(scratch.join("page.html")).unwrap()
     };
     assert!(page().contains("No model ran"));
@@ -98,7 +100,7 @@ fn a_page_cannot_land_in_the_bundle_however_it_is_spelled() {
     for page in ["new", "deep/../../new/p.html"] {
         refused("./new", page).says("inside the bundle");
     }
-    assert!(html::check_destination(&scratch.join("bundle.html"), &scratch.bundle()).is_ok());
+    assert!(destination::check_destination(&scratch.join("bundle.html"), &scratch.bundle()).is_ok());
 }
 
 #[test]
@@ -130,7 +132,7 @@ fn a_large_report_with_figures_that_are_not_finite_is_drawn() {
     }))
     .unwrap();
     let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("large-report.html");
-    html::write(&path, None, &report).unwrap();
+    destination::write(&path, &html::render(None, &report)).unwrap();
     let page = fs::read_to_string(path).unwrap();
     assert_inert(&page);
     assert!(!page.contains("NaN") && !page.replace("finite", "").contains("inf"));

@@ -3,11 +3,11 @@
 use std::fs;
 
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
-use d3pack_packager::verify::Cause;
 use d3pack_registry::Entry;
 use d3pack_registry::entry::{Role, Weights};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
+use d3pack_verify::Cause;
 use serde_json::json;
 
 use crate::specimen::Specimen;

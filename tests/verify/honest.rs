@@ -1,9 +1,9 @@
 //! Honest bundles pass.
 
-use d3pack_packager::parity::Gap;
-use d3pack_packager::verify::{Outcome, Report};
+use d3pack_eval::Gap;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
+use d3pack_verify::{Outcome, Report};
 use serde_json::json;
 
 use crate::specimen::Specimen;

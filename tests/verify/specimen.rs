@@ -11,12 +11,12 @@ use d3pack_base::{Silent, files};
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::proto::{self, Binding, Bound, Elements, Operation};
 use d3pack_mil::{Package, decode_model, encode_model};
-use d3pack_packager::memory;
-use d3pack_packager::verify::{Cause, Finding, Report};
 use d3pack_registry::entry::FileRecord;
 use d3pack_registry::{BundleConfig, Entry, TensorMap, tensors};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
+use d3pack_verify::files::memory;
+use d3pack_verify::{Cause, Finding, Report};
 use serde_json::Value;
 use walkdir::WalkDir;
 

@@ -10,13 +10,13 @@ use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_registry::{BundleConfig, Entry, layout};
 use d3pack_runtime::{Backend, Graph, Options, Prompter};
+use d3pack_terminal::flags::{BackendFlag, TuningFlags};
+use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 
 use self::measure::Measurement;
 use self::padding::Padding;
 use crate::ask::read_requests;
-use crate::flags::{BackendFlag, TuningFlags};
-use crate::terminal::{self, Terminal};
 
 #[derive(Args)]
 pub struct Bench {

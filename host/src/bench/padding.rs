@@ -4,9 +4,8 @@ use d3pack_base::{Error, Result, text};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::LayerType;
 use d3pack_runtime::{Prompter, RequestItem};
+use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
-
-use crate::terminal::{self, Terminal};
 
 /// Suggested buckets are multiples of this.
 const BUCKET_STEP: usize = 64;

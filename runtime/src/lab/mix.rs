@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use d3pack_base::Result;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_registry::BundleConfig;
+use rayon::prelude::*;
 
 use super::{Lab, Watch, Weights, tapped_native};
 use crate::Request;
@@ -63,19 +64,19 @@ impl Sweep {
     /// The final states of every prompt, end to end, with these projections in fp16. None of them lies before
     /// `layer`, which is not before that of the last call.
     pub fn states(&mut self, layer: usize, projections: BTreeSet<String>) -> Vec<f32> {
-        let (engine, mut states) = (&mut self.engine, Vec::new());
+        let engine = &mut self.engine;
         for (input, x) in &mut self.prompts {
             *x = engine.text_layers(input, self.layer..layer, std::mem::take(x));
         }
         self.layer = layer;
         engine.weights.set_fp16(projections);
-        for (input, x) in &self.prompts {
-            states.extend(engine.text_layers(
-                input,
-                layer..engine.config.d3pack.text.layer_types.len(),
-                x.clone(),
-            ));
-        }
+        // Short prompts leave threads idle between products, so they run side by side.
+        let rest = layer..engine.config.d3pack.text.layer_types.len();
+        let states = self
+            .prompts
+            .par_iter()
+            .flat_map_iter(|(input, x)| engine.text_layers(input, rest.clone(), x.clone()));
+        let states = states.collect();
         engine.weights.set_fp16(BTreeSet::new());
         states
     }

@@ -1,0 +1,95 @@
+//! `d3pack cache`.
+
+use d3pack_base::{Error, Result, text};
+use d3pack_terminal as terminal;
+
+use crate::caches::{self, Cached, Part};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack cache
+  d3pack cache clear models --repo vllm-sr/d3-mini")]
+pub struct Cache {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Remove what d3pack put in the caches, and nothing else
+    Clear {
+        /// [default: all, or with `--repo`, models]
+        #[arg(value_enum)]
+        part: Option<PartFlag>,
+        /// Only the downloads from this repository
+        #[arg(long, value_name = "OWNER/NAME")]
+        repo: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PartFlag {
+    /// What d3pack downloaded into the Hub's cache
+    Models,
+    /// The packages that build graphs
+    Python,
+    /// What Core ML compiled
+    Compiled,
+    /// What `eval` keeps between runs
+    Eval,
+    /// All of these
+    All,
+}
+
+impl Cache {
+    pub fn run(self) -> Result<()> {
+        let Some(Action::Clear { part, repo }) = &self.action else { return self.show() };
+        let only = match (part, repo) {
+            (Some(PartFlag::Models), _) | (None, Some(_)) => Some(Part::Models),
+            (_, Some(_)) => {
+                return Err(Error::input("`--repo` applies only to models")
+                    .with_hint("run `d3pack cache clear models --repo OWNER/NAME`"));
+            }
+            (Some(PartFlag::Python), _) => Some(Part::Python),
+            (Some(PartFlag::Compiled), _) => Some(Part::Compiled),
+            (Some(PartFlag::Eval), _) => Some(Part::Eval),
+            (Some(PartFlag::All) | None, _) => None,
+        };
+        let removed = caches::clear_caches(only, repo.as_deref())?;
+        if self.json {
+            terminal::print_json_line(&removed)
+        } else {
+            terminal::print(&describe(&removed, "removed"))
+        }
+    }
+
+    fn show(&self) -> Result<()> {
+        let caches = caches::caches()?;
+        if self.json {
+            return terminal::print_json_line(&caches);
+        }
+        terminal::print(&describe(&caches.items, "cached"))?;
+        terminal::print(&format!(
+            "Models are in {}, and the rest in {}",
+            caches.hub_cache, caches.own_cache
+        ))?;
+        if !caches.others.is_empty() {
+            terminal::print(&format!("Also there, and never removed: {}", caches.others.join(", ")))?;
+        }
+        Ok(())
+    }
+}
+
+fn describe(items: &[Cached], verb: &str) -> String {
+    if items.is_empty() {
+        return format!("Nothing {verb}");
+    }
+    let row = |item: &Cached| {
+        vec![format!("{:?}", item.part).to_lowercase(), text::size(item.bytes), item.name.clone()]
+    };
+    let table = terminal::table(&["PART", ">SIZE", "NAME"], &items.iter().map(row).collect::<Vec<_>>());
+    format!("{table}\n\n{} {verb}", text::size(items.iter().map(|item| item.bytes).sum()))
+}

@@ -1,0 +1,352 @@
+//! `d3pack convert`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args, ValueEnum};
+use d3pack_base::{Error, Progress, Result, text};
+use d3pack_converter::recipe;
+use d3pack_packager::destination;
+use d3pack_packager::executable::check_runtime;
+use d3pack_packager::staging::Staging;
+use d3pack_registry::entry::{CheckLevel, Recipe, Weights};
+use d3pack_registry::memory::Need;
+use d3pack_registry::{Entry, Memory};
+use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options};
+use d3pack_terminal::installed::installed_d3run;
+use d3pack_terminal::{self as terminal, Terminal};
+use d3pack_verify::Report;
+use d3pack_verify::parity::Original;
+use d3pack_verify::report::html;
+use serde_json::json;
+
+use crate::conversion::Conversion;
+use crate::conversion::preview::{Preview, preview};
+use crate::conversion::stages::{self, Converted};
+use crate::source::Origin;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true), after_help = EXAMPLES)]
+pub struct Convert {
+    /// One or more members of the family (see `d3pack list`), or `demo`
+    #[arg(long, group = "source", value_name = "NAME[,NAME...]", value_delimiter = ',')]
+    size: Vec<String>,
+    /// A repository on the Hugging Face Hub
+    #[arg(long, group = "source", value_name = "OWNER/NAME")]
+    repo: Option<String>,
+    /// A local checkpoint folder
+    #[arg(long, group = "source", value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// A branch, tag or commit; with `--size`, the Hub's hashes then replace the pinned ones
+    #[arg(long, conflicts_with = "checkpoint", value_name = "REV")]
+    revision: Option<String>,
+    /// Merge the PEFT LoRA adapter in this folder into the source
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// The text graphs' lengths in tokens, multiples of 64
+    #[arg(long, default_value = "1536,4096", value_name = "LIST", allow_hyphen_values = true)]
+    buckets: String,
+    /// The vision graphs' patch counts, multiples of 4, or `none` for a text-only bundle
+    // The last takes upstream's largest image.
+    #[arg(long, default_value = "1024,4096,6400", value_name = "LIST", allow_hyphen_values = true)]
+    patches: String,
+    /// How the text model's projections are stored
+    #[arg(long, value_enum, default_value = "int8")]
+    weights: WeightsFlag,
+    /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated.
+    /// `auto` searches for those that the tolerance needs
+    #[arg(long, value_name = "PATTERN|auto")]
+    keep_fp16: Vec<String>,
+    /// Split the text weights by layers into parts of at most this size, such as 2GB or 500MB
+    #[arg(long, value_name = "SIZE", value_parser = parse_part_size)]
+    part_size: Option<u64>,
+    /// How far to check the bundle before it is moved into place
+    #[arg(long, value_enum, default_value = "quick")]
+    check: CheckFlag,
+    #[command(flatten)]
+    drift: DriftFlags,
+    #[command(flatten)]
+    device: DeviceFlag,
+    /// Keep a bundle that fails its checks as OUT.failed, for study
+    #[arg(long)]
+    keep_failed: bool,
+    /// Also write the checks' findings and figures as one self-contained page
+    #[arg(long, value_name = "FILE.html", conflicts_with = "dry_run")]
+    report: Option<PathBuf>,
+    /// The model's name in responses [default: its manifest's, else its repository's or folder's; then the adapter's folder's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The bundle's folder, or with several sizes their parent [default: dist/NAME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace a bundle that is already there, once the new one is complete
+    #[arg(long)]
+    force: bool,
+    /// Add each bundle to this index, which is created if need be
+    #[arg(long, value_name = "INDEX.json")]
+    registry: Option<PathBuf>,
+    /// Also bundle this d3run, built for another platform or in place of this one's; may be repeated
+    #[arg(long, value_name = "TRIPLE=PATH")]
+    runtime: Vec<String>,
+    /// Print the plan, and neither download weights nor write a bundle
+    #[arg(long)]
+    dry_run: bool,
+    /// Print one line of JSON for each bundle
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "Examples:
+  d3pack convert --size mini --buckets 1536,4096
+  d3pack convert --size lite --buckets 256,640,1536,4096    # faster answers to short prompts
+  d3pack convert --size mini --adapter ./tickets
+  d3pack convert --size mini --cases tickets.jsonl --tolerance 0.007 --keep-fp16 auto
+  d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum WeightsFlag {
+    /// Symmetric, with a scale per output channel
+    Int8,
+    /// Twice the size
+    Fp16,
+}
+
+fn parse_part_size(size: &str) -> Result<u64, &'static str> {
+    recipe::parse_bytes(size).ok_or("give a size above zero with its unit, such as 2GB or 500MB")
+}
+
+/// Converts a checkpoint and checks the result.
+fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted> {
+    let source = stages::resolve(conversion, progress)?.fetch()?;
+    let original = &mut Original::new(&source.checkpoint);
+    let plan = source.plan(original)?;
+    let written = source.write(plan)?;
+    let refined = source.refine(written, original)?;
+    let checked = source.check(refined, original)?;
+    source.commit(checked)?.index(conversion.registry.as_deref(), progress)
+}
+
+impl Convert {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        for conversion in self.conversions()? {
+            if self.dry_run {
+                let preview = preview(&conversion, terminal)?;
+                preview.warnings.iter().for_each(|warning| terminal.warn(warning));
+                if self.json {
+                    terminal::print_json_line(&preview)
+                } else {
+                    terminal::print_summary(describe_plan(&preview))
+                }?;
+            } else {
+                let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
+                self.report.iter().try_for_each(|page| destination::check_destination(page, &out))?;
+                self.conclude(&convert(&conversion, terminal)?, terminal)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every argument is checked before the first conversion starts.
+    fn conversions(&self) -> Result<Vec<Conversion>> {
+        let weights = if matches!(self.weights, WeightsFlag::Int8) { Weights::Int8 } else { Weights::Fp16 };
+        let (buckets, patches) = (
+            recipe::parse_sizes(&self.buckets, "--buckets")?,
+            recipe::parse_sizes(&self.patches, "--patches")?,
+        );
+        let (auto, patterns): (Vec<_>, Vec<_>) =
+            self.keep_fp16.iter().cloned().partition(|pattern| pattern.eq_ignore_ascii_case("auto"));
+        let (level, search_fp16) = (self.check.into(), !auto.is_empty());
+        let check = local_options(level, self.device.skip_device)?;
+        let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
+        let recipe = recipe::new(&buckets, &patches, weights, &patterns)?;
+        let recipe = Recipe { part_size: self.part_size, ..recipe };
+        let origins = self.origins()?;
+        let is_several = self.size.len() > 1;
+        if is_several && (self.name.is_some() || self.report.is_some() || self.adapter.is_some()) {
+            return Err(Error::input(
+                "`--adapter`, `--name` and `--report` are for one model, but several sizes were given",
+            )
+            .with_hint("convert them one at a time"));
+        }
+        let runtimes = self.runtimes()?;
+        let conversion = |origin: Origin| {
+            let mut conversion = Conversion {
+                origin,
+                adapter: self.adapter.clone(),
+                recipe: recipe.clone(),
+                search_fp16,
+                name: self.name.clone(),
+                out: self.out.clone().filter(|_| !is_several),
+                parent: self.out.clone().unwrap_or_else(|| "dist".into()),
+                force: self.force,
+                check: check.clone(),
+                keep_failed: self.keep_failed,
+                runtimes: runtimes.clone(),
+                registry: self.registry.clone(),
+            };
+            if !self.size.is_empty() && !self.dry_run {
+                let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
+                Staging::check_destination(&out, self.force)?;
+                conversion.out = Some(out);
+            }
+            conversion.check_registry(conversion.out.as_deref())?;
+            Ok(conversion)
+        };
+        origins.into_iter().map(conversion).collect()
+    }
+
+    fn runtimes(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut runtimes = BTreeMap::new();
+        for given in &self.runtime {
+            let (triple, path) = given.split_once('=').ok_or_else(|| {
+                Error::input(format!("`--runtime` is {given:?}, not TRIPLE=PATH"))
+                    .with_hint("write it as `--runtime aarch64-apple-darwin=path/to/d3run`")
+            })?;
+            check_runtime(triple, path.as_ref())?;
+            if runtimes.insert(triple.to_owned(), path.into()).is_some() {
+                return Err(
+                    Error::input(format!("`--runtime` names {triple} twice")).with_hint("keep one of them")
+                );
+            }
+        }
+        if !runtimes.contains_key(crate::TARGET) {
+            runtimes.insert(crate::TARGET.into(), installed_d3run()?);
+        }
+        Ok(runtimes)
+    }
+
+    fn origins(&self) -> Result<Vec<Origin>> {
+        let revision = self.revision.clone().unwrap_or_else(|| "main".into());
+        let mut origins: Vec<_> = self
+            .checkpoint
+            .clone()
+            .map(Origin::Folder)
+            .into_iter()
+            .chain(self.repo.clone().map(|repo| Origin::Repo { repo, revision }))
+            .collect();
+        for size in &self.size {
+            let origin = Origin::of_size(size, self.revision.as_deref())?;
+            if origins.iter().all(|known| known.name() != origin.name()) {
+                origins.push(origin);
+            }
+        }
+        Ok(origins)
+    }
+
+    fn conclude(&self, converted: &Converted, terminal: &Terminal) -> Result<()> {
+        let Converted { folder, entry, report, .. } = converted;
+        report.warnings.iter().for_each(|warning| terminal.warn(warning));
+        if let Some(folder) = folder {
+            let verb = if report.passed { "Wrote" } else { "Kept" };
+            terminal
+                .status(verb, &format!("{}, {}", folder.display(), text::count(entry.files.len(), "file")));
+        }
+        self.report
+            .iter()
+            .try_for_each(|page| destination::write(page, &html::render(Some(entry), report)))?;
+        if self.json {
+            terminal::print_json_line(&json!({
+                "name": entry.name,
+                "out": folder.as_ref().map(|folder| folder.display().to_string()),
+                "bundle_digest": entry.bundle_digest,
+                "distinct_bytes": entry.distinct_bytes(),
+                "copied_bytes": entry.copied_bytes(),
+                "memory": entry.memory,
+                "adapter": entry.source.adapter,
+                "drift": report.drift,
+                "report": report,
+            }))?;
+        } else if let Some(folder) = folder.as_ref().filter(|_| report.passed) {
+            terminal::print_summary(describe_bundle(entry, report, folder))?;
+        } else {
+            terminal::print_summary(report.describe_drift())?;
+        }
+        let fate = if folder.is_some() {
+            "was kept for study, as it"
+        } else {
+            "was not written (`--keep-failed` keeps it), as it"
+        };
+        report.outcome(format!("the bundle of {} {fate}", entry.name))
+    }
+}
+
+fn describe_bundle(entry: &Entry, report: &Report, folder: &Path) -> Vec<(&'static str, String)> {
+    let level = if entry.check.level == CheckLevel::None { " --check none" } else { "" };
+    let mut lines = vec![("digest", entry.bundle_digest.clone())];
+    lines.extend(report.describe_drift());
+    if let Some(survival) = entry.source.adapter.as_ref().and_then(|adapter| adapter.survival.as_ref()) {
+        let tensors = text::count(survival.tensors, "tensor");
+        lines.push(("adapter", format!("the update of {tensors} after rounding: {}", survival.overall)));
+        lines.push(("", format!("the worst, {}: {}", survival.worst.name, survival.worst.share)));
+    }
+    lines.extend(needs(entry.distinct_bytes(), entry.copied_bytes(), &entry.memory, &entry.recipe));
+    lines.push(("next", format!("d3pack verify {}{level}", text::shell_word(&folder.display().to_string()))));
+    lines
+}
+
+fn describe_plan(plan: &Preview) -> Vec<(&'static str, String)> {
+    let source = plan
+        .repo
+        .as_ref()
+        .zip(plan.revision.as_ref())
+        .map_or("local".into(), |(repo, revision)| format!("{repo} at {revision}"));
+    let mut lines = vec![
+        ("model", plan.name.clone()),
+        ("source", source),
+        ("download", text::size(plan.download_bytes)),
+        (
+            "graphs",
+            format!("{} ({} text weights)", text::join(plan.memory.graphs.keys(), ", "), plan.recipe.weights),
+        ),
+        ("output", plan.out.clone()),
+        ("disk", format!("{} with the download", text::size(plan.download_bytes + plan.distinct_bytes))),
+    ];
+    if plan.compiled_bytes > 0 {
+        lines.push((
+            "",
+            format!(
+                "and {} in d3pack's cache for Core ML's compiled copies",
+                text::size(plan.compiled_bytes)
+            ),
+        ));
+    }
+    if let Some(folder) = &plan.adapter {
+        lines.insert(
+            2,
+            ("adapter", format!("{folder}, which changes {}", text::count(plan.adapted_tensors, "tensor"))),
+        );
+    }
+    lines.extend(needs(plan.distinct_bytes, plan.copied_bytes, &plan.memory, &plan.recipe));
+    lines
+}
+
+fn needs(
+    distinct_bytes: u64,
+    copied_bytes: u64,
+    memory: &Memory,
+    recipe: &Recipe,
+) -> Vec<(&'static str, String)> {
+    /// A prompt with a short state is about 100 tokens.
+    const SHORT_BUCKET: usize = 640;
+    let fitting = |need: Need| format!("{} ({})", text::size(need.minimum_bytes), need.mac());
+    let together = memory
+        .d3manager
+        .map_or("D3Manager cannot load it".into(), |need| format!("{} for D3Manager", fitting(need)));
+    let mut lines = vec![
+        (
+            "size",
+            format!("{} distinct, {} as a plain copy", text::size(distinct_bytes), text::size(copied_bytes)),
+        ),
+        ("memory", format!("estimated {} for d3run; {together}", fitting(memory.d3run))),
+    ];
+    if recipe.buckets.iter().all(|&bucket| bucket > SHORT_BUCKET) {
+        lines.push((
+            "tip",
+            format!(
+                "cost follows the bucket, so short prompts are faster with --buckets 256,640,{}",
+                text::join(&recipe.buckets, ",")
+            ),
+        ));
+    }
+    lines
+}

@@ -1,0 +1,334 @@
+//! `d3pack publish`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+use d3pack_hub::{Commit, CommitFile, CommitPlan, Hub, Settings};
+use d3pack_packager::inventory::Inventory;
+use d3pack_packager::staging::Staging;
+use d3pack_packager::{card, signature};
+use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::{Entry, HubLocation, Index, Publication, layout};
+use d3pack_terminal::check_flags::{DeviceFlag, local_options};
+use d3pack_terminal::{self as terminal, Terminal};
+use d3pack_verify::files::Folder;
+use d3pack_verify::report::{REPORT_FILE, Tolerance};
+use d3pack_verify::{Report, verify};
+use serde_json::{Value, json};
+
+use crate::place::repository::{Listed, Repository};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack publish dist/d3-mini --repo acme/d3-coreml --dry-run
+  d3pack publish dist/d3-lite dist/d3-mini --repo acme/d3-coreml --registry index.json")]
+pub struct Publish {
+    /// The bundles' folders
+    #[arg(required = true, value_name = "BUNDLE")]
+    bundles: Vec<PathBuf>,
+    /// The repository, which is created if need be
+    #[arg(long, value_name = "OWNER/NAME")]
+    repo: String,
+    /// The bundle's folder there, or with several bundles their parent; `.` is the root [default: its name]
+    #[arg(long)]
+    folder: Option<String>,
+    /// The branch, which is started from main if need be
+    #[arg(long, default_value = "main")]
+    branch: String,
+    /// Create the repository as private, and refuse one that is public
+    #[arg(long)]
+    private: bool,
+    /// Record the commit in this index
+    #[arg(long, value_name = "INDEX.json")]
+    registry: Option<PathBuf>,
+    /// Check the bundles and print the plan, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    device: DeviceFlag,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Publish {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let released = publish(&self, terminal)?;
+        for bundle in &released.bundles {
+            if let Some(caveat) = bundle.tolerance.and_then(Tolerance::caveat) {
+                terminal
+                    .warn(&format!("{} was converted with a limit on drift of {caveat}", bundle.entry.name));
+            }
+        }
+        if self.json {
+            terminal::print_json_line(&as_json(&released))
+        } else {
+            terminal::print(&describe(&released))
+        }
+    }
+}
+
+/// A release that was made, or only planned.
+#[derive(Clone, Debug)]
+struct Released {
+    /// None for a dry run.
+    commit: Option<String>,
+    plan: CommitPlan,
+    bytes_sent: u64,
+    bundles: Vec<ReleasedBundle>,
+}
+
+/// One bundle of a release.
+#[derive(Clone, Debug)]
+struct ReleasedBundle {
+    entry: Entry,
+    /// At the commit, or for a dry run the branch.
+    location: HubLocation,
+    is_signed: bool,
+    /// Whether Core ML itself has run it.
+    ran_on_device: bool,
+    /// What its drift was held to. None for a bundle of release 1.
+    tolerance: Option<Tolerance>,
+}
+
+/// Publishes the bundles as one commit, once each is sound and has passed a `full` check.
+fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
+    let opened = release.open_bundles()?;
+    release.registry.iter().try_for_each(|index| Index::check_updatable(index))?;
+    let settings = Settings::from_env()?;
+    if settings.token.is_none() && !settings.offline && !release.dry_run {
+        return Err(Error::input(format!("publishing to `{}` needs a token", release.repo))
+            .with_hint("set HF_TOKEN to a token that may write to it"));
+    }
+    let hub = Hub::new(settings)?;
+    let titles = opened.iter().map(|bundle| {
+        format!(
+            "{} ({})",
+            bundle.inventory.folder_name(),
+            text::short_hash(&bundle.inventory.entry.bundle_digest)
+        )
+    });
+    let mut commit = Commit::new(&release.repo, format!("Publish {}", text::join(titles, ", ")), Vec::new());
+    (commit.branch, commit.private) = (release.branch.clone(), release.private);
+    let repository = Repository::read(&hub, &commit)?;
+    commit.parent = repository.commit();
+    for bundle in &opened {
+        commit.keep.extend(repository.claim(&bundle.location.folder)?);
+        commit.replace.push(bundle.location.folder.clone());
+    }
+
+    let (mut bundles, mut listed) = (Vec::new(), BTreeMap::new());
+    for Opened { path, contents, inventory, location } in opened {
+        let (ran_on_device, tolerance) = require_full_check(release, path, &contents, &inventory, progress)?;
+        let files = signature::with_signature(&contents, &inventory)?;
+        let is_signed = files.contains_key(layout::SIGNATURE);
+        let file = |(name, digest): (String, _)| CommitFile {
+            path: location.path_of(&name),
+            local: path.join(name),
+            digest,
+        };
+        commit.files.extend(files.into_iter().map(file));
+        let licence = card::licence(&String::from_utf8_lossy(&inventory.read_file(&contents, layout::CARD)?));
+        listed.insert(location.folder.clone(), Listed { entry: inventory.entry.clone(), licence });
+        bundles.push(ReleasedBundle {
+            entry: inventory.entry,
+            location,
+            is_signed,
+            ran_on_device,
+            tolerance,
+        });
+    }
+    let scratch = Staging::scratch(&std::env::temp_dir())?;
+    if let Some(card) = repository.card(listed)? {
+        let local = scratch.path().join(layout::CARD);
+        std::fs::write(&local, &card).writing(&local)?;
+        commit.files.push(CommitFile {
+            path: layout::CARD.into(),
+            local,
+            digest: FileDigest::of_bytes(card.as_bytes()),
+        });
+    }
+
+    let plan = hub.plan_commit(&commit)?;
+    // A repository that did not exist had no parent to guard it, and nobody has looked at what it holds.
+    if plan.parent != commit.parent {
+        return Err(Error::environment(format!(
+            "another push has created `{}`; nothing was committed",
+            release.repo
+        ))
+        .with_hint("look at what was pushed, then run it again"));
+    }
+    if release.private && !plan.private {
+        return Err(Error::input(format!(
+            "`{}` exists and is public, so nothing was uploaded",
+            release.repo
+        ))
+        .with_hint("make it private in its settings, or leave out `--private`"));
+    }
+    if release.dry_run {
+        return Ok(Released { commit: None, plan, bytes_sent: 0, bundles });
+    }
+    let committed = hub.commit(&commit, progress)?;
+    bundles.iter_mut().for_each(|bundle| bundle.location.revision.clone_from(&committed.commit));
+    if let Some(index) = &release.registry {
+        record(index, &bundles)
+            .map_err(|error| error.at(format_args!("commit {} was made", committed.commit)))?;
+    }
+    Ok(Released {
+        commit: Some(committed.commit),
+        plan: committed.plan,
+        bytes_sent: committed.bytes_sent,
+        bundles,
+    })
+}
+
+struct Opened<'a> {
+    path: &'a Path,
+    contents: Folder,
+    inventory: Inventory,
+    location: HubLocation,
+}
+
+impl Publish {
+    fn open_bundles(&self) -> Result<Vec<Opened<'_>>> {
+        let given = self.folder.as_deref().map(|folder| folder.trim_start_matches("./").trim_matches('/'));
+        let given = given.map(|folder| if folder == "." { "" } else { folder });
+        if let Some(folder) = given.filter(|folder| !folder.is_empty() && !files::is_contained(folder)) {
+            return Err(Error::input(format!(
+                "`--folder` is {folder:?}, which is not a path inside the repository"
+            ))
+            .with_hint("give one such as `v2/d3-mini`, or `.` for the root"));
+        }
+        let mut opened: Vec<Opened> = Vec::new();
+        for path in &self.bundles {
+            let contents = Folder::open(path)?;
+            let inventory = Inventory::read(&contents)?;
+            let folder = given.unwrap_or_default().into();
+            let mut location = HubLocation { repo: self.repo.clone(), revision: self.branch.clone(), folder };
+            if given.is_none() || self.bundles.len() > 1 {
+                location.folder = location.path_of(&inventory.folder_name());
+            }
+            if let Some(other) = opened.iter().find(|other| other.location == location) {
+                let (first, second) = (other.path.display(), path.display());
+                return Err(Error::input(format!(
+                    "`{first}` and `{second}` would both go in `{}`",
+                    location.folder
+                ))
+                .with_hint("publish them one at a time, each with its own `--folder`"));
+            }
+            opened.push(Opened { path, contents, inventory, location });
+        }
+        Ok(opened)
+    }
+}
+
+/// Verifies the files, and runs the full check unless the conversion did. It tells whether Core ML has run the
+/// bundle, and what its drift was held to.
+fn require_full_check(
+    release: &Publish,
+    path: &Path,
+    contents: &Folder,
+    inventory: &Inventory,
+    progress: &dyn Progress,
+) -> Result<(bool, Option<Tolerance>)> {
+    let entry = &inventory.entry;
+    let level = match entry.check.level {
+        CheckLevel::Full => CheckLevel::None,
+        _ if !entry.check.passed => CheckLevel::None,
+        CheckLevel::Quick => CheckLevel::Full,
+        CheckLevel::None => {
+            return Err(Error::check(format!(
+                "`{}` was converted with `--check none`, so it has no recorded answers for a full check",
+                path.display()
+            ))
+            .with_hint("convert it again with `--check full`"));
+        }
+    };
+    let what = if level == CheckLevel::Full {
+        "its full check runs now"
+    } else {
+        "its full check ran when it was converted"
+    };
+    if entry.check.passed {
+        progress.status("Verifying", &format!("{}: {what}", path.display()));
+    }
+    let report = verify(path, &local_options(level, release.device.skip_device)?, progress)?;
+    report.outcome(format!("nothing was published, as `{}`", path.display()))?;
+    let recorded: Report = files::parse_json(&inventory.read_file(contents, REPORT_FILE)?, REPORT_FILE)?;
+    Ok((report.passed_on_device() || recorded.passed_on_device(), report.tolerance))
+}
+
+fn record(index: &Path, bundles: &[ReleasedBundle]) -> Result<()> {
+    Index::update(index, |index| {
+        for bundle in bundles {
+            let HubLocation { repo, revision, folder } = bundle.location.clone();
+            index.record_publication(&bundle.entry, Publication { repo, revision, folder });
+        }
+    })
+}
+
+fn as_json(released: &Released) -> Value {
+    let bundle = |bundle: &ReleasedBundle| {
+        json!({
+            "name": bundle.entry.name,
+            "bundle_digest": bundle.entry.bundle_digest,
+            "location": bundle.location.to_string(),
+            "signed": bundle.is_signed,
+            "ran_on_core_ml": bundle.ran_on_device,
+            "tolerance": bundle.tolerance,
+        })
+    };
+    let plan = &released.plan;
+    json!({
+        "commit": released.commit,
+        "parent": plan.parent,
+        "private": plan.private,
+        "bundles": released.bundles.iter().map(bundle).collect::<Vec<_>>(),
+        "added": plan.added,
+        "changed": plan.changed,
+        "deleted": plan.deleted,
+        "bytes_to_send": plan.bytes_to_send,
+        "bytes_sent": released.bytes_sent,
+    })
+}
+
+fn describe(released: &Released) -> String {
+    let plan = &released.plan;
+    let visibility = if plan.private { "private" } else { "public" };
+    let repository = format!("{} {visibility} repository", if plan.repo_exists { "the" } else { "a new" });
+    let mut lines = vec![
+        match &released.commit {
+            None => format!(
+                "Would send about {} to {repository}; nothing was changed",
+                text::size(plan.bytes_to_send)
+            ),
+            Some(commit) if plan.is_empty() => {
+                format!("Already published at commit {commit}; nothing was sent")
+            }
+            Some(commit) => format!(
+                "Published commit {commit}, sending {} to {repository}",
+                text::size(released.bytes_sent)
+            ),
+        },
+        format!(
+            "  files     {} added, {} changed, {} deleted, {} unchanged",
+            plan.added.len(),
+            plan.changed.len(),
+            plan.deleted.len(),
+            plan.unchanged.len()
+        ),
+    ];
+    lines.extend(plan.deleted.iter().map(|path| format!("  deleted   {path}")));
+    for ReleasedBundle { entry, location, is_signed, ran_on_device, tolerance, .. } in &released.bundles {
+        lines.push(format!(
+            "\n  bundle    {location}\n  digest    {}\n  checks    passed `full`; Core ML itself has {}run it; {}signed",
+            entry.bundle_digest,
+            if *ran_on_device { "" } else { "not " },
+            if *is_signed { "" } else { "not " },
+        ));
+        lines.extend(tolerance.and_then(Tolerance::caveat).map(|caveat| format!("  limit     {caveat}")));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,151 @@
+//! `d3pack pull`.
+
+use std::path::PathBuf;
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::jobs::{self, Job};
+use d3pack_base::{Error, Progress, Result, text};
+use d3pack_converter::recipe::{parse_bytes, parse_sizes};
+use d3pack_packager::install::{Installation, Wanted};
+use d3pack_packager::inventory::{Inventory, require_same};
+use d3pack_packager::signature::{self, PublicKey};
+use d3pack_packager::subset::Selection;
+use d3pack_registry::{Entry, HubLocation};
+use d3pack_terminal::check_flags::parse_digest;
+use d3pack_terminal::{self as terminal, Terminal};
+use serde_json::json;
+
+use crate::place::published::Published;
+use crate::source::DOWNLOADS_AT_ONCE;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  d3pack pull hf://acme/d3-coreml/d3-mini --key public.pem
+  d3pack pull hf://acme/d3-coreml/d3-mini --fit 16GB --out models/d3")]
+pub struct Pull {
+    /// The bundle, as hf://OWNER/REPO[@REVISION][/FOLDER]
+    location: String,
+    /// The bundle's folder [default: its name]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Fail unless the bundle has this digest
+    #[arg(long, value_name = "SHA256")]
+    expect_digest: Option<String>,
+    /// Fail unless this key signed the published bundle
+    #[arg(long, value_name = "PUBLIC.pem")]
+    key: Option<PathBuf>,
+    /// Keep only the text graphs of these lengths
+    #[arg(long, value_name = "LIST")]
+    buckets: Option<String>,
+    /// Keep only the vision graphs of these patch counts
+    #[arg(long, value_name = "LIST")]
+    patches: Option<String>,
+    /// Keep only the graphs that D3Manager can load together on a Mac with this memory, such as 16GB
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    fit: Option<u64>,
+    /// Replace a different bundle, once the new one is complete
+    #[arg(long)]
+    force: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_memory(size: &str) -> Result<u64, &'static str> {
+    parse_bytes(size).ok_or("give the Mac's memory, such as 16GB")
+}
+
+impl Pull {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let location = HubLocation::parse(&self.location)?.ok_or_else(|| {
+            Error::input(format!("`{}` is not a place on the Hub", self.location))
+                .with_hint("write it as hf://OWNER/REPO[@REVISION][/FOLDER]")
+        })?;
+        let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
+        let key = self.key.as_deref().map(PublicKey::read).transpose()?;
+        let sizes =
+            |list: &Option<String>, flag| list.as_ref().map(|list| parse_sizes(list, flag)).transpose();
+        let selection = Selection {
+            buckets: sizes(&self.buckets, "--buckets")?,
+            patches: sizes(&self.patches, "--patches")?,
+            fit: self.fit,
+        };
+
+        let published = Published::open(&location, terminal)?;
+        let whole = Inventory::read(&published)?;
+        if let Some(key) = &key {
+            key.report(&published, &whole, terminal)?.outcome(format!("`{}`", published.location))?;
+        }
+        whole.check_entry(&published)?;
+        let subset = selection.derive(&whole, &published)?;
+        let signature = if subset.is_none() { signature::read(&published)? } else { None };
+        let mut inventory = subset.unwrap_or_else(|| whole.clone());
+        check_digest(expect_digest.as_deref(), &whole.entry, &inventory.entry)?;
+        published.downloaded().values().for_each(|content| inventory.hold(content.clone()));
+
+        // The folder is touched only when every file is there and checked.
+        let folder = self.out.clone().unwrap_or_else(|| inventory.folder_name().into());
+        let installation = Installation::begin(&inventory, &folder, self.force, terminal)?;
+        let wanted = installation.wanted();
+        let fetched_bytes = wanted.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add);
+        let jobs = wanted.iter().map(|file| download(&published, file)).collect::<Result<_>>()?;
+        terminal.begin("Fetching", fetched_bytes);
+        let downloaded = jobs::run(jobs, DOWNLOADS_AT_ONCE, terminal);
+        terminal.end();
+        downloaded?;
+        let amount = format!("{}, {}", text::count(wanted.len(), "distinct file"), text::size(fetched_bytes));
+        terminal.status("Fetched", &format!("{amount}; all hashes match"));
+        let fetched: Vec<_> = wanted.iter().map(|file| file.path.to_owned()).collect();
+        let dropped = installation.finish(signature.as_deref())?;
+        dropped.iter().for_each(|folder| terminal.status("Removed", &format!("{folder}, which was stale")));
+
+        let (entry, folder) = (&inventory.entry, folder.display().to_string());
+        let parent = entry.parent.as_ref().map(|parent| &parent.bundle_digest);
+        if self.json {
+            return terminal::print_json_line(&json!({
+                "name": entry.name,
+                "out": folder,
+                "location": published.location.to_string(),
+                "bundle_digest": entry.bundle_digest,
+                "parent_digest": parent,
+                "buckets": entry.recipe.buckets,
+                "patches": entry.recipe.patches,
+                "memory": entry.memory,
+                "fetched": fetched,
+                "fetched_bytes": fetched_bytes,
+                "dropped": dropped,
+            }));
+        }
+        let (host, need) = entry.memory.in_an_app();
+        terminal::print(&format!(
+            "Installed {} in {folder}\n  digest    {}{}\n  graphs    {}\n  memory    {} ({}) for {host}; estimated",
+            entry.name,
+            entry.bundle_digest,
+            parent.map_or(String::new(), |parent| format!("\n  subset of {parent}")),
+            text::join(entry.memory.by_graph().keys(), ", "),
+            text::size(need.minimum_bytes),
+            need.mac(),
+        ))
+    }
+}
+
+fn check_digest(expected: Option<&str>, published: &Entry, installed: &Entry) -> Result<()> {
+    let parent = published.parent.iter().map(|parent| &parent.bundle_digest);
+    let mut accepted = parent.chain([&published.bundle_digest, &installed.bundle_digest]);
+    match expected {
+        Some(expected) if !accepted.any(|digest| digest == expected) => Err(Error::check(format!(
+            "the bundle's digest is {}, not the expected {expected}",
+            published.bundle_digest
+        ))
+        .with_hint("check the revision and the folder; nothing was installed")),
+        _ => Ok(()),
+    }
+}
+
+/// What the listing already contradicts is refused before any download starts.
+fn download<'a>(published: &'a Published, wanted: &'a Wanted) -> Result<Job<'a>> {
+    let (file, sha256) = (published.file(wanted.path)?, &wanted.digest.sha256);
+    let listed = FileDigest { sha256: file.sha256.as_ref().unwrap_or(sha256).clone(), bytes: file.bytes };
+    require_same(published, wanted.path, wanted.digest, &listed)?;
+    Ok(Box::new(move |progress| published.download(wanted.path, wanted.digest, &wanted.target, progress)))
+}

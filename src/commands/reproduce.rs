@@ -1,0 +1,266 @@
+//! `d3pack reproduce`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+
+use d3pack_base::{Error, ErrorKind, Progress, Result, text};
+use d3pack_checkpoint::Adapter;
+use d3pack_converter::recipe::{self, GRAPH_VERSION};
+use d3pack_converter::{GraphBuilder, Plan};
+use d3pack_registry::entry::{CheckLevel, FileRecord, Recipe, Role, bundle_digest};
+use d3pack_registry::{Entry, layout};
+use d3pack_terminal::{self as terminal, Terminal};
+use d3pack_verify::files::{Contents, Folder};
+use d3pack_verify::{Options, verify_listing};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::conversion::model_files;
+use crate::conversion::rebuilt::Rebuilt;
+use crate::place::Place;
+use crate::place::subject::{Subject, label, subjects};
+use crate::source::recorded::Recorded;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Reproduce {
+    /// A bundle, its registry.json, an index, or hf://OWNER/REPO[@REVISION][/FOLDER]
+    target: PathBuf,
+    /// Only the index's bundles with this name or digest
+    #[arg(long, value_name = "NAME_OR_DIGEST")]
+    only: Option<String>,
+    /// A local copy of the source; with several bundles, it serves those that were converted from a folder
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// The adapter that was merged in; with several bundles, repeat it for each of theirs
+    #[arg(long, value_name = "DIR")]
+    adapter: Vec<PathBuf>,
+    /// Stream the source's weights, and put none on disk
+    #[arg(long)]
+    no_cache: bool,
+    /// Print one line of JSON for each bundle
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "Examples:
+  d3pack reproduce dist/d3-mini
+  d3pack reproduce index.json --only d3-lite
+  d3pack reproduce hf://acme/d3-coreml@main/d3-mini --no-cache";
+
+/// How a rebuild compares with a bundle.
+#[derive(Clone, Debug, Serialize)]
+struct Reproduction {
+    name: String,
+    reproduced: bool,
+    /// As the entry states it.
+    bundle_digest: String,
+    rebuilt_digest: String,
+    /// How many were rebuilt.
+    model_files: usize,
+    /// The folders and places on the Hub whose files were held to the entry.
+    places: Vec<String>,
+    differences: Vec<Difference>,
+}
+
+/// One file that is not as it should be.
+#[derive(Clone, Debug, Serialize)]
+struct Difference {
+    file: String,
+    /// Where a copy departs from the entry. Null when the entry departs from the rebuild.
+    place: Option<String>,
+    message: String,
+    /// The first differing tensor, op or key, where the bundle's bytes are at hand.
+    first_difference: Option<String>,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.place.iter().try_for_each(|place| write!(f, "{place}/"))?;
+        write!(f, "{}\n    {}", self.file, self.message)?;
+        self.first_difference.iter().try_for_each(|first| write!(f, "\n    first difference: {first}"))
+    }
+}
+
+impl Reproduce {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let subjects = subjects(&self.target, self.only.as_deref())?;
+        let mut failures = Vec::new();
+        for subject in &subjects {
+            terminal.status("Reproducing", &label(&subject.entry));
+            let outcome = self.reproduce(subject, subjects.len() == 1, terminal);
+            terminal.end();
+            self.print(subject, &outcome)?;
+            failures.extend(outcome.and_then(verdict).err().map(|error| error.at(label(&subject.entry))));
+        }
+        // A bundle that is wrong matters more than one that could not be checked.
+        failures.sort_by_key(|error| error.kind() != ErrorKind::Check);
+        let Some((worst, others)) = failures.split_first() else { return Ok(()) };
+        for error in others {
+            terminal::exit_code(Err(error.clone()));
+        }
+        Err(worst.clone())
+    }
+
+    /// Converts the recorded source again, storing nothing. An error means that no comparison could be made.
+    fn reproduce(&self, subject: &Subject, is_alone: bool, progress: &dyn Progress) -> Result<Reproduction> {
+        let (entry, recorded) = (&subject.entry, &subject.entry.recipe);
+        require_same_graphs(entry)?;
+        let recipe = recipe::new(&recorded.buckets, &recorded.patches, recorded.weights, &recorded.keep_fp16)
+            .map_err(|error| error.at("the entry's recipe").with_hint("restore the entry from its origin"))?;
+        let recipe = Recipe { part_size: recorded.part_size, ..recipe };
+        let adapters = if is_alone || entry.source.adapter.is_some() { &self.adapter[..] } else { &[] };
+        let adapter = Adapter::recorded(&entry.source, adapters, progress)?;
+        let places = subject.places.iter().map(Place::open).collect::<Result<Vec<_>>>()?;
+        let options =
+            Options { expect_digest: Some(entry.bundle_digest.clone()), ..Options::new(CheckLevel::None) };
+        let listed = places.iter().map(|place| Ok(verify_listing(&**place, &options, progress)?.0.findings));
+        let findings = listed.collect::<Result<Vec<_>>>()?;
+        let builder = GraphBuilder::prepare(progress)?;
+
+        let mut source = self.find_source(entry, is_alone, progress)?;
+        source.checkpoint = source.checkpoint.with_adapter(adapter)?;
+        let mut config = source.checkpoint.config().clone();
+        config.model_name.clone_from(&entry.name);
+        let plan = Plan::new(&config, &recipe)?;
+        let rebuilt = Rebuilt::new(&plan);
+        model_files::write(&plan, &source.checkpoint, &mut source.digests, &builder, &rebuilt, progress)?;
+        let (identity, records) = (source.checkpoint.identify(&source.digests)?, rebuilt.records());
+
+        // The verdict does not depend on an explanation, so a copy that cannot be read only gives none.
+        let explain = |file: &str, place: &dyn Contents| rebuilt.first_difference(file, place).ok().flatten();
+        let beside =
+            subject.beside.as_deref().map(|folder| Box::new(Folder::unlisted(folder)) as Box<dyn Contents>);
+        let mut differences = Vec::new();
+        let mut explained = BTreeMap::new();
+        for (file, message) in against_entry(entry, &records, &identity) {
+            let hashes = [&entry.files, &records].map(|files| files.get(&file).map(|record| &record.sha256));
+            // Every bucket has the same weight file, which need be read only once.
+            let first = explained
+                .entry(hashes)
+                .or_insert_with(|| places.iter().chain(&beside).find_map(|place| explain(&file, &**place)));
+            differences.push(Difference { place: None, message, first_difference: first.clone(), file });
+        }
+        for (place, findings) in places.iter().zip(findings) {
+            differences.extend(findings.into_iter().map(|finding| Difference {
+                place: Some(place.location()),
+                first_difference: explain(&finding.subject, &**place),
+                file: finding.subject,
+                message: finding.message,
+            }));
+        }
+        Ok(Reproduction {
+            name: entry.name.clone(),
+            reproduced: differences.is_empty(),
+            bundle_digest: entry.bundle_digest.clone(),
+            rebuilt_digest: bundle_digest(&records),
+            model_files: records.len(),
+            places: places.iter().map(|place| place.location()).collect(),
+            differences,
+        })
+    }
+
+    /// Among several bundles, `--checkpoint` serves only those whose source can come from nowhere else.
+    fn find_source(&self, entry: &Entry, is_alone: bool, progress: &dyn Progress) -> Result<Recorded> {
+        match (&self.checkpoint, &entry.source.repo, &entry.source.revision) {
+            (Some(folder), ..) if is_alone => Recorded::in_folder(folder, entry, progress),
+            (_, Some(repo), Some(revision)) => {
+                Recorded::on_hub(repo, revision, entry, self.no_cache, progress)
+            }
+            (folder, ..) => match (Recorded::demo(entry)?, folder) {
+                (Some(demo), _) => Ok(demo),
+                (None, Some(folder)) => Recorded::in_folder(folder, entry, progress),
+                (None, None) => {
+                    let identity = text::short_hash(entry.source.base_sha256());
+                    Err(Error::input(format!("the source was a local folder, with the identity {identity}"))
+                        .with_hint("name that folder with `--checkpoint DIR`"))
+                }
+            },
+        }
+    }
+
+    fn print(&self, Subject { entry, .. }: &Subject, outcome: &Result<Reproduction>) -> Result<()> {
+        match outcome {
+            Ok(found) if self.json => terminal::print_json_line(found),
+            Err(error) if self.json => terminal::print_json_line(&json!({
+                "name": entry.name,
+                "reproduced": false,
+                "bundle_digest": entry.bundle_digest,
+                "error": error.to_string(),
+            })),
+            Ok(found) if found.reproduced => {
+                let places = match &found.places[..] {
+                    [] => "the entry; no copy of the bundle was checked".into(),
+                    places => format!("the entry and {}", places.join(" and ")),
+                };
+                let files = text::count(found.model_files, "model file");
+                terminal::print(&format!(
+                    "{} reproduces as {}: {files} match {places}",
+                    found.name, found.bundle_digest
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn verdict(found: Reproduction) -> Result<()> {
+    if found.reproduced {
+        return Ok(());
+    }
+    let hint = if found.rebuilt_digest == found.bundle_digest {
+        "the source gives the recorded digest, so restore the files above, or convert it again"
+    } else {
+        "this is not what its recorded source converts to; convert it again, and replace it"
+    };
+    let (count, list) =
+        (text::count(found.differences.len(), "difference"), text::join(&found.differences, "\n  "));
+    Err(Error::check(format!("it does not reproduce ({count})\n\n  {list}")).with_hint(hint))
+}
+
+fn require_same_graphs(entry: &Entry) -> Result<()> {
+    let (recorded, release) = (entry.recipe.graph_version, &entry.toolchain.d3pack);
+    if recorded == GRAPH_VERSION {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "the entry has graph version {recorded}, but this release writes {GRAPH_VERSION}"
+    ))
+    .with_hint(format!("reproduce it with d3pack {release}, which converted it")))
+}
+
+/// Each file that the entry records otherwise than it was rebuilt, and how.
+fn against_entry(
+    entry: &Entry,
+    rebuilt: &BTreeMap<String, FileRecord>,
+    identity: &str,
+) -> Vec<(String, String)> {
+    let describe = |record: Option<&FileRecord>| {
+        record.map_or("no such file".into(), |record| {
+            format!("{} bytes with SHA-256 {}", record.bytes, text::short_hash(&record.sha256))
+        })
+    };
+    let listed =
+        entry.files.iter().filter(|(path, record)| [record.role, Role::of(path)].contains(&Role::Model));
+    let paths: BTreeSet<_> = listed.map(|(path, _)| path).chain(rebuilt.keys()).collect();
+    let differing = paths.into_iter().filter(|&path| entry.files.get(path) != rebuilt.get(path));
+    let mut faults: Vec<_> = differing
+        .map(|path| {
+            let [recorded, rebuilt] = [&entry.files, rebuilt].map(|files| describe(files.get(path)));
+            (path.clone(), format!("the entry has {recorded}, but the rebuild has {rebuilt}"))
+        })
+        .collect();
+    let (digest, merged) = (bundle_digest(&entry.files), entry.source.identity_with(identity.into()));
+    let base = entry.source.adapter.as_ref().map(|adapter| ("base_sha256", &adapter.base_sha256, identity));
+    let claims = [
+        ("bundle_digest", &entry.bundle_digest, &*digest),
+        ("model_sha256", &entry.source.model_sha256, &merged),
+    ];
+    for (key, stated, found) in claims.into_iter().chain(base) {
+        if stated != found {
+            faults.push((layout::ENTRY.into(), format!("`{key}` is {stated}, but the files give {found}")));
+        }
+    }
+    faults
+}

@@ -1,0 +1,88 @@
+//! One conversion: what is asked for, and its stages.
+
+mod adapted;
+pub mod model_files;
+pub mod preview;
+pub mod rebuilt;
+mod room;
+pub mod stages;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+use d3pack_checkpoint::Adapter;
+use d3pack_registry::entry::{Recipe, Weights};
+use d3pack_registry::{Index, layout};
+use d3pack_verify::Options;
+
+use crate::source::{Origin, Source};
+
+/// What to convert, and how.
+pub struct Conversion {
+    pub origin: Origin,
+    /// The folder of a PEFT LoRA adapter to merge.
+    pub adapter: Option<PathBuf>,
+    pub recipe: Recipe,
+    /// Also keep in fp16 the projections that a search finds to be needed for the tolerance.
+    pub search_fp16: bool,
+    /// Replaces the model's own name.
+    pub name: Option<String>,
+    /// The bundle's folder; by default, one in `parent` that is named after the model.
+    pub out: Option<PathBuf>,
+    pub parent: PathBuf,
+    /// Replace a bundle that is already there.
+    pub force: bool,
+    pub check: Options<'static>,
+    /// Keep a bundle that fails its checks, as `<out>.failed`.
+    pub keep_failed: bool,
+    /// The `d3run` to bundle for each target triple.
+    pub runtimes: BTreeMap<String, PathBuf>,
+    /// An index to add the bundle to, once it has passed its checks.
+    pub registry: Option<PathBuf>,
+}
+
+impl Conversion {
+    /// Where the bundle of a model with this name goes. A name from a manifest cannot lead out of `parent`.
+    pub fn destination(&self, name: &str) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| self.parent.join(text::file_name(name)))
+    }
+
+    /// Refuses an index that could not be updated, or that would lie in the bundle at `out`.
+    pub fn check_registry(&self, out: Option<&Path>) -> Result<()> {
+        let Some(index) = &self.registry else { return Ok(()) };
+        let from_bundle = out.and_then(|out| Index::relative_path(&out.join(layout::ENTRY), index));
+        if from_bundle.is_some_and(|path| !Path::new(&path).starts_with("..")) {
+            return Err(Error::input(format!("the index `{}` would be inside the bundle", index.display()))
+                .with_hint("keep it beside the bundle's folder"));
+        }
+        Index::check_updatable(index)
+    }
+
+    /// The bundle's name, given the source's. An adapted model is named after its adapter's folder too.
+    pub fn name_for(&self, source: &str) -> Result<String> {
+        let Some(folder) = &self.adapter else { return Ok(self.name.as_deref().unwrap_or(source).into()) };
+        let name = self.name.clone().unwrap_or_else(|| adapted::default_name(source, folder));
+        adapted::refuse_stock_name(&name).map(|()| name)
+    }
+
+    fn open_adapter(&self, progress: &dyn Progress) -> Result<Option<Arc<Adapter>>> {
+        self.adapter.as_ref().map(|folder| Adapter::open(folder, progress).map(Arc::new)).transpose()
+    }
+
+    fn resolve(&self, progress: &dyn Progress) -> Result<Source> {
+        let mut source = Source::resolve(&self.origin, progress)?;
+        let name = &mut source.outline.description.config.model_name;
+        *name = self.name_for(name)?;
+        Ok(source)
+    }
+
+    fn searches(&self) -> bool {
+        self.search_fp16 && self.recipe.weights != Weights::Fp16
+    }
+
+    fn runtime_bytes(&self) -> Result<u64> {
+        self.runtimes.values().map(|path| Ok(files::open(path)?.metadata().reading(path)?.len())).sum()
+    }
+}

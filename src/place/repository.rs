@@ -1,0 +1,149 @@
+//! What a repository holds before a release, and its root card.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use d3pack_base::text::{self, markdown};
+use d3pack_base::{Error, Result, files};
+use d3pack_hub::{Commit, Hub, RemoteFile, Snapshot, blame_network};
+use d3pack_packager::card;
+use d3pack_registry::{Entry, HubLocation, layout};
+use d3pack_verify::files::is_finders;
+
+use super::published::{bundle_folders, within};
+
+const MARK: &str = "<!-- d3pack publish rewrites this list. Delete this line to keep your own edits. -->";
+
+/// A bundle as the root card lists it.
+pub struct Listed {
+    pub entry: Entry,
+    pub licence: Option<String>,
+}
+
+/// The commit that a release builds on.
+pub struct Repository {
+    name: String,
+    branch: String,
+    /// None when the repository does not exist yet.
+    snapshot: Option<Snapshot>,
+    files: Vec<RemoteFile>,
+    has_foreign_card: bool,
+}
+
+impl Repository {
+    /// `commit` names the repository and the branch.
+    pub fn read(hub: &Hub, commit: &Commit) -> Result<Self> {
+        let snapshot =
+            hub.plan_commit(commit)?.parent.map(|parent| hub.snapshot(&commit.repo, &parent)).transpose()?;
+        let files = snapshot.as_ref().and_then(Snapshot::files).unwrap_or_default();
+        let (name, branch) = (commit.repo.clone(), commit.branch.clone());
+        let mut repository = Self { name, branch, snapshot, files, has_foreign_card: false };
+        repository.has_foreign_card = repository.text(layout::CARD)?.is_some_and(|card| !card.contains(MARK));
+        Ok(repository)
+    }
+
+    pub fn commit(&self) -> Option<String> {
+        self.snapshot.as_ref().map(|snapshot| snapshot.commit().into())
+    }
+
+    fn text(&self, path: &str) -> Result<Option<String>> {
+        let found = self.snapshot.as_ref().zip(self.files.iter().find(|file| file.path == path));
+        found
+            .map(|(snapshot, file)| {
+                Ok(String::from_utf8_lossy(
+                    &snapshot.read(file, files::MAX_JSON_BYTES).map_err(blame_network)?,
+                )
+                .into())
+            })
+            .transpose()
+    }
+
+    /// An index, or a file of some other tool, may also be called `registry.json`.
+    fn holds_bundle(&self, folder: &str) -> Result<bool> {
+        let entry = self.text(format!("{folder}/{}", layout::ENTRY).trim_start_matches('/'))?;
+        let entry = entry.and_then(|entry| serde_json::from_str::<serde_json::Value>(&entry).ok());
+        Ok(entry.is_some_and(|entry| entry["bundle_digest"].is_string()))
+    }
+
+    /// The other bundles below `folder`, which stay. A folder that holds anything but a bundle is refused.
+    pub fn claim(&self, folder: &str) -> Result<Vec<String>> {
+        let bundles = bundle_folders(&self.files);
+        let nested: Vec<_> =
+            bundles.iter().filter(|&&other| other != folder && within(other, folder).is_some()).collect();
+        let holds_bundle = self.holds_bundle(folder)?;
+        let is_in_the_way = |file: &&RemoteFile| {
+            within(&file.path, folder).is_some_and(|path| path != ".gitattributes" && !is_finders(path))
+                && nested.iter().all(|other| within(&file.path, other).is_none())
+                && (file.path != layout::CARD || self.has_foreign_card)
+        };
+        match self.files.iter().find(is_in_the_way).filter(|_| !holds_bundle) {
+            Some(file) => Err(Error::input(format!(
+                "`{}` in {} is no part of a bundle, and publishing there would remove it",
+                file.path, self.name
+            ))
+            .with_hint("choose another folder with `--folder`, or delete the file on the Hub")),
+            None => Ok(nested.into_iter().map(|&other| other.to_owned()).collect()),
+        }
+    }
+
+    /// The card that lists `bundles` and those already there. None if the root's README is not d3pack's list.
+    pub fn card(&self, mut bundles: BTreeMap<String, Listed>) -> Result<Option<String>> {
+        if self.has_foreign_card || bundles.contains_key("") {
+            return Ok(None);
+        }
+        for folder in bundle_folders(&self.files) {
+            if !bundles.contains_key(folder)
+                && let Some(entry) = self.text(&format!("{folder}/{}", layout::ENTRY))?
+                && let Ok(entry) = Entry::parse(entry.as_bytes(), layout::ENTRY)
+            {
+                let licence =
+                    self.text(&format!("{folder}/{}", layout::CARD))?.and_then(|text| card::licence(&text));
+                bundles.insert(folder.into(), Listed { entry, licence });
+            }
+        }
+        Ok(Some(self.render(&bundles)))
+    }
+
+    fn render(&self, bundles: &BTreeMap<String, Listed>) -> String {
+        // JSON is also YAML, whatever it holds.
+        let licences: BTreeSet<_> = bundles.values().map(|bundle| &bundle.licence).collect();
+        let licence = match Vec::from_iter(licences)[..] {
+            [Some(shared)] => format!("license: {}\n", serde_json::json!(shared)),
+            _ => String::new(),
+        };
+        let bases: BTreeSet<_> =
+            bundles.values().filter_map(|bundle| bundle.entry.source.repo.as_ref()).collect();
+        let relations: BTreeSet<_> = bundles.values().map(|bundle| card::relation(&bundle.entry)).collect();
+        let relation = match Vec::from_iter(relations)[..] {
+            [shared] => format!("base_model_relation: {shared}\n"),
+            _ => String::new(),
+        };
+        let bases = match bases.is_empty() {
+            true => String::new(),
+            false => format!("base_model: {}\n{relation}", serde_json::json!(bases)),
+        };
+        let row = |(folder, Listed { entry, .. }): (&String, &Listed)| {
+            let (host, need) = entry.memory.in_an_app();
+            format!(
+                "| {} | {} | {} | {} | {} | {} in `{host}` | {} |\n",
+                markdown(folder),
+                markdown(&entry.name),
+                text::join(&entry.recipe.buckets, ", "),
+                text::join(&entry.recipe.patches, ", "),
+                text::size(entry.distinct_bytes()),
+                text::size(need.minimum_bytes),
+                markdown(&entry.bundle_digest),
+            )
+        };
+        let place =
+            HubLocation { repo: self.name.clone(), revision: self.branch.clone(), folder: "FOLDER".into() };
+        format!(
+            "---\nlibrary_name: coreml\n{licence}{bases}tags:\n- coreml\n- d3\n- d3pack\n---\n\n{MARK}\n\n\
+             # Decision 3.0 models for Core ML\n\n\
+             Each folder is one bundle. Its own README.md gives its source, memory needs, measured parity and use.\n\n\
+             | Folder | Model | Prompt lengths | Image patch counts | Download | Estimated memory | Bundle digest |\n\
+             |---|---|---|---|---:|---:|---|\n{}\n```sh\nd3pack pull {}\n```\n",
+            bundles.iter().map(row).collect::<String>(),
+            text::shell_word(&place.to_string()),
+        )
+    }
+}

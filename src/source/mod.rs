@@ -1,0 +1,240 @@
+//! Finding a checkpoint: in a folder, in the binary, or on the Hub.
+
+mod demo;
+pub mod recorded;
+mod streamed;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use d3pack_base::hash::FileDigest;
+use d3pack_base::jobs::{self, Job};
+use d3pack_base::{Error, ErrorKind, Progress, Result, text};
+use d3pack_checkpoint::{Checkpoint, Description, Outline, names};
+use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
+use d3pack_packager::staging::Staging;
+use d3pack_registry::{Family, Member};
+
+pub const DOWNLOADS_AT_ONCE: usize = 4;
+
+/// Where a checkpoint comes from.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// The toy inside the binary.
+    Demo,
+    /// A member of the family at its pinned revision, every file held to its pinned hash.
+    Pinned(&'static Member),
+    /// Any repository on the Hub, every file held to the Hub's hash.
+    Repo { repo: String, revision: String },
+    /// A local folder.
+    Folder(PathBuf),
+}
+
+impl Origin {
+    /// What `--size` names. With a `revision`, a member's pins give way to the Hub's hashes.
+    pub fn of_size(size: &str, revision: Option<&str>) -> Result<Self> {
+        let family = Family::pinned();
+        match (family.by_size(size), revision) {
+            (Some(member), None) => Description::of_member(family, member).map(|_| Self::Pinned(member)),
+            (Some(member), Some(revision)) => {
+                Ok(Self::Repo { repo: member.repo.clone(), revision: revision.into() })
+            }
+            (None, None) if demo::is_named(size) => Ok(Self::Demo),
+            (None, _) if demo::is_named(size) => {
+                Err(Error::input("the demo has no revisions").with_hint("leave out `--revision`"))
+            }
+            (None, _) => {
+                let sizes = text::join(family.members.iter().map(Member::size).chain([demo::SIZE]), ", ");
+                Err(Error::input(format!("there is no size {size:?}"))
+                    .with_hint(format!("choose one of {sizes}")))
+            }
+        }
+    }
+
+    /// The model's name, unless its manifest gives another.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Demo => demo::NAME.into(),
+            Self::Pinned(member) => member.name.clone(),
+            Self::Repo { repo, .. } => repo.rsplit('/').next().unwrap_or(repo).into(),
+            Self::Folder(folder) => Outline::default_name(folder),
+        }
+    }
+}
+
+/// A checkpoint whose small files have been read, and whose weights may still have to be downloaded.
+pub struct Source {
+    pub outline: Outline,
+    remote: Option<Remote>,
+    _unpacked: Option<Staging>,
+}
+
+struct Remote {
+    repo: String,
+    snapshot: Snapshot,
+    pins: Option<&'static Member>,
+    /// Those of the files fetched so far.
+    digests: Mutex<BTreeMap<String, FileDigest>>,
+}
+
+impl Source {
+    /// Reads everything but the weights. A local checkpoint's tensors are checked too, as that takes no time.
+    pub fn resolve(origin: &Origin, progress: &dyn Progress) -> Result<Self> {
+        let local = |folder: &std::path::Path| {
+            Ok(Checkpoint::open(Outline::read(folder, &origin.name())?)?.outline().clone())
+        };
+        let (repo, revision, pins) = match origin {
+            Origin::Folder(folder) => {
+                return local(folder).map(|outline| Self { outline, remote: None, _unpacked: None });
+            }
+            Origin::Demo => {
+                let folder = demo::unpack()?;
+                return local(&folder.path()).map(|outline| Self {
+                    outline,
+                    remote: None,
+                    _unpacked: Some(folder),
+                });
+            }
+            Origin::Pinned(member) => (&member.repo, &member.revision, Some(*member)),
+            Origin::Repo { repo, revision } => (repo, revision, None),
+        };
+        progress.begin(&format!("Resolving {repo}"), 0);
+        let snapshot = Hub::new(Settings::from_env()?)?.snapshot(repo, revision)?;
+        let remote = Remote { repo: repo.clone(), snapshot, pins, digests: Mutex::default() };
+        let is_pinned = |name: &str| pins.is_some_and(|member| member.files.contains_key(name));
+        let find = |name: &str| {
+            if is_pinned(name) || name == names::CONFIG {
+                remote.require(name).map(Some)
+            } else {
+                remote.snapshot.file(name)
+            }
+        };
+        let small =
+            names::REQUIRED.into_iter().chain(names::OPTIONAL).filter_map(|name| find(name).transpose());
+        remote.fetch(&small.collect::<Result<Vec<_>>>()?, progress)?;
+        let outline = Outline::read(remote.snapshot.folder(), &origin.name())?;
+        let hashes =
+            if pins.is_some() { "d3pack's pinned hashes" } else { "the Hub's hashes, not to pinned ones" };
+        progress.status(
+            "Resolved",
+            &format!(
+                "{repo} at {}; its files are held to {hashes}",
+                text::short_hash(remote.snapshot.commit())
+            ),
+        );
+        Ok(Self { outline, remote: Some(remote), _unpacked: None })
+    }
+
+    /// Its repository and commit, unless it is local.
+    pub fn place(&self) -> Option<(String, String)> {
+        self.remote.as_ref().map(|remote| (remote.repo.clone(), remote.snapshot.commit().to_owned()))
+    }
+
+    /// The bytes that are not in the cache yet.
+    pub fn bytes_to_download(&self) -> Result<u64> {
+        let Some(remote) = &self.remote else { return Ok(0) };
+        self.outline
+            .weight_files
+            .iter()
+            .map(|name| Ok(remote.snapshot.missing_bytes(&remote.require(name)?)))
+            .sum()
+    }
+
+    /// Downloads what is missing. The digests are those of the files that have been hashed on the way.
+    pub fn open(&self, progress: &dyn Progress) -> Result<(Checkpoint, BTreeMap<String, FileDigest>)> {
+        let Some(remote) = &self.remote else {
+            return Ok((Checkpoint::open(self.outline.clone())?, BTreeMap::new()));
+        };
+        let (start, missing) = (Instant::now(), self.bytes_to_download()?);
+        remote.fetch(
+            &self.outline.weight_files.iter().map(|name| remote.require(name)).collect::<Result<Vec<_>>>()?,
+            progress,
+        )?;
+        let digests = remote.digests.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let moved = if missing == 0 {
+            "weights already cached".into()
+        } else {
+            format!("{} downloaded", text::size(missing))
+        };
+        progress.status(
+            "Fetched",
+            &format!(
+                "{} in {}, all hashes match ({moved})",
+                text::count(digests.len(), "file"),
+                text::duration(start.elapsed())
+            ),
+        );
+        Ok((Checkpoint::open(self.outline.clone())?, digests))
+    }
+
+    /// A file that the pins do not know, such as an index that names other shards, would change the identity.
+    pub fn check_identity(&self, model_sha256: &str) -> Result<()> {
+        match self
+            .remote
+            .as_ref()
+            .and_then(|remote| remote.pins)
+            .filter(|member| member.model_sha256 != model_sha256)
+        {
+            Some(member) => Err(Error::check(format!(
+                "the files give the identity {model_sha256}, not {}'s pinned one",
+                member.name
+            ))
+            .with_hint(UNPINNED)),
+            None => Ok(()),
+        }
+    }
+}
+
+const UNPINNED: &str =
+    "if HF_ENDPOINT is a mirror, check it; to accept other files than the pinned ones, pass `--revision`";
+
+impl Remote {
+    fn require(&self, name: &str) -> Result<RemoteFile> {
+        self.snapshot.file(name)?.ok_or_else(|| {
+            let message = format!(
+                "`{name}` is missing from {} at {}",
+                self.repo,
+                text::short_hash(self.snapshot.commit())
+            );
+            match self.snapshot.files() {
+                Some(_) if self.pins.is_some() => {
+                    Error::check(format!("{message}, but it is pinned")).with_hint(UNPINNED)
+                }
+                Some(_) => {
+                    Error::input(message).with_hint("name a repository that holds a complete d3 checkpoint")
+                }
+                None => Error::environment(format!(
+                    "{message}, or from the cache or mirror that stands in for it"
+                ))
+                .with_hint("unset HF_HUB_OFFLINE and HF_ENDPOINT"),
+            }
+        })
+    }
+
+    fn fetch(&self, files: &[RemoteFile], progress: &dyn Progress) -> Result<()> {
+        let jobs = files.iter().map(|file| -> Job {
+            Box::new(move |progress| {
+                let pin = self
+                    .pins
+                    .and_then(|member| member.files.get(&file.path))
+                    .map(|pinned| pinned.sha256.as_str());
+                let is_refused = |error: &Error| pin.is_some() && error.kind() == ErrorKind::Check;
+                let fetched = self
+                    .snapshot
+                    .fetch(file, pin, progress)
+                    .map_err(|error| if is_refused(&error) { error.with_hint(UNPINNED) } else { error })?;
+                self.digests
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .insert(file.path.clone(), fetched.digest);
+                Ok(())
+            })
+        });
+        progress.begin("Fetching", files.iter().map(|file| file.bytes).sum());
+        let fetched = jobs::run(jobs.collect(), DOWNLOADS_AT_ONCE, progress);
+        progress.end();
+        fetched
+    }
+}

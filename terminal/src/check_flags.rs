@@ -1,0 +1,156 @@
+//! The flags that say how a bundle is checked, and the verdict that both programs print.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, ValueEnum};
+use d3pack_base::{Error, Result, hash};
+use d3pack_eval::Cases;
+use d3pack_registry::entry::CheckLevel;
+use d3pack_verify::report::Tolerance;
+use d3pack_verify::{Options, Report};
+
+use crate::installed::installed_d3run;
+use crate::output::{self, Terminal};
+
+/// How much is run to check a bundle.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CheckFlag {
+    /// No model runs: hashes, the entry and the static checker
+    None,
+    /// Also every weight, 16 or more probe questions, and the smallest text and vision graph
+    Quick,
+    /// Also 100 or more probe questions, and every graph to its last chunk, in fp32 and fp16
+    Full,
+}
+
+impl From<CheckFlag> for CheckLevel {
+    fn from(flag: CheckFlag) -> Self {
+        match flag {
+            CheckFlag::None => Self::None,
+            CheckFlag::Quick => Self::Quick,
+            CheckFlag::Full => Self::Full,
+        }
+    }
+}
+
+/// What drift is measured on and held to, for `convert` and `verify`.
+#[derive(Args)]
+pub struct DriftFlags {
+    /// Measure drift on these requests of your own, labelled or not; no bundle keeps them
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
+    /// The limit for the mean change of a question's probabilities [default: the bundle's own, else 0.025 for int8 and 0.002 for fp16]
+    #[arg(long, value_name = "MEAN", value_parser = parse_tolerance, allow_negative_numbers = true)]
+    tolerance: Option<f64>,
+}
+
+fn parse_tolerance(text: &str) -> Result<f64, String> {
+    let mean =
+        text.trim().parse().map_err(|_| "give a number with a decimal point, such as 0.01".to_owned())?;
+    Tolerance::check_mean(mean).map_err(|error| format!("{error}, such as 0.01"))
+}
+
+impl DriftFlags {
+    /// `options` with these flags. `is_measured` says whether any model will run.
+    pub fn apply(&self, options: Options<'static>, is_measured: bool) -> Result<Options<'static>> {
+        if !is_measured && (self.cases.is_some() || self.tolerance.is_some()) {
+            return Err(Error::input(
+                "`--cases` and `--tolerance` are about answers, and no model runs at `--check none`",
+            )
+            .with_hint("use `--check quick`, or leave them out"));
+        }
+        let cases = self.cases.as_deref().map(Cases::read).transpose()?.map(Arc::new);
+        Ok(Options { cases, tolerance: self.tolerance, ..options })
+    }
+}
+
+/// The flag of every command that checks a bundle on Core ML.
+#[derive(Args)]
+pub struct DeviceFlag {
+    /// Do not run Core ML, as on a Mac too small for the model; the check is shown as skipped
+    #[arg(long)]
+    pub skip_device: bool,
+}
+
+/// The arguments of `verify`.
+#[derive(Args)]
+pub struct VerifyFlags {
+    /// The bundle
+    pub bundle: PathBuf,
+    /// How much to run
+    #[arg(long, value_enum, default_value = "quick")]
+    check: CheckFlag,
+    /// Compare with this source checkpoint instead of the answers recorded in the bundle
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// The adapter that was merged into that checkpoint
+    #[arg(long, value_name = "DIR", requires = "checkpoint")]
+    adapter: Option<PathBuf>,
+    #[command(flatten)]
+    drift: DriftFlags,
+    #[command(flatten)]
+    device: DeviceFlag,
+    /// Fail unless the bundle has this digest
+    #[arg(long, value_name = "SHA256")]
+    expect_digest: Option<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// A digest as people paste it: in either case, with or without `sha256:`.
+pub fn parse_digest(given: &str) -> Result<String> {
+    let digest = given.trim().to_lowercase().trim_start_matches("sha256:").to_owned();
+    if !hash::is_hex(&digest, 64) {
+        return Err(Error::input(format!("`--expect-digest` is {given:?}, not 64 hex digits"))
+            .with_hint("copy `bundle_digest` from the bundle's registry.json"));
+    }
+    Ok(digest)
+}
+
+/// The options for `level` on this machine: with Core ML where there is one.
+pub fn local_options(level: CheckLevel, skip_device: bool) -> Result<Options<'static>> {
+    let uses_device = cfg!(target_vendor = "apple") && level != CheckLevel::None && !skip_device;
+    Ok(Options {
+        device_host: uses_device.then(installed_d3run).transpose()?,
+        skip_device,
+        ..Options::new(level)
+    })
+}
+
+impl VerifyFlags {
+    /// The library's options for these flags.
+    pub fn options(&self) -> Result<Options<'static>> {
+        let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
+        if self.drift.cases.is_some() && self.checkpoint.is_none() {
+            return Err(Error::input("`--cases` needs the source, whose answers to them no bundle records")
+                .with_hint("also pass `--checkpoint DIR`"));
+        }
+        let level = self.check.into();
+        let options = Options {
+            checkpoint: self.checkpoint.clone(),
+            adapter: self.adapter.clone(),
+            expect_digest,
+            ..local_options(level, self.device.skip_device)?
+        };
+        self.drift.apply(options, level != CheckLevel::None)
+    }
+
+    /// Prints the verdict, and fails if the report does.
+    pub fn conclude(&self, report: &Report, terminal: &Terminal) -> Result<()> {
+        report.warnings.iter().for_each(|warning| terminal.warn(warning));
+        if self.json {
+            output::print_json_line(report)?;
+            return report.outcome(format!("`{}`", self.bundle.display()));
+        }
+        output::print_summary(report.describe_drift())?;
+        if report.passed {
+            output::print(&format!(
+                "{} passes `--check {}`; its digest is {}",
+                report.name, report.level, report.bundle_digest
+            ))?;
+        }
+        report.outcome(format!("`{}`", self.bundle.display()))
+    }
+}

@@ -1,0 +1,173 @@
+//! Flags that several commands take.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use d3pack_base::{Error, Result};
+use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
+
+use crate::output::Terminal;
+
+/// The flags of every command.
+#[derive(Args)]
+pub struct CommonFlags {
+    /// Threads to compute with [default: every core]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Print no progress or warnings
+    #[arg(long, short, global = true)]
+    quiet: bool,
+}
+
+impl CommonFlags {
+    /// Sets up standard output and the threads, and returns where to report.
+    pub fn apply(&self) -> Result<Terminal> {
+        crate::output::reserve_output();
+        if let Some(threads) = self.threads {
+            rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global().map_err(|cause| {
+                Error::environment(format!("cannot start {threads} threads: {cause}"))
+                    .with_hint("lower `--threads`")
+            })?;
+        }
+        Ok(Terminal::new(self.quiet))
+    }
+}
+
+/// How to run a bundle.
+#[derive(Args)]
+pub struct ModelFlags {
+    /// What computes the model
+    #[arg(long, value_enum, default_value = "auto")]
+    backend: BackendFlag,
+    #[command(flatten)]
+    tuning: TuningFlags,
+    /// The formula for `confidence`
+    #[arg(long, value_enum, default_value = "entropy")]
+    confidence: ConfidenceFlag,
+    /// Also run each choice with its options reversed, and average the two
+    #[arg(long)]
+    pub permutation_averaging: bool,
+}
+
+/// The settings of each backend.
+#[derive(Args)]
+pub struct TuningFlags {
+    /// The arithmetic of the CPU backends
+    #[arg(long, value_enum, default_value = "fp16")]
+    precision: PrecisionFlag,
+    /// The processors that Core ML may use
+    #[arg(long, value_enum, default_value = "cpu-and-gpu")]
+    compute_units: ComputeUnitsFlag,
+    /// The memory that Core ML's loaded graphs must fit, such as 12GB [default: the GPU's share]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_budget: Option<u64>,
+}
+
+/// A size with its unit. A bare `12` would be twelve bytes, which nobody means.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    match text.parse() {
+        Ok(ByteSize(bytes @ 1..)) if text.ends_with(char::is_alphabetic) => Ok(bytes),
+        _ => Err("give a size above zero with its unit, such as 12GB or 48MiB"),
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ComputeUnitsFlag {
+    CpuAndGpu,
+    Cpu,
+    CpuAndNeuralEngine,
+    All,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum BackendFlag {
+    /// `coreml` on a Mac, `native` elsewhere
+    Auto,
+    /// The graphs, through Apple's Core ML
+    Coreml,
+    /// The graphs, through d3pack's executor
+    Mil,
+    /// The weights, through a direct implementation on the CPU
+    Native,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PrecisionFlag {
+    /// `mil` rounds every fp16 tensor; `native` multiplies int8 weights in 16-bit integers
+    Fp16,
+    /// Everything in f32
+    Fp32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ConfidenceFlag {
+    /// That of the runtime shipped with each model
+    Entropy,
+    /// That of the semantic router
+    Router,
+}
+
+impl TuningFlags {
+    pub fn options(&self, backend: BackendFlag) -> Options {
+        let mut options = Options::default();
+        options.backend = match backend {
+            BackendFlag::Auto => Backend::Auto.resolved(),
+            BackendFlag::Coreml => Backend::CoreMl,
+            BackendFlag::Mil => Backend::Mil,
+            BackendFlag::Native => Backend::Native,
+        };
+        options.precision = match self.precision {
+            PrecisionFlag::Fp16 => Precision::Fp16,
+            PrecisionFlag::Fp32 => Precision::Fp32,
+        };
+        options.compute_units = match self.compute_units {
+            ComputeUnitsFlag::CpuAndGpu => ComputeUnits::CpuAndGpu,
+            ComputeUnitsFlag::Cpu => ComputeUnits::Cpu,
+            ComputeUnitsFlag::CpuAndNeuralEngine => ComputeUnits::CpuAndNeuralEngine,
+            ComputeUnitsFlag::All => ComputeUnits::All,
+        };
+        options.memory_budget = self.memory_budget;
+        options
+    }
+}
+
+impl ModelFlags {
+    /// The library's options for these flags.
+    pub fn options(&self) -> Options {
+        self.tuning.options(self.backend)
+    }
+
+    /// Opens the bundle in this folder.
+    pub fn open(&self, bundle: &Path) -> Result<Model> {
+        let mut model = Model::open(bundle, &self.options())?;
+        if self.permutation_averaging && model.config().d3pack.decision.prompt_layout.is_some() {
+            let name = &model.config().model_name;
+            return Err(Error::input(format!(
+                "{name} lists the options in a header, so they cannot be reversed"
+            ))
+            .with_hint("leave out `--permutation-averaging`"));
+        }
+        model.set_permutation_averaging(self.permutation_averaging);
+        model.set_confidence(match self.confidence {
+            ConfidenceFlag::Entropy => Confidence::Entropy,
+            ConfidenceFlag::Router => Confidence::Router,
+        });
+        Ok(model)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_need_a_unit() {
+        assert_eq!(
+            ["12GB", "1.5 gb", "48MiB"].map(parse_size),
+            [12_000_000_000, 1_500_000_000, 48 << 20].map(Ok)
+        );
+        assert!(["12", "0GB", "-1GB", "GB", "12 parsecs", ""].map(parse_size).iter().all(Result::is_err));
+    }
+}

@@ -1,0 +1,164 @@
+//! The entry against itself, the bundle's config and the graphs.
+
+use std::collections::BTreeSet;
+
+use d3pack_base::{Result, files};
+use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
+use d3pack_registry::entry::{Role, Weights, bundle_digest};
+use d3pack_registry::tensors::{self, Storage};
+use d3pack_registry::{BundleConfig, Entry, Memory, TensorMap, layout};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Contents;
+use super::memory::Footprints;
+use crate::report::{Cause, Finding};
+
+fn fault(message: impl std::fmt::Display) -> Finding {
+    Cause::Entry.finding(layout::ENTRY, message)
+}
+
+/// `is_damaged` tells the files that have been reported already, and are not read.
+pub fn check(
+    contents: &dyn Contents,
+    entry: &Entry,
+    expected_digest: Option<&str>,
+    is_damaged: impl Fn(&str) -> bool,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let digest = bundle_digest(&entry.files);
+    if digest != entry.bundle_digest {
+        findings.push(fault(format!(
+            "`bundle_digest` is {}, but the listed files give {digest}",
+            entry.bundle_digest
+        )));
+    }
+    // A subset is held to its parent below.
+    let is_parents =
+        |expected: &str| entry.parent.as_ref().is_some_and(|parent| parent.bundle_digest == expected);
+    if let Some(expected) = expected_digest.filter(|&expected| expected != digest && !is_parents(expected)) {
+        findings.push(
+            fault(format!("the bundle's digest is {digest}, not the expected {expected}"))
+                .then("check that this is the bundle that you meant"),
+        );
+    }
+    if !entry.check.passed {
+        findings.push(
+            fault("the bundle failed its checks when it was converted, and was kept only for study")
+                .then("see checks/report.json, and convert it again"),
+        );
+    }
+    for (path, record) in &entry.files {
+        if !files::is_contained(path) || record.role != Role::of(path) {
+            findings.push(fault(format!("{path:?} is outside the bundle or has the wrong role")));
+        }
+    }
+    if !is_damaged(layout::CONFIG) {
+        match read::<BundleConfig>(contents, layout::CONFIG)
+            .and_then(|config| config.validate().map(|()| config))
+        {
+            Ok(config) => {
+                findings.extend(against_config(entry, &config));
+                findings.extend(misleads_d3manager(contents, &config));
+            }
+            Err(error) => findings.push(Cause::HostFiles.finding(layout::CONFIG, error)),
+        }
+    }
+    if !is_damaged(layout::TENSORS) {
+        match read::<TensorMap>(contents, layout::TENSORS) {
+            Ok(map) => findings.extend(against_tensors(entry, &map)),
+            Err(error) => findings.push(Cause::HostFiles.finding(layout::TENSORS, error)),
+        }
+    }
+    findings
+}
+
+fn read<T: DeserializeOwned>(contents: &dyn Contents, path: &str) -> Result<T> {
+    files::parse_json(&contents.read(path, files::MAX_JSON_BYTES)?, path)
+}
+
+fn misleads_d3manager(contents: &dyn Contents, config: &BundleConfig) -> Option<Finding> {
+    let would_load =
+        || read::<Value>(contents, layout::CONFIG).is_ok_and(|keys| keys.get("text_buckets").is_some());
+    (!config.suits_d3manager() && would_load()).then(|| {
+        Cause::HostFiles
+            .finding(layout::CONFIG, "it has `text_buckets`, so `D3Manager` would load it and answer wrongly")
+    })
+}
+
+fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
+    let mut findings: Vec<_> = super::parent::faults(entry, config).into_iter().map(fault).collect();
+    let recipe = &entry.recipe;
+    if (&entry.name, &recipe.buckets, &recipe.patches)
+        != (&config.model_name, &config.text_buckets, &config.vision_buckets)
+    {
+        findings
+            .push(fault(format!("its name, buckets or patch counts are not those of {}", layout::CONFIG)));
+    }
+    if config.text_buckets.is_empty() {
+        findings.push(fault("the bundle has no text graph"));
+    }
+    let tables = config.tables();
+    let packages = config.graphs().flat_map(|graph| {
+        [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].map(|file| format!("{}/{file}", graph.package()))
+    });
+    let host = [layout::CONFIG, layout::TOKENIZER, layout::TENSORS]
+        .into_iter()
+        .chain(tables.iter().map(|(path, _)| *path));
+    let needed: BTreeSet<_> = host.map(String::from).chain(packages).collect();
+    let listed: BTreeSet<_> =
+        entry.files.keys().filter(|path| Role::of(path) == Role::Model).cloned().collect();
+    findings.extend(
+        needed
+            .difference(&listed)
+            .map(|path| fault(format!("it does not list `{path}`, which the config needs"))),
+    );
+    findings.extend(
+        listed
+            .difference(&needed)
+            .map(|path| fault(format!("it lists `{path}`, which the config does not use"))),
+    );
+    for (path, bytes) in tables {
+        if let Some(record) = entry.files.get(path).filter(|record| record.bytes != bytes) {
+            findings.push(Cause::HostFiles.finding(
+                path,
+                format!("it has {} bytes, but the config's shape takes {bytes}", record.bytes),
+            ));
+        }
+    }
+    for pattern in config.graphs().map(tensors::weights_of).collect::<BTreeSet<_>>() {
+        let paths = tensors::paths_of(&pattern, config.graphs());
+        let hashes: BTreeSet<_> =
+            paths.iter().filter_map(|path| Some(&entry.files.get(path)?.sha256)).collect();
+        if hashes.len() > 1 {
+            findings
+                .push(Cause::Weights.finding(pattern, "the buckets do not all have the same weight file"));
+        }
+    }
+    findings
+}
+
+fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {
+    let has_int8 = map.tensors.values().any(|tensor| tensor.storage == Storage::Int8);
+    let is_consistent = match entry.recipe.weights {
+        Weights::Fp16 => !has_int8,
+        Weights::Int8 => has_int8 || !entry.recipe.keep_fp16.is_empty(),
+    };
+    (!is_consistent).then(|| {
+        fault(format!("the recipe says {} weights, but {} does not", entry.recipe.weights, layout::TENSORS))
+    })
+}
+
+/// The overhead is taken as the entry states it, since a later release may assume another.
+pub(crate) fn check_memory(entry: &Entry, config: &BundleConfig, footprints: &Footprints) -> Option<Finding> {
+    let fresh = super::memory::estimate(config, footprints, None);
+    let figures = |memory: &Memory| {
+        let graphs: Vec<_> =
+            memory.graphs.iter().map(|(name, graph)| (name.clone(), graph.measured)).collect();
+        let needs = [Some(memory.d3run), memory.d3manager]
+            .map(|need| need.map(|need| need.minimum_bytes.wrapping_sub(memory.overhead_bytes)));
+        (graphs, needs, memory.host_tables_bytes)
+    };
+    (figures(&fresh) != figures(&entry.memory))
+        .then(|| fault("its memory figures are not those of the graphs"))
+}

@@ -1,0 +1,164 @@
+//! Every stored tensor against its source, value by value; and later, against the fingerprint taken then.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+
+use d3pack_base::hash::HashingWriter;
+use d3pack_base::{Progress, Result, files};
+use d3pack_checkpoint::architecture::{self, Expected, Role};
+use d3pack_checkpoint::{Checkpoint, Factors};
+use d3pack_eval::Gap;
+use d3pack_registry::tensors::{Storage, StoredTensor};
+use d3pack_registry::{BundleConfig, TensorMap, layout};
+use d3pack_runtime::lab::{Weights, largest_magnitude, sum_of_squares};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::limits;
+use crate::report::{Cause, Finding, TensorError};
+
+/// Mapped pages are given back after this many values or bytes.
+const STRETCH: usize = 32 << 20;
+const MOST_FINDINGS: usize = 4;
+
+/// One tensor as it was when it was held against its source.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Audited {
+    #[serde(flatten)]
+    pub cost: TensorError,
+    /// Of its type, transform, values and scales. Null if it was not within rounding of its source.
+    pub fingerprint: Option<String>,
+}
+
+pub struct Audit {
+    weights: Weights,
+    tensors: Vec<(Expected, StoredTensor)>,
+}
+
+impl Audit {
+    pub fn open(folder: &Path, config: &BundleConfig) -> Result<Self> {
+        let (weights, map) = (
+            Weights::of_bundle(folder, config)?,
+            files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?,
+        );
+        let tensors = architecture::tensors(config).into_iter().filter_map(|expected| {
+            let stored = map.tensors.get(&expected.name)?.clone();
+            Some((expected, stored))
+        });
+        Ok(Self { weights, tensors: tensors.collect() })
+    }
+
+    pub fn has_int8(&self) -> bool {
+        self.tensors.iter().any(|(_, stored)| stored.storage == Storage::Int8)
+    }
+
+    /// `checkpoint` must have the same config.
+    pub fn against_source(
+        &self,
+        checkpoint: &Checkpoint,
+        progress: &dyn Progress,
+    ) -> Result<BTreeMap<String, Audited>> {
+        let source = Weights::of_checkpoint(checkpoint)?;
+        let audited = self.each(progress, |name, stored| -> Result<_> {
+            let update = checkpoint.tensor(name)?.update().map(|update| update.factors(0..stored.shape[0]));
+            let (error, is_faithful) = self.compare(&source, update.transpose()?, name, stored);
+            let fingerprint = is_faithful.then(|| self.fingerprint(name, stored));
+            Ok(Audited { cost: TensorError { storage: stored.storage, error }, fingerprint })
+        });
+        audited.into_iter().map(|(name, audited)| Ok((name, audited?))).collect()
+    }
+
+    /// The tensors that are not as `record` has them, in the model's order. A fresh record is not hashed again.
+    pub fn findings(
+        &self,
+        record: &BTreeMap<String, Audited>,
+        is_fresh: bool,
+        progress: &dyn Progress,
+    ) -> Vec<Finding> {
+        let is_right = self.each(progress, |name, stored| {
+            let recorded = record.get(name).and_then(|audited| audited.fingerprint.as_ref());
+            recorded.is_some_and(|recorded| is_fresh || *recorded == self.fingerprint(name, stored))
+        });
+        let wrong: Vec<_> = self.tensors.iter().filter(|(expected, _)| !is_right[&expected.name]).collect();
+        let finding = |(index, (expected, stored)): (usize, &&(Expected, StoredTensor))| {
+            let is_table = matches!(expected.role, Role::Embeddings | Role::Readout | Role::PositionRows);
+            let others = wrong.len().saturating_sub(MOST_FINDINGS);
+            let more = if index + 1 == MOST_FINDINGS && others > 0 {
+                format!(", and {others} more tensors do not")
+            } else {
+                String::new()
+            };
+            let message = format!("`{}` does not hold the source's values{more}", stored.file);
+            (if is_table { Cause::HostFiles } else { Cause::Weights })
+                .finding(&expected.name, message)
+                .in_layer(expected.layer())
+        };
+        wrong.iter().enumerate().take(MOST_FINDINGS).map(finding).collect()
+    }
+
+    fn each<T: Send>(
+        &self,
+        progress: &dyn Progress,
+        work: impl Fn(&str, &StoredTensor) -> T + Sync,
+    ) -> BTreeMap<String, T> {
+        let bytes = |(expected, stored): &(Expected, StoredTensor)| {
+            expected.elements() * stored.storage.width() as u64
+        };
+        progress.begin("Auditing", self.tensors.iter().map(bytes).sum());
+        let results = self.tensors.iter().par_bridge().map(|tensor @ (expected, stored)| {
+            let result = work(&expected.name, stored);
+            progress.advance(bytes(tensor));
+            (expected.name.clone(), result)
+        });
+        results.collect()
+    }
+
+    fn compare(
+        &self,
+        source: &Weights,
+        update: Option<Factors>,
+        name: &str,
+        stored: &StoredTensor,
+    ) -> (Gap, bool) {
+        let (mut size, mut error, mut is_faithful) = (0.0, 0.0, true);
+        let mut add = |expected: &[f32], found: &mut [f32]| {
+            found.iter_mut().zip(expected).for_each(|(found, expected)| *found -= expected);
+            is_faithful &=
+                largest_magnitude(found) <= limits::rounding(stored.storage, largest_magnitude(expected));
+            size += f64::from(sum_of_squares(expected));
+            error += f64::from(sum_of_squares(found));
+        };
+        if stored.shape.len() == 1 {
+            add(&source.values(name), &mut self.weights.values(name));
+        } else {
+            let (expected, found) = (source.matrix(name), self.weights.matrix(name));
+            let mut rows = [(); 2].map(|()| vec![0.0; expected.columns()]);
+            for row in 0..expected.rows() {
+                expected.read(row, 0, &mut rows[0]);
+                update.iter().for_each(|update| update.add_to(row, &mut rows[0]));
+                found.read(row, 0, &mut rows[1]);
+                let [expected_row, found_row] = &mut rows;
+                add(expected_row, found_row);
+                if (expected.rows() - 1 - row) % STRETCH.div_ceil(expected.columns()) == 0 {
+                    source.release();
+                    self.weights.release();
+                }
+            }
+        }
+        (Some((error / size.max(f64::MIN_POSITIVE)).sqrt()).into(), is_faithful)
+    }
+
+    fn fingerprint(&self, name: &str, stored: &StoredTensor) -> String {
+        let mut hasher = HashingWriter::new(std::io::sink());
+        let kind = serde_json::json!([stored.storage, stored.transform]).to_string();
+        let [values, scales] = self.weights.bytes(name);
+        for stretch in [kind.as_bytes(), scales, values].into_iter().flat_map(|part| part.chunks(STRETCH)) {
+            hasher.write_all(stretch).expect("a sink takes everything");
+            if stretch.len() > 1 << 16 {
+                self.weights.release();
+            }
+        }
+        hasher.finish().1.sha256
+    }
+}

@@ -1,0 +1,259 @@
+//! The checks that run a model, in order. Each runs only if those that it relies on have passed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use d3pack_base::{ErrorKind, Progress, Result, text};
+use d3pack_eval::Gap;
+use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::{BundleConfig, Entry, layout};
+use d3pack_runtime::lab::Lab;
+
+use super::asking::{self, Original, Recorded, Respondent, Set};
+use super::audit::Audit;
+use super::device::Device;
+use super::gate::{self, Limit};
+use super::trials::{Trial, trials};
+use super::{Reference, graphs, probes, source, upstream};
+use crate::limits;
+use crate::options::Options;
+use crate::report::{Answers, Cause, DEVICE_STEP, Finding, Parity, Questions, Report};
+
+const HOST_STEP: &str = "host files";
+
+/// A bundle whose config is its source's.
+pub struct Comparison<'a> {
+    folder: &'a Path,
+    entry: &'a Entry,
+    pub config: BundleConfig,
+    pub audit: Audit,
+    options: &'a Options<'a>,
+    progress: &'a dyn Progress,
+}
+
+/// A fault in what the bundle holds is a finding; one of the machine stays an error.
+fn blame_host_files<T>(result: Result<T>, subject: &str) -> Result<Result<T, Finding>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Environment => Err(error),
+        other => Ok(other.map_err(|error| Cause::HostFiles.finding(subject, error))),
+    }
+}
+
+impl<'a> Comparison<'a> {
+    /// Nothing else can be compared until the bundle's config is `source`.
+    pub fn open(
+        folder: &'a Path,
+        entry: &'a Entry,
+        source: &BundleConfig,
+        options: &'a Options<'a>,
+        report: &mut Report,
+        progress: &'a dyn Progress,
+    ) -> Result<Option<Self>> {
+        let config = BundleConfig::read(folder)?;
+        let mut findings = source::config_findings(&config, source);
+        if findings.is_empty() {
+            match blame_host_files(Audit::open(folder, &config), layout::TENSORS)? {
+                Ok(audit) => return Ok(Some(Self { folder, entry, config, audit, options, progress })),
+                Err(finding) => findings.push(finding),
+            }
+        }
+        report.step(HOST_STEP, "they do not describe the source's model", findings, progress);
+        report.skip("answers", "the host files must be right before a model runs", progress);
+        Ok(None)
+    }
+
+    /// `original` is the source that `reference` was just taken from; without it, that is a record.
+    pub fn run(
+        &self,
+        reference: &Reference,
+        original: Option<&mut Original>,
+        report: &mut Report,
+    ) -> Result<()> {
+        let (is_fresh, progress) = (original.is_some(), self.progress);
+        let mut parity = self.check_weights(reference, is_fresh, report);
+        let Some((mut bundle, found)) = self.check_host_files(reference, report)? else { return Ok(()) };
+        // With a weight or a host file wrong, answers differ for that reason and not because of rounding.
+        let mut causes = report.findings.iter().map(|finding| finding.cause);
+        let earlier = causes.find(|cause| matches!(cause, Cause::Weights | Cause::HostFiles));
+
+        parity.layer_errors = source::layer_errors(reference, &found);
+        let answers = self.limit(report).answers(asking::pairs(&reference.answers, &found));
+        self.judge_probes(&answers, &parity.layer_errors, is_fresh, earlier, report);
+        if let Some(original) = original {
+            self.check_cases(original, &mut bundle, earlier, report)?;
+        }
+
+        let prompts: Vec<_> =
+            found.iter().map(|found| &found.ids[..]).filter(|ids| !ids.is_empty()).collect();
+        let mut longest = BTreeMap::new();
+        if earlier.is_some() || prompts.is_empty() {
+            report.skip(
+                "graphs",
+                "the weights and host files must be right before a graph is judged",
+                progress,
+            );
+        } else {
+            let (family, readiness) = (self.options.family, reference.readiness.as_deref());
+            parity.upstream = upstream::check(self.entry, family, readiness, &mut bundle, report, progress)?;
+            for trial in trials(&self.config, &prompts, report.level) {
+                let (runs, output) = graphs::check(&mut bundle.lab, &trial, report, progress)?;
+                parity.graphs.extend(runs);
+                longest.insert(trial.graph, (trial, output));
+            }
+        }
+        bundle.lab.release();
+        parity.source = Some(answers);
+        self.check_device(&mut bundle.lab, reference, longest.into_values(), &mut parity, report)?;
+        report.parity = Some(parity);
+        Ok(())
+    }
+
+    fn check_weights(&self, reference: &Reference, is_fresh: bool, report: &mut Report) -> Parity {
+        let tensors: BTreeMap<_, _> =
+            reference.tensors.iter().map(|(name, audited)| (name.clone(), audited.cost.clone())).collect();
+        let worst = Gap::largest(tensors.values().map(|tensor| tensor.error));
+        let detail = format!(
+            "{} against the source, largest rounding error {worst}",
+            text::count(tensors.len(), "tensor")
+        );
+        report.step(
+            "weights",
+            detail,
+            self.audit.findings(&reference.tensors, is_fresh, self.progress),
+            self.progress,
+        );
+        Parity { tensors, ..Parity::default() }
+    }
+
+    /// Gives the bundle's model and its answers to the probes, if it can run them.
+    fn check_host_files(
+        &self,
+        reference: &Reference,
+        report: &mut Report,
+    ) -> Result<Option<(Respondent, Vec<Recorded>)>> {
+        let answered = Lab::of_bundle(self.folder).and_then(|lab| {
+            let mut bundle = Respondent::new(lab, "the bundle");
+            let found = bundle.answer(&Set::probes(&probes::parse(&reference.probes)?), self.progress)?;
+            Ok((bundle, found))
+        });
+        let (detail, finding, answered) = match blame_host_files(answered, "probes")? {
+            Ok((bundle, found)) => (
+                "config, tokenizer and token ids against the source",
+                source::tokenizer_finding(self.entry, reference, &found),
+                Some((bundle, found)),
+            ),
+            Err(finding) => ("the probes cannot be run", Some(finding), None),
+        };
+        report.step(HOST_STEP, detail, finding.into_iter().collect(), self.progress);
+        Ok(answered)
+    }
+
+    /// What the probes are held to. Only a record of release 1 has no tolerance.
+    fn limit(&self, report: &Report) -> Limit {
+        match report.tolerance {
+            Some(tolerance) => Limit::Mean(tolerance.mean_for(Questions::Probes)),
+            None => Limit::Each(limits::release_1_storage(self.entry.recipe.weights)),
+        }
+    }
+
+    fn judge_probes(
+        &self,
+        answers: &Answers,
+        layer_errors: &[Gap],
+        is_fresh: bool,
+        earlier: Option<Cause>,
+        report: &mut Report,
+    ) {
+        let (limit, drift) = (self.limit(report), answers.drift());
+        let finding = limit.failure(&answers.questions).map(|(id, message)| match earlier {
+            Some(cause) => cause.finding(id, message),
+            None => gate::too_coarse(&id, message, &drift, self.audit.has_int8()),
+        });
+        let finding = finding.map(|finding| finding.in_layer(source::dominant_layer(layer_errors)));
+        let whose = match report.tolerance {
+            _ if is_fresh => "the built-in probes",
+            Some(_) => "the recorded probes",
+            None => "the probes that release 1 recorded",
+        };
+        report.step(
+            "answers",
+            format!("{whose}, {}", limit.summary(&drift)),
+            finding.into_iter().collect(),
+            self.progress,
+        );
+        report.drift = Some(drift);
+    }
+
+    /// The user's cases, if there are any, replace the probes as the report's `drift`.
+    fn check_cases(
+        &self,
+        original: &mut Original,
+        bundle: &mut Respondent,
+        earlier: Option<Cause>,
+        report: &mut Report,
+    ) -> Result<()> {
+        const STEP: &str = "cases";
+        let Some((cases, tolerance)) = self.options.cases.as_ref().zip(report.tolerance) else {
+            return Ok(());
+        };
+        report.drift = None;
+        if earlier.is_some() {
+            report.skip(
+                STEP,
+                "the weights and host files must be right before drift is measured",
+                self.progress,
+            );
+            return Ok(());
+        }
+        let (drift, figures) =
+            original.sort(cases, &self.config)?.measure(original, bundle, self.progress)?;
+        let limit = Limit::Mean(tolerance.mean);
+        let finding = limit
+            .breach(&drift)
+            .map(|message| gate::too_coarse(STEP, message, &drift, self.audit.has_int8()));
+        report.step(
+            STEP,
+            format!("{figures}, {}", limit.summary(&drift)),
+            finding.into_iter().collect(),
+            self.progress,
+        );
+        (report.drift, report.cases) = (Some(drift), Some(figures));
+        Ok(())
+    }
+
+    /// `longest` has each graph's longest trial, with the native engine's output for it.
+    fn check_device(
+        &self,
+        lab: &mut Lab,
+        reference: &Reference,
+        longest: impl Iterator<Item = (Trial, Vec<f32>)>,
+        parity: &mut Parity,
+        report: &mut Report,
+    ) -> Result<()> {
+        let host = match &self.options.device_host {
+            _ if self.options.skip_device => Err("`--skip-device` was given"),
+            None => Err("it needs macOS"),
+            Some(_) if !report.passed => Err("the bundle has already failed"),
+            Some(host) => Ok(host),
+        };
+        let device = match host {
+            Ok(host) => Device { host, folder: self.folder, config: &self.config, progress: self.progress },
+            Err(why) => {
+                report.skip(DEVICE_STEP, why, self.progress);
+                return Ok(());
+            }
+        };
+        let limit = match self.limit(report) {
+            Limit::Mean(mean) => Limit::Mean(limits::sum(mean, limits::DEVICE_MEAN)),
+            each => Limit::Each(limits::sum(each.of_one(1), limits::RELEASE_1_ARITHMETIC)),
+        };
+        let on_cpu = parity.source.as_ref().map_or(&[][..], |answers| &answers.questions);
+        parity.device = device.check_probes(lab, &reference.probes, on_cpu, limit, report)?;
+        if report.level == CheckLevel::Full {
+            for (trial, expected) in longest {
+                parity.device_graphs.extend(device.check_graph(lab, &trial, &expected, report)?);
+            }
+        }
+        Ok(())
+    }
+}

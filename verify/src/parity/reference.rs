@@ -1,0 +1,47 @@
+//! What a bundle records of its source.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use d3pack_base::{Result, files};
+use d3pack_registry::BundleConfig;
+use serde::{Deserialize, Serialize};
+
+use super::asking::Recorded;
+use super::audit::Audited;
+
+/// The requests, as `d3run ask` takes them.
+pub const PROBES_FILE: &str = "checks/probes.jsonl";
+/// See [`Reference`].
+pub const REFERENCE_FILE: &str = "checks/reference.json";
+
+/// All that is needed to hold a bundle against its source when the source is not at hand.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub model_sha256: String,
+    /// The source's, with no buckets.
+    pub config: BundleConfig,
+    /// Of the source's effective tokenizer.
+    pub tokenizer_sha256: String,
+    pub answers: Vec<Recorded>,
+    /// The source's answers to upstream's readiness requests, if it is a pinned member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness: Option<Vec<Recorded>>,
+    pub tensors: BTreeMap<String, Audited>,
+    #[serde(skip)]
+    pub probes: String,
+}
+
+impl Reference {
+    /// Reads the one recorded in the bundle in `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let probes = String::from_utf8_lossy(&files::read(&folder.join(PROBES_FILE), 1 << 20)?).into_owned();
+        Ok(Self { probes, ..files::read_json(&folder.join(REFERENCE_FILE))? })
+    }
+
+    /// Its files in a bundle.
+    pub fn files(&self) -> [(&'static str, Vec<u8>); 2] {
+        let json = serde_json::to_vec(self).expect("a reference has only string keys");
+        [(PROBES_FILE, self.probes.clone().into_bytes()), (REFERENCE_FILE, json)]
+    }
+}

@@ -1,0 +1,73 @@
+//! Which limit a check holds drift to: the one asked for, else the one recorded in the bundle, else the default.
+
+use d3pack_base::{Progress, files};
+use d3pack_registry::Entry;
+use d3pack_registry::entry::CheckLevel;
+use serde::Deserialize;
+
+use crate::files::Contents;
+use crate::options::Options;
+use crate::report::{Cause, Finding, Questions, REPORT_FILE, Report, Tolerance};
+
+/// That of the conversion's own report, which release 1 wrote without one. Its word is not taken for the default.
+pub fn recorded(
+    contents: &dyn Contents,
+    entry: &Entry,
+    is_damaged: impl Fn(&str) -> bool,
+) -> Result<Option<Tolerance>, Finding> {
+    #[derive(Deserialize)]
+    struct Record {
+        tolerance: Option<Tolerance>,
+    }
+    if !entry.files.contains_key(REPORT_FILE) || is_damaged(REPORT_FILE) {
+        return Ok(None);
+    }
+    let read = || -> d3pack_base::Result<_> {
+        let record: Record =
+            files::parse_json(&contents.read(REPORT_FILE, files::MAX_JSON_BYTES)?, REPORT_FILE)?;
+        let Some(Tolerance { mean, covers, .. }) = record.tolerance else { return Ok(None) };
+        Ok(Some(Tolerance::new(Some(Tolerance::check_mean(mean)?), entry.recipe.weights, covers)))
+    };
+    read().map_err(|error| Cause::Entry.finding(REPORT_FILE, error))
+}
+
+/// Sets the report's tolerance, and says what a reader must know of the recorded one.
+pub fn settle(
+    recorded: Option<Tolerance>,
+    entry: &Entry,
+    options: &Options,
+    report: &mut Report,
+    progress: &dyn Progress,
+) {
+    let own = options.tolerance_for(entry.recipe.weights);
+    report.tolerance = match recorded {
+        _ if options.tolerance.is_some() => Some(own),
+        Some(recorded) => Some(Tolerance { mean: recorded.mean_for(own.covers), ..own }),
+        // Answers that release 1 recorded keep its limits.
+        None => options.checkpoint.is_some().then_some(own),
+    };
+    let Some(recorded) = recorded else { return report.warnings.extend(asked_for(report)) };
+    report.warnings.extend(
+        recorded
+            .caveat()
+            .map(|caveat| format!("this bundle was converted with a limit on drift of {caveat}")),
+    );
+    if options.tolerance.is_some() {
+        report.warnings.extend(asked_for(report));
+    }
+    if recorded.covers == Questions::Cases
+        && own.covers == Questions::Probes
+        && options.level != CheckLevel::None
+    {
+        let why = format!(
+            "the conversion held its own cases to {}, and a bundle does not keep them; give `--cases` and `--checkpoint`",
+            recorded.mean
+        );
+        report.skip("cases", why, progress);
+    }
+}
+
+/// The warning for a loose tolerance that this run was given.
+pub fn asked_for(report: &Report) -> Option<String> {
+    report.tolerance?.caveat().map(|caveat| format!("`--tolerance` allows {caveat}"))
+}

@@ -1,0 +1,122 @@
+//! The order of the checks: a bundle's files against its entry, its packages, and then its answers.
+
+use std::path::Path;
+
+use d3pack_base::{Progress, Result, text};
+use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::{BundleConfig, Entry};
+
+use crate::files::{Contents, Folder, entry, listing, packages};
+use crate::options::Options;
+use crate::parity::{self, Original, Reference};
+use crate::recorded_limit;
+use crate::report::{Cause, Report};
+
+/// Checks the bundle in `folder`. An error means that it could not be checked; a bad bundle gives a failed report.
+pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Result<Report> {
+    let contents = Folder::open(folder)?;
+    let (listed, packages) = rayon::join(
+        || verify_listing(&contents, options, progress),
+        || BundleConfig::read(folder).ok().map(|config| (packages::check(folder, &config), config)),
+    );
+    let (mut report, entry) = listed?;
+    let Some(entry) = entry else { return Ok(report) };
+    let Some((mut checked, config)) = packages else {
+        report.skip("packages", "the config cannot be read", progress);
+        return Ok(report);
+    };
+    // A package with a damaged file has been reported already, and the rest of its faults follow from that.
+    let is_damaged = |package: &str| {
+        report
+            .findings
+            .iter()
+            .any(|finding| finding.cause == Cause::Files && finding.subject.starts_with(package))
+    };
+    checked.findings.retain(|finding| !is_damaged(&finding.subject));
+    if report.passed && checked.findings.is_empty() {
+        checked.findings.extend(entry::check_memory(&entry, &config, &checked.footprints));
+    }
+    checked.add_to(&mut report, progress);
+    if can_run(&mut report, progress) {
+        match &options.checkpoint {
+            Some(source) => {
+                let checkpoint = parity::open_source(source, options.adapter.as_ref(), &entry, progress)?;
+                parity::record_and_compare(
+                    folder,
+                    &entry,
+                    &mut Original::new(&checkpoint),
+                    options,
+                    &mut report,
+                    progress,
+                )?;
+            }
+            None => parity::replay(folder, &entry, options, &mut report, progress)?,
+        }
+    }
+    Ok(report)
+}
+
+/// Checks what needs no package opened: the files against the entry, and the entry against itself.
+pub fn verify_listing(
+    contents: &dyn Contents,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<(Report, Option<Entry>)> {
+    let (entry, entry_file) = match listing::read_entry(contents)? {
+        Ok(read) => read,
+        Err(finding) => {
+            let mut report = Report::new("", "", options.level);
+            report.step("entry", "it cannot be read", vec![finding], progress);
+            return Ok((report, None));
+        }
+    };
+    let mut report = Report::new(&entry.name, &entry.bundle_digest, options.level);
+    let findings = listing::check(contents, &entry, &entry_file, progress)?;
+    let detail = format!(
+        "{}, {} distinct",
+        text::count(entry.files.len(), "file"),
+        text::size(entry.distinct_bytes())
+    );
+    report.step("hashes", detail, findings, progress);
+    let is_damaged = |path: &str| report.findings.iter().any(|finding| finding.subject == path);
+    let mut findings = entry::check(contents, &entry, options.expect_digest.as_deref(), is_damaged);
+    let recorded = recorded_limit::recorded(contents, &entry, is_damaged).unwrap_or_else(|finding| {
+        findings.push(finding);
+        None
+    });
+    report.step("entry", format!("digest {}", text::short_hash(&entry.bundle_digest)), findings, progress);
+    recorded_limit::settle(recorded, &entry, options, &mut report, progress);
+    Ok((report, Some(entry)))
+}
+
+/// Checks model files that were just written and hashed, and returns the source's answers if any were recorded.
+pub fn check_new(
+    folder: &Path,
+    entry: &Entry,
+    original: &mut Original,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<(Report, Option<Reference>)> {
+    let mut report = Report::new(&entry.name, &entry.bundle_digest, options.level);
+    report.tolerance = Some(options.tolerance_for(entry.recipe.weights));
+    report.warnings.extend(recorded_limit::asked_for(&report));
+    progress.begin("Checking the packages", 0);
+    packages::check(folder, &BundleConfig::read(folder)?).add_to(&mut report, progress);
+    let reference = match can_run(&mut report, progress) {
+        true => parity::record_and_compare(folder, entry, original, options, &mut report, progress)?,
+        false => None,
+    };
+    Ok((report, reference))
+}
+
+fn can_run(report: &mut Report, progress: &dyn Progress) -> bool {
+    let is_broken =
+        report.findings.iter().any(|finding| matches!(finding.cause, Cause::Files | Cause::FileFormat));
+    let why = match report.level {
+        CheckLevel::None => "no model runs at `--check none`",
+        _ if is_broken => "the files must be sound before a model runs",
+        _ => return true,
+    };
+    report.skip("answers", why, progress);
+    false
+}
