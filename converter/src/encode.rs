@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::SourceTensor;
-use d3pack_kernels::quantise::{int8_row, largest_magnitude};
-use d3pack_registry::tensors::{Storage, StoredTensor, Transform};
+use d3pack_kernels::quantise::largest_magnitude;
+use d3pack_registry::format::{StoredTensor, Transform};
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 
 /// Values decoded at a time: few enough to stay in the second-level cache from read to write.
 const STEP_VALUES: usize = 32 << 10;
@@ -21,7 +20,7 @@ pub struct Slice<'a> {
     pub rows: Range<usize>,
 }
 
-/// A slice's bytes and, for int8, its rows' scales.
+/// A slice's bytes and its rows' scales, if it has any.
 #[derive(Default)]
 pub struct Encoded {
     pub bytes: Vec<u8>,
@@ -35,17 +34,17 @@ pub fn row_length(stored: &StoredTensor) -> usize {
 impl Slice<'_> {
     pub fn encode(&self, encoded: &mut Encoded) -> Result<()> {
         thread_local! {
-            static BUFFERS: RefCell<(Vec<u8>, Vec<f32>, Vec<f16>)> = RefCell::default();
+            static BUFFERS: RefCell<(Vec<u8>, Vec<f32>)> = RefCell::default();
         }
-        let (columns, width) = (row_length(self.stored), self.stored.storage.width());
-        let step = (STEP_VALUES / columns).max(1) * columns;
-        encoded.bytes.resize(self.rows.len() * columns * width, 0);
+        let (columns, encoding) = (row_length(self.stored), d3pack_quantise::of(self.stored.storage));
+        let (step, row_bytes) = ((STEP_VALUES / columns).max(1), encoding.row_bytes(columns));
+        encoded.bytes.resize(self.rows.len() * row_bytes, 0);
         encoded.scales.clear();
         let factors = self.source.update().map(|update| update.factors(self.rows.clone())).transpose()?;
-        BUFFERS.with_borrow_mut(|(raw, values, halves)| {
-            for (index, bytes) in encoded.bytes.chunks_mut(step * width).enumerate() {
-                let first = self.rows.start * columns + index * step;
-                values.resize(bytes.len() / width, 0.0);
+        BUFFERS.with_borrow_mut(|(raw, values)| {
+            for (index, bytes) in encoded.bytes.chunks_mut(step * row_bytes).enumerate() {
+                let first = (self.rows.start + index * step) * columns;
+                values.resize(bytes.len() / row_bytes * columns, 0.0);
                 self.source.read_base(first, raw, values)?;
                 factors.iter().for_each(|factors| factors.add_to(first / columns, values));
                 self.check_range(first, values)?;
@@ -57,20 +56,7 @@ impl Slice<'_> {
                         values.iter_mut().for_each(|value| *value = -libm::exp(f64::from(*value)) as f32)
                     }
                 }
-                match self.stored.storage {
-                    Storage::Fp32 => bytes.copy_from_slice(bytemuck::cast_slice(values)),
-                    Storage::Fp16 => {
-                        halves.resize(values.len(), f16::ZERO);
-                        halves.convert_from_f32_slice(values);
-                        bytes.copy_from_slice(bytemuck::cast_slice(halves));
-                    }
-                    Storage::Int8 => {
-                        for (row, bytes) in values.chunks_exact(columns).zip(bytes.chunks_exact_mut(columns))
-                        {
-                            encoded.scales.extend(int8_row(row, bytes).to_le_bytes());
-                        }
-                    }
-                }
+                encoding.encode(values, columns, bytes, &mut encoded.scales);
             }
             Ok(())
         })
@@ -78,12 +64,11 @@ impl Slice<'_> {
 
     /// Refuses values that would be NaN or infinite in the graph.
     fn check_range(&self, first: usize, values: &[f32]) -> Result<()> {
-        let (limit, range) = match (self.stored.storage, self.stored.transform) {
-            (_, Transform::NegativeExp) => (88.0, "the range whose exponential is finite"),
-            // Above this, 127 times the rounded scale overflows.
-            (Storage::Int8, _) => (65_472.0, "fp16's range"),
-            (Storage::Fp32, _) if !self.stored.is_in_text_graph() => (f32::MAX, "fp32's range"),
-            _ => (f16::MAX.to_f32(), "fp16's range"),
+        let (own, half) = (d3pack_quantise::of(self.stored.storage).largest_value(), f16::MAX.to_f32());
+        let (limit, range) = match self.stored.transform {
+            Transform::NegativeExp => (88.0, "the range whose exponential is finite"),
+            _ if own > half && !self.stored.is_in_text_graph() => (own, "fp32's range"),
+            _ => (own.min(half), "fp16's range"),
         };
         if largest_magnitude(values) <= limit {
             return Ok(());
@@ -107,6 +92,3 @@ impl Slice<'_> {
         Err(Error::input(format!("the tensor `{}` has {what} at {place}", self.name)).with_hint(hint))
     }
 }
-
-// Floats are written as they lie in memory.
-const _: () = assert!(cfg!(target_endian = "little"));

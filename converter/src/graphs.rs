@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use d3pack_base::{Progress, Result, files};
+use d3pack_base::{Progress, Result};
+use d3pack_mil::blob::BLOCK;
 use d3pack_mil::{model_from_function, proto};
+use d3pack_quantise::Part;
+use d3pack_registry::GraphSpec;
+use d3pack_registry::format::StoredTensor;
 use d3pack_registry::layout::Graph;
 use d3pack_registry::tensors::weights_of;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use serde_json::{Value, json};
 
 use crate::Plan;
 use crate::python::Environment;
@@ -23,24 +28,33 @@ impl GraphBuilder {
 
     /// The model of one of the plan's graphs.
     pub fn build(&self, plan: &Plan, graph: Graph) -> Result<proto::Model> {
-        let layers = plan.config.layers_of(graph);
-        let (layers, description) = match graph {
-            Graph::Text(tokens) => (Some(layers), format!("Decision 3.0 text model for {tokens} tokens")),
+        let description = match graph {
+            Graph::Text(tokens) => format!("Decision 3.0 text model for {tokens} tokens"),
             Graph::TextPart { tokens, part, parts } => {
-                (Some(layers), format!("Decision 3.0 text model for {tokens} tokens, part {part} of {parts}"))
+                format!("Decision 3.0 text model for {tokens} tokens, part {part} of {parts}")
             }
-            Graph::Vision(patches) => (None, format!("Decision 3.0 vision tower for {patches} patches")),
+            Graph::Vision(patches) => format!("Decision 3.0 vision tower for {patches} patches"),
         };
         let file = plan.files.iter().filter(|file| file.pattern() == weights_of(graph));
         let tensors: BTreeMap<_, _> =
-            file.flat_map(|file| &file.tensors).map(|(name, stored)| (name, stored)).collect();
-        let (config, tensors) = (files::json_bytes(&plan.config), files::json_bytes(&tensors));
+            file.flat_map(|file| &file.tensors).map(|(name, stored)| (name, describe(stored))).collect();
+        let order =
+            json!({"spec": GraphSpec::of(&plan.config, graph), "config": plan.config, "tensors": tensors});
         let function = self.0.run(&format!("building {graph}"), |py| {
-            let layers = layers.as_ref().map(|layers| (layers.start, layers.end));
-            let arguments = (graph.size(), layers, PyBytes::new(py, &config), PyBytes::new(py, &tensors));
-            let function = py.import("d3pack_graphs.program")?.call_method1("build_function", arguments)?;
+            let function =
+                py.import("d3pack_graphs.program")?.call_method1("build_function", (order.to_string(),))?;
             Ok(function.cast_into::<PyBytes>()?.as_bytes().to_vec())
         })?;
         model_from_function(&function, &description)
     }
+}
+
+/// A tensor as Python's builder takes it: the constants that hold it, and any op that decodes them.
+fn describe(stored: &StoredTensor) -> Value {
+    let part = |(part, offset): (Part, u64)| {
+        // A graph refers to a blob by its record, which lies just before its data.
+        json!({"parameter": part.parameter, "type": part.data_type.to_string(), "shape": part.shape, "record": offset - BLOCK})
+    };
+    let parts: Vec<_> = d3pack_quantise::placed(stored).map(part).collect();
+    json!({"transform": stored.transform, "decoder": d3pack_quantise::of(stored.storage).decoder(), "parts": parts})
 }

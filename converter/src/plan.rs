@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_mil::blob::BLOCK;
-use d3pack_registry::entry::{Recipe, Weights};
-use d3pack_registry::layout::Graph;
-use d3pack_registry::tensors::{self, Storage, StoredTensor, Transform, VISION_WEIGHTS};
-use d3pack_registry::{BundleConfig, TensorMap, layout};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::format::{Recipe, Storage, StoredTensor, TensorMap, Transform};
+use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::tensors::{self, VISION_WEIGHTS};
 
 use crate::{parts, recipe};
 
@@ -115,8 +115,9 @@ impl TensorFile {
     }
 
     fn append(&mut self, tensor: Expected, file: &str, storage: Storage, transform: Transform) -> Result<()> {
-        // An int8 matrix is still fp16 to the graph.
-        let declared = tensor.elements().saturating_mul(storage.width().max(2) as u64);
+        let parts = d3pack_quantise::of(storage).parts(&tensor.shape);
+        // A quantised matrix is still fp16 to the graph.
+        let declared = parts[0].bytes().max(tensor.elements().saturating_mul(2));
         let limit = if self.is_blob { GRAPH_TENSOR_LIMIT } else { TABLE_LIMIT };
         if declared >= limit {
             let message = format!(
@@ -127,8 +128,8 @@ impl TensorFile {
             );
             return Err(Error::input(message).with_hint("check the sizes in config.json"));
         }
-        let offset = self.reserve(tensor.elements() * storage.width() as u64);
-        let scales_offset = (storage == Storage::Int8).then(|| self.reserve(2 * tensor.shape[0] as u64));
+        let offset = self.reserve(parts[0].bytes());
+        let scales_offset = parts.get(1).map(|scales| self.reserve(scales.bytes()));
         let stored = StoredTensor {
             file: file.into(),
             offset,
@@ -167,15 +168,14 @@ fn layer_of(tensor: &Expected, config: &BundleConfig) -> usize {
 
 /// A tensor with no file of its own goes in the text graph that has its layer.
 fn placement(tensor: &Expected, recipe: &Recipe) -> (Option<&'static str>, Storage, Transform) {
-    let stays_fp16 = || {
-        recipe.weights == Weights::Fp16
-            || recipe.keep_fp16.iter().any(|pattern| recipe::matches(pattern, &tensor.name))
-    };
+    let stays_fp16 = || recipe.keep_fp16.iter().any(|pattern| recipe::matches(pattern, &tensor.name));
     match tensor.role {
         Role::Embeddings => (Some(layout::EMBEDDINGS), Storage::Fp16, Transform::None),
         Role::Readout => (Some(layout::READOUT), Storage::Fp32, Transform::None),
         Role::PositionRows => (Some(layout::POSITION_ROWS), Storage::Fp32, Transform::None),
-        Role::Projection if !stays_fp16() => (None, Storage::Int8, Transform::None),
+        Role::Projection if !stays_fp16() => {
+            (None, d3pack_quantise::choice(recipe.weights).projections, Transform::None)
+        }
         Role::Projection | Role::SmallMatrix => (None, Storage::Fp16, Transform::None),
         Role::OffsetGain => (None, Storage::Fp32, Transform::OnePlus),
         Role::LogDecayRate => (None, Storage::Fp32, Transform::NegativeExp),

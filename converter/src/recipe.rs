@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use d3pack_base::{Error, Result};
-use d3pack_registry::entry::{Recipe, Weights};
+use d3pack_registry::format::{Recipe, Weights};
 use d3pack_registry::text_graph::{CHUNK, MAX_BUCKET};
 
 /// Raise this whenever the same source and recipe would give other model files.
@@ -123,7 +123,7 @@ mod tests {
     use super::*;
 
     fn buckets(list: &str) -> Result<Vec<usize>> {
-        Ok(new(&parse_sizes(list, "--buckets")?, &[], Weights::Int8, &[])?.buckets)
+        Ok(new(&parse_sizes(list, "--buckets")?, &[], Weights::default(), &[])?.buckets)
     }
 
     #[test]

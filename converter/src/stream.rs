@@ -5,9 +5,7 @@ use std::path::Path;
 
 use d3pack_base::{IoContext, Progress, Result};
 use d3pack_checkpoint::Checkpoint;
-use d3pack_mil::DataType;
 use d3pack_mil::blob::{self, BLOCK};
-use d3pack_registry::tensors::Storage;
 use rayon::prelude::*;
 
 use crate::TensorFile;
@@ -68,7 +66,7 @@ impl TensorFile {
         let mut pieces = Vec::new();
         if self.is_blob {
             let records =
-                self.tensors.iter().map(|(_, stored)| 1 + u32::from(stored.scales_offset.is_some())).sum();
+                self.tensors.iter().map(|(_, stored)| d3pack_quantise::placed(stored).count() as u32).sum();
             pieces.push(Piece::Literal(blob::header(records).into()));
         }
         let mut add = |data_type, offset: u64, bytes: usize, data: &mut dyn Iterator<Item = Piece<'a>>| {
@@ -83,19 +81,20 @@ impl TensorFile {
         };
         for (name, stored) in &self.tensors {
             let (source, rows) = (checkpoint.tensor(name)?, stored.shape[0]);
-            let row_bytes = row_length(stored) * stored.storage.width();
+            let row_bytes = d3pack_quantise::of(stored.storage).row_bytes(row_length(stored));
             let step = (SLICE_BYTES / row_bytes).max(1);
             let slice = |first: usize| {
                 Piece::Slice(Slice { name, source, stored, rows: first..rows.min(first + step) })
             };
-            let data_type = match stored.storage {
-                Storage::Int8 => DataType::I8,
-                Storage::Fp16 => DataType::F16,
-                Storage::Fp32 => DataType::F32,
-            };
-            add(data_type, stored.offset, rows * row_bytes, &mut (0..rows).step_by(step).map(slice));
-            if let Some(offset) = stored.scales_offset {
-                add(DataType::F16, offset, 2 * rows, &mut std::iter::once(Piece::Scales));
+            for (index, (part, offset)) in d3pack_quantise::placed(stored).enumerate() {
+                let (mut values, mut scales) =
+                    ((0..rows).step_by(step).map(slice), std::iter::once(Piece::Scales));
+                add(
+                    part.data_type,
+                    offset,
+                    part.bytes() as usize,
+                    if index == 0 { &mut values } else { &mut scales },
+                );
             }
         }
         Ok(pieces)

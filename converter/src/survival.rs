@@ -2,18 +2,14 @@
 //!
 //! The shipped change is the rounded merged weights less the rounded base. It is split into its projection on the
 //! true update and the rest. Both are needed: fp16 drops a small update, since a bf16 base lies on its grid, while
-//! int8 keeps one on average by moving a few weights a whole step, which is mostly noise.
+//! quantising keeps one on average by moving a few weights a whole step, which is mostly noise.
 
 use std::ops::{Add, Range};
 
 use d3pack_base::{Progress, Result};
 use d3pack_checkpoint::{Checkpoint, LowRank, SourceTensor};
-use d3pack_kernels::quantise::int8_row;
 use d3pack_kernels::vectorised;
-use d3pack_registry::entry::{Share, Survival, WorstTensor};
-use d3pack_registry::tensors::Storage;
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use d3pack_registry::format::{Share, Storage, Survival, WorstTensor};
 use rayon::prelude::*;
 
 use crate::Plan;
@@ -75,15 +71,15 @@ fn measure(tensor: &SourceTensor, update: &LowRank, storage: Storage, rows: Rang
     let [mut base, mut exact] = [(); 2].map(|()| vec![0.0; rows.len() * columns]);
     tensor.read_base(rows.start * columns, &mut Vec::new(), &mut base)?;
     update.factors(rows.clone())?.add_to(rows.start, &mut exact);
-    let (mut shipped, mut scratch, mut sums) =
-        (vec![0.0; columns], vec![f16::ZERO; columns], Sums::default());
+    let (mut shipped, mut sums, encoding) =
+        (vec![0.0; columns], Sums::default(), d3pack_quantise::of(storage));
     for (base, exact) in base.chunks_exact_mut(columns).zip(exact.chunks_exact(columns)) {
         shipped
             .iter_mut()
             .zip(base.iter().zip(exact))
             .for_each(|(merged, (base, exact))| *merged = base + exact);
-        round(&mut shipped, storage, &mut scratch);
-        round(base, storage, &mut scratch);
+        encoding.round(&mut shipped, columns);
+        encoding.round(base, columns);
         shipped.iter_mut().zip(base.iter()).for_each(|(shipped, base)| *shipped -= base);
         sums = sums
             + Sums {
@@ -93,22 +89,6 @@ fn measure(tensor: &SourceTensor, update: &LowRank, storage: Storage, rows: Rang
             };
     }
     Ok(sums)
-}
-
-/// Replaces a row with what the bundle would give back for it.
-fn round(row: &mut [f32], storage: Storage, scratch: &mut [f16]) {
-    match storage {
-        Storage::Fp32 => {}
-        Storage::Fp16 => {
-            scratch.convert_from_f32_slice(row);
-            scratch.convert_to_f32_slice(row);
-        }
-        Storage::Int8 => {
-            let bytes: &mut [u8] = &mut bytemuck::cast_slice_mut(scratch)[..row.len()];
-            let scale = int8_row(row, bytes).to_f32();
-            row.iter_mut().zip(bytes).for_each(|(value, byte)| *value = f32::from(*byte as i8) * scale);
-        }
-    }
 }
 
 fn dot(left: &[f32], right: &[f32]) -> f64 {

@@ -34,7 +34,7 @@ fn gemm_crate(left: &[f32], right: &[f32], output: &mut [f32]) {
 fn main() {
     let bytes: Vec<u8> = (0..COLUMNS * INNER).map(|index| (index * 37 % 251) as u8).collect();
     let scales = 0.01f32.to_le_bytes().repeat(COLUMNS);
-    let weights = Stored::int8(&bytes, Float::F32, &scales);
+    let weights = Stored::scaled(&bytes, Float::F32, &scales);
     let mut widened = weights.to_vec();
     println!("GFLOPS with int8 weights, {} threads, {}", rayon::current_num_threads(), Simd::active().name());
     println!(

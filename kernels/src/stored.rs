@@ -72,7 +72,7 @@ impl<'a> Stored<'a> {
     }
 
     /// Signed bytes with one scale per row.
-    pub fn int8(bytes: &'a [u8], scale_type: Float, scales: &'a [u8]) -> Self {
+    pub fn scaled(bytes: &'a [u8], scale_type: Float, scales: &'a [u8]) -> Self {
         let rows = scales.len() / scale_type.width();
         assert!(rows > 0 && bytes.len().is_multiple_of(rows));
         Self { bytes, encoding: Encoding::Int8 { scale_type, scales }, rows, columns: bytes.len() / rows }
@@ -89,7 +89,7 @@ impl<'a> Stored<'a> {
     }
 
     /// Whether [`crate::matmul_int16`] can take these weights.
-    pub fn is_int8(&self) -> bool {
+    pub fn is_quantised(&self) -> bool {
         matches!(self.encoding, Encoding::Int8 { .. })
     }
 

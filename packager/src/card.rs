@@ -2,8 +2,7 @@
 
 use d3pack_base::text::{self, markdown};
 use d3pack_eval::{DECISIVE_LEAD, Drift};
-use d3pack_registry::Entry;
-use d3pack_registry::entry::{Adapter, CheckLevel};
+use d3pack_registry::format::{Adapter, CheckLevel, Entry};
 use d3pack_registry::layout::Graph;
 use d3pack_registry::memory::{GraphMemory, Need};
 use d3pack_verify::Report;
@@ -107,7 +106,8 @@ fn memory(entry: &Entry) -> String {
     let alone = |(graph, figures): (Graph, GraphMemory)| row(&format!("`{graph}` alone"), &figures.alone);
     let graphs: String = entry.memory.by_graph().into_iter().map(alone).collect();
     format!(
-        "## Memory\n\nEstimated from the graphs, not measured.\n\n| Loaded | Minimum | If int8 is expanded | Fits |\n|---|---:|---:|---|\n{}{}{graphs}",
+        "## Memory\n\nEstimated from the graphs, not measured.\n\n| Loaded | Minimum | {} | Fits |\n|---|---:|---:|---|\n{}{}{graphs}",
+        Need::EXPANDED,
         row("One graph at a time, with all its parts (`d3run`)", &entry.memory.d3run),
         entry.memory.d3manager.map(|need| row("All at once (`D3Manager`)", &need)).unwrap_or_default(),
     )

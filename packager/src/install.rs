@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
 use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph};
 use walkdir::WalkDir;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::{FileDigest, is_hex};
 use d3pack_base::{Error, Result, Silent, files, text};
-use d3pack_registry::entry::{CheckLevel, Role, bundle_digest};
-use d3pack_registry::{Entry, layout};
+use d3pack_registry::format::{CheckLevel, Entry, Role, bundle_digest};
+use d3pack_registry::layout;
 use d3pack_verify::Report;
 use d3pack_verify::files::{Contents, DAMAGED_HINT, entry, is_outside_entry, listing};
 

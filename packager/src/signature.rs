@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use d3pack_registry::layout;
 use d3pack_verify::files::{Contents, is_outside_entry};
 use d3pack_verify::{Cause, Finding, Report};

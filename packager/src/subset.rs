@@ -2,10 +2,10 @@
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
-use d3pack_registry::entry::{FileRecord, Parent, Role};
+use d3pack_registry::format::{Entry, FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::gpu_working_set;
-use d3pack_registry::{BundleConfig, Entry, Memory};
+use d3pack_registry::{BundleConfig, Memory};
 use d3pack_verify::files::Contents;
 use d3pack_verify::report::REPORT_FILE;
 

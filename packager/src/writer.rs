@@ -9,8 +9,8 @@ use std::sync::{Mutex, PoisonError};
 
 use d3pack_base::hash::HashingWriter;
 use d3pack_base::{Error, IoContext, Result, files};
-use d3pack_registry::entry::FileRecord;
-use d3pack_registry::{Entry, layout};
+use d3pack_registry::format::{Entry, FileRecord};
+use d3pack_registry::layout;
 
 use crate::staging::create_folder;
 

@@ -7,10 +7,6 @@ import numpy as np
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Var, types
 
-_NUMPY_TYPES = {"int8": np.int8, "fp16": np.float16, "fp32": np.float32}
-# A graph refers to a blob by its record, which lies just before its data.
-_RECORD_BYTES = 64
-
 
 class Builder:
     """One function under construction.
@@ -55,18 +51,16 @@ class Builder:
         if stored["transform"] != transform:
             raise ValueError(f"{name} is stored as {stored['transform']}, but the graph needs {transform}")
         self.unused.discard(name)
-        label, shape = name.replace(".", "_"), shape or stored["shape"]
-        if stored["type"] != "int8":
-            return self._stand_in(label, stored["type"], shape, stored["offset"])
-        return mb.constexpr_blockwise_shift_scale(
-            data=self._stand_in(f"{label}_data", "int8", shape, stored["offset"]),
-            scale=self._stand_in(f"{label}_scale", "fp16", (shape[0], 1), stored["scales_offset"]),
-            name=label,
-        )
+        label, parts = name.replace(".", "_"), stored["parts"]
+        if stored["decoder"] is None:
+            return self._stand_in(label, parts[0], shape)
+        arguments = {part["parameter"]: self._stand_in(f"{label}_{part['parameter']}", part) for part in parts}
+        return getattr(mb, stored["decoder"])(name=label, **arguments)
 
-    def _stand_in(self, name: str, kind: str, shape: Sequence[int], offset: int) -> Var:
-        self.records[name] = offset - _RECORD_BYTES
-        return mb.const(val=np.broadcast_to(np.ones((), _NUMPY_TYPES[kind]), shape), name=name)
+    def _stand_in(self, name: str, part: dict[str, Any], shape: Sequence[int] | None = None) -> Var:
+        self.records[name] = part["record"]
+        one = np.ones((), types.nptype_from_builtin(types.string_to_builtin(part["type"])))
+        return mb.const(val=np.broadcast_to(one, shape or part["shape"]), name=name)
 
     def linear(self, x: Var, layer: str) -> Var:
         """A projection with no bias."""

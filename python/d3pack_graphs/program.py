@@ -11,24 +11,21 @@ from d3pack_graphs.builder import Builder
 from d3pack_graphs.export import serialise
 
 
-def build_function(
-    size: int, layers: tuple[int, int] | None, config_json: bytes, tensors_json: bytes
-) -> bytes:
-    """One graph as a serialised MIL function, from the bundle's config and its weight file's tensors.
+def build_function(order_json: str) -> bytes:
+    """One graph as a serialised MIL function.
 
-    It is the text model's from the first of `layers` to before the second, or without them the tower's.
+    The order has the graph's `spec`, the bundle's `config`, and the `tensors` of the graph's weight file.
     """
-    config, builder = json.loads(config_json), Builder(json.loads(tensors_json))
-    if layers is None:
-        shapes, dtype = vision.inputs(config, size), types.fp32
-    else:
-        shapes, dtype = text.inputs(config, size, range(*layers)), types.fp16
-    placeholders = {name: mb.placeholder(shape, dtype) for name, shape in shapes.items()}
+    order = json.loads(order_json)
+    spec, config, builder = order["spec"], order["config"], Builder(order["tensors"])
+    dtype, layers = types.string_to_builtin(spec["input_type"]), spec["layers"]
+    placeholders = {name: mb.placeholder(tuple(shape), dtype) for name, shape in spec["inputs"]}
     with Function(placeholders, opset_version=ct.target.iOS18) as function:
         if layers is None:
-            output = vision.build(builder, config, function.inputs)
+            output = vision.build(builder, config, function.inputs, spec["output"])
         else:
-            output = text.build(builder, config, function.inputs, range(*layers))
+            own = range(layers["start"], layers["end"])
+            output = text.build(builder, config, function.inputs, own, spec["output"])
         function.set_outputs([output])
     if builder.unused:
         raise ValueError(f"the graph does not use {sorted(builder.unused)}")

@@ -9,12 +9,9 @@ from coremltools.converters.mil.mil import Var
 
 from d3pack_graphs import delta
 from d3pack_graphs.attention import Rotation, attend, query_slices
-from d3pack_graphs.branches import CHUNK, Branches
+from d3pack_graphs.branches import Branches
 from d3pack_graphs.builder import Builder
 from d3pack_graphs.masks import BlockMasks, PromptMasks
-
-# A question takes at least a chunk, and a track reads five rows.
-READS_PER_CHUNK = 5
 
 
 @dataclass(frozen=True)
@@ -26,29 +23,7 @@ class _Queries:
     slices: Sequence[tuple[int, Var]]
 
 
-def inputs(config: dict[str, Any], length: int, layers: range) -> dict[str, tuple[int, ...]]:
-    kinds, chunks = config["d3pack"]["text"]["layer_types"], length // CHUNK
-    own, is_last = kinds[layers.start : layers.stop], layers.stop == len(kinds)
-    shares_state = config["d3pack"]["attention_mode"].startswith("prefix_")
-    # D3Manager feeds a whole graph every input.
-    attends = "full_attention" in own or (own == kinds and not shares_state)
-    rewinds = "linear_attention" in own and shares_state
-    angles = (length, config["rope"]["rotary_dim"])
-    every: list[tuple[str, tuple[int, ...], bool]] = [
-        ("hidden", (1, length, config["hidden_size"]), True),
-        ("cos", angles, attends),
-        ("sin", angles, attends),
-        ("key_valid", (length,), attends and not shares_state),
-        ("last_onehot", (1, length), is_last and not shares_state),
-        ("blocks", (length,), shares_state),
-        ("rewinds", (chunks,), rewinds),
-        ("state_end", (chunks,), rewinds),
-        ("read_onehot", (READS_PER_CHUNK * chunks, length), is_last and shares_state),
-    ]
-    return {name: shape for name, shape, is_used in every if is_used}
-
-
-def build(b: Builder, config: dict[str, Any], given: dict[str, Var], layers: range) -> Var:
+def build(b: Builder, config: dict[str, Any], given: dict[str, Var], layers: range, output: str) -> Var:
     text, (_, length, width) = config["d3pack"]["text"], given["hidden"].shape
     kinds, epsilon = text["layer_types"], text["rms_norm_eps"]
     onehot = given.get("read_onehot", given.get("last_onehot"))
@@ -85,8 +60,8 @@ def build(b: Builder, config: dict[str, Any], given: dict[str, Var], layers: ran
 
     b.enter("end")
     if onehot is None:
-        return b.op("reshape", "next_hidden", x=x, shape=(1, length, width))
-    return b.rms_norm(x, "language_model.norm", epsilon, name="final")
+        return b.op("reshape", output, x=x, shape=(1, length, width))
+    return b.rms_norm(x, "language_model.norm", epsilon, name=output)
 
 
 def _slices(

@@ -10,19 +10,7 @@ from d3pack_graphs.attention import Rotation, attend, query_slices
 from d3pack_graphs.builder import Builder
 
 
-def inputs(config: dict[str, Any], patches: int) -> dict[str, tuple[int, ...]]:
-    vision = config["vision"]
-    angles = (patches, vision["hidden_size"] // vision["num_heads"])
-    return {
-        "patches": (patches, 3 * vision["temporal_patch_size"] * vision["patch_size"] ** 2),
-        "pos_embeds": (patches, vision["hidden_size"]),
-        "cos": angles,
-        "sin": angles,
-        "mask": (1, 1, patches, patches),
-    }
-
-
-def build(b: Builder, config: dict[str, Any], given: dict[str, Var]) -> Var:
+def build(b: Builder, config: dict[str, Any], given: dict[str, Var], output: str) -> Var:
     vision = config["vision"]
     (patches, values), width, heads = given["patches"].shape, vision["hidden_size"], vision["num_heads"]
 
@@ -59,4 +47,4 @@ def build(b: Builder, config: dict[str, Any], given: dict[str, Var]) -> Var:
     merge = vision["merge_size"] ** 2
     merged = b.reshape(norm(x, "merger.norm"), patches // merge, merge * width)
     inner = b.op("gelu", x=linear(merged, "merger.linear_fc1"), mode="EXACT")
-    return linear(inner, "merger.linear_fc2", name="tokens")
+    return linear(inner, "merger.linear_fc2", name=output)

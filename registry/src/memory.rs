@@ -125,7 +125,25 @@ impl Memory {
     }
 }
 
+#[doc(hidden)]
+impl Footprint {
+    /// `expandable` are the bytes of weights that a device may widen to fp16.
+    pub fn new(weight_bytes: u64, expandable: u64, peak_live_bytes: u64) -> Self {
+        Self { weight_bytes, int8_bytes: expandable, peak_live_bytes }
+    }
+
+    /// What it takes when loaded, on a device that does or does not widen those.
+    pub fn loaded_bytes(&self, is_expanded: bool) -> u64 {
+        let expansion = if is_expanded { self.int8_bytes } else { 0 };
+        self.weight_bytes.saturating_add(self.peak_live_bytes).saturating_add(expansion)
+    }
+}
+
 impl Need {
+    /// What tables call `expanded_bytes`.
+    #[doc(hidden)]
+    pub const EXPANDED: &str = "If int8 is expanded";
+
     /// The Mac that fits, in words.
     pub fn mac(&self) -> String {
         self.smallest_mac_gib.map_or("no Mac".into(), |gib| format!("{gib} GB Mac"))

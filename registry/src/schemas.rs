@@ -5,7 +5,8 @@ use std::path::Path;
 use d3pack_base::files;
 use schemars::{JsonSchema, schema_for};
 
-use crate::{BundleConfig, Entry, Index, TensorMap};
+use crate::BundleConfig;
+use crate::format::{Entry, Index, TensorMap};
 
 /// What identifies a file's content.
 #[derive(JsonSchema)]

@@ -1,17 +1,14 @@
-//! What a text graph covers, takes and gives.
+//! Which text graphs there are, and what each covers.
 
 use std::ops::Range;
 
 use crate::BundleConfig;
-use crate::bundle_config::LayerType;
 use crate::layout::Graph;
 
 /// The tokens that DeltaNet takes at a time. A graph that shares a state starts each question on such a chunk.
 pub const CHUNK: usize = 64;
 /// The longest text graph; also the longest input that upstream has validated any member on.
 pub const MAX_BUCKET: usize = 32_768;
-/// The most rows that one question reads: a track's visibility and four edges.
-const READS_PER_CHUNK: usize = 5;
 
 impl BundleConfig {
     /// The graphs that run, in order, for the bucket of this many tokens.
@@ -29,40 +26,6 @@ impl BundleConfig {
             Graph::TextPart { part, .. } => before(part.saturating_sub(1))..before(part),
             _ => 0..self.d3pack.text.layer_types.len(),
         }
-    }
-
-    /// The name and shape of each input of a text graph. A part has only those that its layers use.
-    pub fn text_inputs(&self, graph: Graph) -> Vec<(&'static str, Vec<usize>)> {
-        let (tokens, kinds, layers) = (graph.size(), &self.d3pack.text.layer_types, self.layers_of(graph));
-        let (is_last, own) = (layers.end == kinds.len(), &kinds[layers]);
-        let shares_state = self.d3pack.attention_mode.shares_state();
-        // `D3Manager` feeds a whole graph every input.
-        let attends = own.contains(&LayerType::FullAttention) || (!shares_state && own.len() == kinds.len());
-        let rewinds = shares_state && own.contains(&LayerType::LinearAttention);
-        let all = [
-            ("hidden", vec![1, tokens, self.hidden_size], true),
-            ("cos", vec![tokens, self.rope.rotary_dim], attends),
-            ("sin", vec![tokens, self.rope.rotary_dim], attends),
-            ("key_valid", vec![tokens], attends && !shares_state),
-            ("last_onehot", vec![1, tokens], is_last && !shares_state),
-            ("blocks", vec![tokens], shares_state),
-            ("rewinds", vec![tokens / CHUNK], rewinds),
-            ("state_end", vec![tokens / CHUNK], rewinds),
-            ("read_onehot", vec![self.rows_read(tokens), tokens], is_last && shares_state),
-        ];
-        all.into_iter().filter(|(.., is_used)| *is_used).map(|(name, shape, _)| (name, shape)).collect()
-    }
-
-    /// The shape of a text graph's output.
-    pub fn text_output(&self, graph: Graph) -> Vec<usize> {
-        match graph {
-            Graph::TextPart { tokens, part, parts } if part < parts => vec![1, tokens, self.hidden_size],
-            _ => vec![self.rows_read(graph.size()), self.hidden_size],
-        }
-    }
-
-    fn rows_read(&self, tokens: usize) -> usize {
-        if self.d3pack.attention_mode.shares_state() { tokens / CHUNK * READS_PER_CHUNK } else { 1 }
     }
 
     pub(crate) fn text_graph_rules(&self) -> [(bool, &'static str); 2] {

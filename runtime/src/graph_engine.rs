@@ -4,9 +4,9 @@ use std::iter;
 use std::ops::Range;
 
 use d3pack_base::{Error, Result};
-use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::Vision;
 use d3pack_registry::layout::Graph;
+use d3pack_registry::{BundleConfig, GraphSpec, Input};
 
 use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
@@ -34,23 +34,26 @@ impl GraphEngine {
         Ok(Self { config: config.clone(), pad_embedding, runner })
     }
 
-    fn run(&mut self, graph: Graph, feeds: Vec<Feed>, values: usize) -> Result<Vec<f32>> {
-        expect_length(self.runner.run(graph, feeds)?, values, graph.package())
+    /// `values` gives an input's content, given its shape.
+    fn run(&mut self, graph: Graph, mut values: impl FnMut(Input, &[usize]) -> Vec<f32>) -> Result<Vec<f32>> {
+        let GraphSpec { inputs, output_shape, .. } = GraphSpec::of(&self.config, graph);
+        let feed = |(input, shape): (Input, Vec<_>)| Feed {
+            name: input.name(),
+            values: values(input, &shape),
+            shape,
+        };
+        let output = self.runner.run(graph, inputs.into_iter().map(feed).collect())?;
+        expect_length(output, output_shape.iter().product(), graph.package())
     }
 
     /// The rows that `call` reads, from its graph or from that graph's parts in turn.
     fn run_text(&mut self, input: &TextInput, call: &packing::Call) -> Result<Vec<f32>> {
         let mut stream = call.spread(&input.hidden, &self.pad_embedding);
         for graph in self.config.text_graphs(call.bucket) {
-            let feeds = self.config.text_inputs(graph).into_iter().map(|(name, shape)| {
-                let values = match name {
-                    "hidden" => std::mem::take(&mut stream),
-                    _ => call.side_input(name, shape.iter().product()),
-                };
-                Feed { name, shape, values }
-            });
-            let feeds = feeds.collect();
-            stream = self.run(graph, feeds, self.config.text_output(graph).iter().product())?;
+            stream = self.run(graph, |wanted, shape| match wanted {
+                Input::Hidden => std::mem::take(&mut stream),
+                _ => call.side_input(wanted, shape.iter().product()),
+            })?;
         }
         stream.truncate(call.reads().count() * self.config.hidden_size);
         Ok(stream)
@@ -74,20 +77,19 @@ impl Engine for GraphEngine {
         for Call { segments, bucket } in calls {
             let segments = &input.segments[segments];
             let patches: usize = segments.iter().sum();
-            let rows = |name, values: &[f32], width: usize| {
-                let mut values = values[first * width..][..patches * width].to_vec();
-                values.resize(bucket * width, 0.0);
-                feed(name, &[bucket, width], values)
-            };
-            let feeds = vec![
-                rows("patches", &input.patches, vision.patch_values()),
-                rows("pos_embeds", &input.pos_embeds, vision.hidden_size),
-                rows("cos", &input.cos, vision.head_dim()),
-                rows("sin", &input.sin, vision.head_dim()),
-                feed("mask", &[1, 1, bucket, bucket], mask(segments, bucket)),
-            ];
-            let values = bucket / vision.patches_per_token() * self.config.hidden_size;
-            let output = self.run(Graph::Vision(bucket), feeds, values)?;
+            let output = self.run(Graph::Vision(bucket), |wanted, shape| {
+                let all = match wanted {
+                    Input::Patches => &input.patches,
+                    Input::PosEmbeds => &input.pos_embeds,
+                    Input::Cos => &input.cos,
+                    Input::Sin => &input.sin,
+                    Input::Mask => return mask(segments, bucket),
+                    _ => unreachable!("the tower has no input {wanted:?}"),
+                };
+                let mut rows = all[first * shape[1]..][..patches * shape[1]].to_vec();
+                rows.resize(bucket * shape[1], 0.0);
+                rows
+            })?;
             merged
                 .extend_from_slice(&output[..patches / vision.patches_per_token() * self.config.hidden_size]);
             first += patches;
@@ -110,10 +112,6 @@ impl Engine for GraphEngine {
         }
         Ok(())
     }
-}
-
-fn feed(name: &'static str, shape: &[usize], values: Vec<f32>) -> Feed {
-    Feed { name, shape: shape.into(), values }
 }
 
 fn smallest_fit(buckets: &[usize], size: usize) -> Option<usize> {

@@ -61,7 +61,7 @@ pub enum ComputeUnits {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// The executor rounds every fp16 tensor, and the native engine multiplies int8 weights in 16-bit integers.
+    /// The executor rounds every fp16 tensor, and the native engine multiplies quantised weights in 16-bit integers.
     #[default]
     Fp16,
     /// Everything is computed in f32.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use d3pack_registry::Input;
 use d3pack_registry::text_graph::CHUNK;
 
 use crate::engine::{Block, TextInput};
@@ -78,8 +79,8 @@ impl Call<'_> {
         values
     }
 
-    /// The graph's input of this name and length, for any but `hidden`.
-    pub fn side_input(&self, name: &str, length: usize) -> Vec<f32> {
+    /// The content of an input of this length, for any but [`Input::Hidden`].
+    pub fn side_input(&self, input: Input, length: usize) -> Vec<f32> {
         let ones_at = |ones: &mut dyn Iterator<Item = usize>| {
             let mut values = vec![0.0; length];
             ones.for_each(|at| values[at] = 1.0);
@@ -87,26 +88,26 @@ impl Call<'_> {
         };
         let angles = |all: &[f32]| self.spread(all, &all[all.len() - length / self.bucket..]);
         let mut first_chunks = self.blocks.iter().map(|(_, start)| start / CHUNK);
-        match name {
-            "cos" => angles(&self.input.cos),
-            "sin" => angles(&self.input.sin),
-            "key_valid" => ones_at(&mut self.places()),
-            "last_onehot" | "read_onehot" => {
+        match input {
+            Input::Cos => angles(&self.input.cos),
+            Input::Sin => angles(&self.input.sin),
+            Input::KeyValid => ones_at(&mut self.places()),
+            Input::LastOnehot | Input::ReadOnehot => {
                 // A row of zeros is unlike any token, and can overflow in the last layer. So spare rows repeat.
                 let reads: Vec<_> = self.reads().collect();
                 let starts = (0..length).step_by(self.bucket);
                 ones_at(&mut starts.zip(reads.iter().cycle()).map(|(start, row)| start + row))
             }
-            "state_end" => ones_at(&mut first_chunks.next().into_iter()),
-            "rewinds" => ones_at(&mut first_chunks.skip(1)),
-            "blocks" => {
+            Input::StateEnd => ones_at(&mut first_chunks.next().into_iter()),
+            Input::Rewinds => ones_at(&mut first_chunks.skip(1)),
+            Input::Blocks => {
                 let mut numbers = vec![-1.0; length];
                 for (number, (rows, start)) in self.runs().enumerate() {
                     numbers[start..][..rows.len()].fill(number as f32);
                 }
                 numbers
             }
-            _ => unreachable!("a text graph has no input `{name}`"),
+            _ => unreachable!("a text graph has no input {input:?}"),
         }
     }
 }
@@ -150,9 +151,9 @@ mod tests {
         let input = input(62, &[65, 2]);
         let call = plan(&input, &[320]).unwrap().remove(0);
         let runs = [(-1.0, 2), (0.0, 62), (1.0, 65), (-1.0, 63), (2.0, 2), (-1.0, 126)];
-        assert_eq!(call.side_input("blocks", 320), runs.map(|(block, rows)| vec![block; rows]).concat());
-        assert_eq!(call.side_input("state_end", 5), [0.0, 1.0, 0.0, 0.0, 0.0]);
-        assert_eq!(call.side_input("rewinds", 5), [0.0, 0.0, 0.0, 1.0, 0.0]);
+        assert_eq!(call.side_input(Input::Blocks, 320), runs.map(|(block, rows)| vec![block; rows]).concat());
+        assert_eq!(call.side_input(Input::StateEnd, 5), [0.0, 1.0, 0.0, 0.0, 0.0]);
+        assert_eq!(call.side_input(Input::Rewinds, 5), [0.0, 0.0, 0.0, 1.0, 0.0]);
         assert_eq!(call.reads().collect::<Vec<_>>(), [128, 193]);
     }
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{Error, IoContext, Result, files};
 use d3pack_checkpoint::{Checkpoint, SourceTensor, architecture};
 use d3pack_kernels::{Float, Rounding, Stored};
-use d3pack_registry::tensors::{self, Storage, Transform};
-use d3pack_registry::{BundleConfig, TensorMap, layout};
+use d3pack_quantise::{Encoding, Part};
+use d3pack_registry::format::{TensorMap, Transform};
+use d3pack_registry::{BundleConfig, layout, tensors};
 use memmap2::{Mmap, UncheckedAdvice};
 
 /// Mapped files that have every tensor of a config, each in its right shape.
@@ -26,10 +27,15 @@ struct Located {
     file: usize,
     data: Range<usize>,
     columns: usize,
-    /// For int8, the type of the scales.
-    float: Float,
-    scales: Option<Range<usize>>,
+    form: Form,
+    /// Empty if it has none.
+    scales: Range<usize>,
     transform: Transform,
+}
+
+enum Form {
+    Source(Float),
+    Stored(&'static dyn Encoding),
 }
 
 impl Weights {
@@ -49,22 +55,21 @@ impl Weights {
                 .find(|path| files::is_contained(path));
             let file =
                 weights.map(&folder.join(path.ok_or_else(|| fault("names no file of the bundle"))?))?;
-            let is_int8 = stored.storage == Storage::Int8;
-            if is_int8 != stored.scales_offset.is_some()
+            let encoding = d3pack_quantise::of(stored.storage);
+            if encoding.is_quantised() != stored.scales_offset.is_some()
                 || (stored.transform != Transform::None && stored.shape.len() > 1)
             {
                 return Err(fault("has scales or a transform that do not suit the type"));
             }
-            let span = |offset, elements, width| weights.span(file, offset, elements, width, &expected.name);
+            let span = |(part, offset): (Part, u64)| weights.span(file, offset, part.bytes(), &expected.name);
+            let mut spans =
+                d3pack_quantise::placed(stored).map(span).collect::<Result<Vec<_>>>()?.into_iter();
             let located = Located {
                 file,
-                data: span(stored.offset, expected.elements(), stored.storage.width())?,
+                data: spans.next().unwrap_or_default(),
+                scales: spans.next().unwrap_or_default(),
                 columns: stored.shape[1..].iter().product(),
-                float: if stored.storage == Storage::Fp32 { Float::F32 } else { Float::F16 },
-                scales: stored
-                    .scales_offset
-                    .map(|offset| span(offset, stored.shape[0] as u64, 2))
-                    .transpose()?,
+                form: Form::Stored(encoding),
                 transform: stored.transform,
             };
             weights.tensors.insert(expected.name, located);
@@ -110,9 +115,16 @@ impl Weights {
 
     fn locate(&mut self, tensor: &SourceTensor, name: &str) -> Result<Located> {
         let file = self.map(tensor.path())?;
-        let data = self.span(file, tensor.offset, tensor.elements() as u64, tensor.float.width(), name)?;
+        let data = self.span(file, tensor.offset, (tensor.elements() * tensor.float.width()) as u64, name)?;
         let columns = tensor.shape[1..].iter().product();
-        Ok(Located { file, data, columns, float: tensor.float, scales: None, transform: Transform::None })
+        Ok(Located {
+            file,
+            data,
+            columns,
+            form: Form::Source(tensor.float),
+            scales: 0..0,
+            transform: Transform::None,
+        })
     }
 
     fn map(&mut self, path: &Path) -> Result<usize> {
@@ -125,16 +137,8 @@ impl Weights {
         Ok(self.files.len() - 1)
     }
 
-    fn span(
-        &self,
-        file: usize,
-        offset: u64,
-        elements: u64,
-        width: usize,
-        name: &str,
-    ) -> Result<Range<usize>> {
-        let ((path, map), end) =
-            (&self.files[file], elements.saturating_mul(width as u64).saturating_add(offset));
+    fn span(&self, file: usize, offset: u64, bytes: u64, name: &str) -> Result<Range<usize>> {
+        let ((path, map), end) = (&self.files[file], bytes.saturating_add(offset));
         if end <= map.len() as u64 {
             return Ok(offset as usize..end as usize);
         }
@@ -149,25 +153,27 @@ impl Weights {
     pub fn bytes(&self, name: &str) -> [&[u8]; 2] {
         let located = &self.tensors[name];
         let map = &self.files[located.file].1;
-        [&map[located.data.clone()], &map[located.scales.clone().unwrap_or_default()]]
+        [&map[located.data.clone()], &map[located.scales.clone()]]
     }
 
     /// The tensor as rows along its first axis, left where it lies.
     pub fn matrix(&self, name: &str) -> Stored<'_> {
-        let (located, [data, scales]) = (&self.tensors[name], self.bytes(name));
-        if scales.is_empty() {
-            Stored::floats(located.float, data, located.columns)
-        } else {
-            Stored::int8(data, located.float, scales)
+        self.read(&self.tensors[name])
+    }
+
+    fn read(&self, located: &Located) -> Stored<'_> {
+        let [data, scales] =
+            [&located.data, &located.scales].map(|span| &self.files[located.file].1[span.clone()]);
+        match located.form {
+            Form::Source(float) => Stored::floats(float, data, located.columns),
+            Form::Stored(encoding) => encoding.matrix(data, scales, located.columns),
         }
     }
 
     /// The factors A and B, and the scale, of an adapter's update to a layer. [`Self::matrix`] is without it.
     pub(crate) fn update(&self, name: &str) -> Option<([Stored<'_>; 2], f32)> {
         let (factors, scale) = self.updates.get(name)?;
-        let stored =
-            |it: &Located| Stored::floats(it.float, &self.files[it.file].1[it.data.clone()], it.columns);
-        Some((factors.each_ref().map(stored), *scale))
+        Some((factors.each_ref().map(|factor| self.read(factor)), *scale))
     }
 
     /// The values that the source has, with any transform undone.

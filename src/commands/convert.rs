@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args};
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::recipe;
 use d3pack_packager::destination;
 use d3pack_packager::executable::check_runtime;
 use d3pack_packager::staging::Staging;
-use d3pack_registry::entry::{CheckLevel, Recipe, Weights};
+use d3pack_quantise::{CHOICES, Choice};
+use d3pack_registry::Memory;
+use d3pack_registry::format::{CheckLevel, Entry, Recipe, Weights};
 use d3pack_registry::memory::Need;
-use d3pack_registry::{Entry, Memory};
 use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options};
 use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -51,8 +53,8 @@ pub struct Convert {
     #[arg(long, default_value = "1024,4096,6400", value_name = "LIST", allow_hyphen_values = true)]
     patches: String,
     /// How the text model's projections are stored
-    #[arg(long, value_enum, default_value = "int8")]
-    weights: WeightsFlag,
+    #[arg(long, value_parser = weights_parser(), default_value_t)]
+    weights: Weights,
     /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated.
     /// `auto` searches for those that the tolerance needs
     #[arg(long, value_name = "PATTERN|auto")]
@@ -103,12 +105,12 @@ const EXAMPLES: &str = "Examples:
   d3pack convert --size mini --cases tickets.jsonl --tolerance 0.007 --keep-fp16 auto
   d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
 
-#[derive(Clone, Copy, ValueEnum)]
-enum WeightsFlag {
-    /// Symmetric, with a scale per output channel
-    Int8,
-    /// Twice the size
-    Fp16,
+fn weights_parser() -> impl TypedValueParser<Value = Weights> {
+    let value = |choice: &Choice| {
+        let help = format!("{}; the default tolerance is {}", choice.about, choice.mean_change);
+        PossibleValue::new(choice.weights.to_string()).help(help)
+    };
+    PossibleValuesParser::new(CHOICES.iter().map(value)).try_map(|name| serde_json::from_value(name.into()))
 }
 
 fn parse_part_size(size: &str) -> Result<u64, &'static str> {
@@ -148,7 +150,6 @@ impl Convert {
 
     /// Every argument is checked before the first conversion starts.
     fn conversions(&self) -> Result<Vec<Conversion>> {
-        let weights = if matches!(self.weights, WeightsFlag::Int8) { Weights::Int8 } else { Weights::Fp16 };
         let (buckets, patches) = (
             recipe::parse_sizes(&self.buckets, "--buckets")?,
             recipe::parse_sizes(&self.patches, "--patches")?,
@@ -158,7 +159,7 @@ impl Convert {
         let (level, search_fp16) = (self.check.into(), !auto.is_empty());
         let check = local_options(level, self.device.skip_device)?;
         let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
-        let recipe = recipe::new(&buckets, &patches, weights, &patterns)?;
+        let recipe = recipe::new(&buckets, &patches, self.weights, &patterns)?;
         let recipe = Recipe { part_size: self.part_size, ..recipe };
         let origins = self.origins()?;
         let is_several = self.size.len() > 1;

@@ -9,7 +9,7 @@ use d3pack_converter::{GraphBuilder, Plan, recipe};
 use d3pack_hub::{Hub, Settings};
 use d3pack_kernels::Simd;
 use d3pack_packager::disk::free_bytes;
-use d3pack_registry::entry::Weights;
+use d3pack_registry::format::Weights;
 use d3pack_registry::layout::Graph;
 use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -97,7 +97,7 @@ fn python(progress: &dyn Progress) -> Result<String> {
     let environment = Environment::prepare(progress)?;
     let demo = Source::resolve(&Origin::Demo, progress)?;
     let plan =
-        Plan::new(&demo.outline.description.config, &recipe::new(&[TOKENS], &[], Weights::Int8, &[])?)?;
+        Plan::new(&demo.outline.description.config, &recipe::new(&[TOKENS], &[], Weights::default(), &[])?)?;
     progress.begin("Building a graph", 0);
     let built = GraphBuilder::prepare(progress).and_then(|builder| builder.build(&plan, Graph::Text(TOKENS)));
     progress.end();

@@ -9,7 +9,7 @@ use d3pack_checkpoint::names;
 use d3pack_eval::metrics::{self, Evaluated};
 use d3pack_eval::{Results, Run, Side, labels};
 use d3pack_packager::destination::check_destination;
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, Model};
 use d3pack_terminal::flags::ModelFlags;
 use d3pack_terminal::{self as terminal, Terminal};

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Result, text};
+use d3pack_registry::format::{Index, IndexItem};
 use d3pack_registry::memory::Need;
-use d3pack_registry::{Family, Index, IndexItem, Member};
+use d3pack_registry::{Family, Member};
 use d3pack_terminal as terminal;
 use serde::Serialize;
 

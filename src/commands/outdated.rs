@@ -7,7 +7,8 @@ use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, Progress, Result, files, text};
 use d3pack_checkpoint::names;
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
-use d3pack_registry::{Entry, Family, Member};
+use d3pack_registry::format::Entry;
+use d3pack_registry::{Family, Member};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 

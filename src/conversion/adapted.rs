@@ -6,8 +6,7 @@ use d3pack_base::{Error, Result, text};
 use d3pack_checkpoint::{Adapter, Checkpoint, Outline};
 use d3pack_converter::Plan;
 use d3pack_registry::Family;
-use d3pack_registry::entry::Survival;
-use d3pack_registry::tensors::Storage;
+use d3pack_registry::format::Survival;
 
 /// The name of `base` with the adapter in `folder`, unless one is asked for.
 pub fn default_name(base: &str, folder: &Path) -> String {
@@ -54,11 +53,9 @@ pub fn loss(survival: Option<&Survival>, plan: &Plan, checkpoint: &Checkpoint) -
             "the adapter's low-rank updates are all zero, as before training; check that this is the trained one".into()
         });
     };
-    let remedy = match survival.worst.storage {
-        Storage::Int8 => {
-            "convert with `--weights fp16`, or with `--keep-fp16 PATTERN` for the adapted layers"
-        }
-        _ => "it is too small even for fp16, so check `lora_alpha` and the training",
+    let remedy = match d3pack_quantise::of(survival.worst.storage).is_quantised() {
+        true => "convert with `--weights fp16`, or with `--keep-fp16 PATTERN` for the adapted layers",
+        false => "it is too small even for fp16, so check `lora_alpha` and the training",
     };
     survival.is_weak().then(|| {
         format!(

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::Adapter;
-use d3pack_registry::entry::{Recipe, Weights};
-use d3pack_registry::{Index, layout};
+use d3pack_registry::format::{Index, Recipe, Weights};
+use d3pack_registry::layout;
 use d3pack_verify::Options;
 
 use crate::source::{Origin, Source};

@@ -13,8 +13,8 @@ use d3pack_converter::{GraphBuilder, Plan};
 use d3pack_mil::encode_model;
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, manifest};
 use d3pack_packager::BundleWriter;
+use d3pack_registry::format::Weights;
 use d3pack_registry::layout;
-use d3pack_registry::tensors::Storage;
 use d3pack_verify::files::memory::{Footprints, footprint_of_model};
 
 /// Writes one file's content.
@@ -123,13 +123,15 @@ fn write_descriptions(plan: &Plan, checkpoint: &Checkpoint, writer: &dyn Sink) -
 
 fn describe_weights(plan: &Plan) -> String {
     let tensors = plan.tensor_map().tensors;
-    let quantised = tensors.values().filter(|tensor| tensor.storage == Storage::Int8).count();
+    let quantised =
+        tensors.values().filter(|tensor| d3pack_quantise::of(tensor.storage).is_quantised()).count();
     let in_text_graph = tensors.values().filter(|tensor| tensor.is_in_text_graph());
     let values: usize = in_text_graph.map(|tensor| tensor.shape.iter().product::<usize>()).sum();
     let bytes: u64 = plan.files.iter().filter(|file| file.is_text()).map(|file| file.bytes).sum();
     format!(
-        "{} tensors, {quantised} to int8 ({:.1} bits per text weight)",
+        "{} tensors, {quantised} to {} ({:.1} bits per text weight)",
         tensors.len(),
+        if quantised == 0 { Weights::default() } else { plan.recipe.weights },
         8.0 * bytes as f64 / values as f64
     )
 }

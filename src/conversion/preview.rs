@@ -7,7 +7,7 @@ use d3pack_checkpoint::{Description, names};
 use d3pack_converter::{GraphBuilder, Plan};
 use d3pack_hub::{Hub, Settings};
 use d3pack_packager::BundleWriter;
-use d3pack_registry::entry::Recipe;
+use d3pack_registry::format::Recipe;
 use d3pack_registry::{Family, Member, Memory};
 use d3pack_verify::files::memory;
 use serde::Serialize;

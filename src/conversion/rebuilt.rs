@@ -10,7 +10,7 @@ use d3pack_converter::Plan;
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::{decode_model, proto};
 use d3pack_packager::BundleWriter;
-use d3pack_registry::entry::FileRecord;
+use d3pack_registry::format::FileRecord;
 use d3pack_verify::files::Contents;
 use serde_json::Value;
 
@@ -43,10 +43,8 @@ impl Rebuilt {
                 ends.insert(start + bytes as u64, name);
             };
             for (name, stored) in tensors.iter().filter(|(_, stored)| stored.file == file.pattern()) {
-                let values: usize = stored.shape.iter().product();
-                add(stored.offset, values * stored.storage.width(), format!("the tensor `{name}`"));
-                if let Some(start) = stored.scales_offset {
-                    add(start, 2 * stored.shape[0], format!("the scales of the tensor `{name}`"));
+                for ((part, start), what) in d3pack_quantise::placed(stored).zip(["", "the scales of "]) {
+                    add(start, part.bytes() as usize, format!("{what}the tensor `{name}`"));
                 }
             }
             ends.entry(file.bytes).or_insert_with(|| "the padding at the end".into());

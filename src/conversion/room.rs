@@ -7,7 +7,7 @@ use d3pack_checkpoint::names;
 use d3pack_converter::Plan;
 use d3pack_packager::disk;
 use d3pack_packager::staging::Staging;
-use d3pack_registry::entry::{Recipe, Weights};
+use d3pack_registry::format::{Recipe, Weights};
 use d3pack_verify::parity;
 
 use super::Conversion;

@@ -12,8 +12,8 @@ use d3pack_converter::python::COREMLTOOLS_VERSION;
 use d3pack_converter::{GraphBuilder, Plan, survival};
 use d3pack_packager::staging::Staging;
 use d3pack_packager::{BundleWriter, card};
-use d3pack_registry::entry::{self, CheckRecord, FORMAT_VERSION, Toolchain};
-use d3pack_registry::{Entry, Family, Index, layout};
+use d3pack_registry::format::{self, CheckRecord, Entry, FORMAT_VERSION, Index, Toolchain};
+use d3pack_registry::{Family, layout};
 use d3pack_verify::files::memory::{self, Footprints};
 use d3pack_verify::parity::{Original, Reference};
 use d3pack_verify::report::REPORT_FILE;
@@ -50,7 +50,7 @@ pub struct Written {
     writer: BundleWriter,
     footprints: Footprints,
     /// The checkpoint without any adapter.
-    origin: entry::Source,
+    origin: format::Source,
     /// What a search for fp16 projections found.
     search: Option<String>,
 }
@@ -123,7 +123,7 @@ impl Fetched<'_> {
         let model_sha256 = self.checkpoint.identify(&files)?;
         source.check_identity(&model_sha256)?;
         let (repo, revision) = source.place().unzip();
-        let origin = entry::Source { repo, revision, model_sha256, files, adapter: None };
+        let origin = format::Source { repo, revision, model_sha256, files, adapter: None };
         Ok(Written { plan, staging, writer, footprints, origin, search: None })
     }
 
@@ -133,7 +133,13 @@ impl Fetched<'_> {
         if !conversion.searches() {
             return Ok(written);
         }
-        let choice = search(&written.staging.path(), original, &conversion.check, progress)?;
+        let choice = search(
+            &written.staging.path(),
+            conversion.recipe.weights,
+            original,
+            &conversion.check,
+            progress,
+        )?;
         let search = Some(choice.summary);
         if choice.projections.is_empty() {
             return Ok(Written { search, ..written });
@@ -150,7 +156,7 @@ impl Fetched<'_> {
     pub fn check(&self, mut written: Written, original: &mut Original) -> Result<Checked> {
         let Resolved { conversion, progress, .. } = self.resolved;
         let Written { plan, writer, footprints, origin, .. } = &written;
-        let upstream_minimum = Family::pinned().by_source(origin).map(|member| member.upstream_minimum_gib);
+        let upstream_minimum = origin.member(Family::pinned()).map(|member| member.upstream_minimum_gib);
         let (source, warnings) = self.with_adapter(origin.clone(), plan)?;
         let mut entry = Entry {
             format_version: FORMAT_VERSION,
@@ -161,7 +167,7 @@ impl Fetched<'_> {
                 d3pack: env!("CARGO_PKG_VERSION").into(),
                 coremltools: COREMLTOOLS_VERSION.into(),
             },
-            bundle_digest: entry::bundle_digest(&writer.records()),
+            bundle_digest: format::bundle_digest(&writer.records()),
             files: writer.records(),
             memory: memory::estimate(&plan.config, footprints, upstream_minimum),
             check: CheckRecord { level: conversion.check.level, passed: false },
@@ -180,7 +186,7 @@ impl Fetched<'_> {
     }
 
     /// The record of the source with any adapter merged in, and the warnings about that merge.
-    fn with_adapter(&self, mut origin: entry::Source, plan: &Plan) -> Result<(entry::Source, Vec<String>)> {
+    fn with_adapter(&self, mut origin: format::Source, plan: &Plan) -> Result<(format::Source, Vec<String>)> {
         let Resolved { adapter: Some(adapter), targets, progress, .. } = &self.resolved else {
             return Ok((origin, Vec::new()));
         };
@@ -188,7 +194,7 @@ impl Fetched<'_> {
         let mut warnings = adapted::cautions(adapter, targets, origin.repo.as_deref(), plan);
         warnings.extend(adapted::loss(survival.as_ref(), plan, &self.checkpoint));
         let record =
-            entry::Adapter { base_sha256: origin.model_sha256, files: adapter.digests().clone(), survival };
+            format::Adapter { base_sha256: origin.model_sha256, files: adapter.digests().clone(), survival };
         (origin.model_sha256, origin.adapter) = (record.identity(), Some(record));
         Ok((origin, warnings))
     }

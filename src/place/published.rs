@@ -9,7 +9,8 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot, blame_network};
 use d3pack_packager::inventory::{missing, require_same};
-use d3pack_registry::{Entry, HubLocation, layout};
+use d3pack_registry::format::Entry;
+use d3pack_registry::{HubLocation, layout};
 use d3pack_verify::files::{Contents, scan_blocks};
 
 /// The Hub lists the SHA-256 of every file from 10 MB up, so only a mirror leaves a larger one without.

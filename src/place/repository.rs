@@ -6,7 +6,8 @@ use d3pack_base::text::{self, markdown};
 use d3pack_base::{Error, Result, files};
 use d3pack_hub::{Commit, Hub, RemoteFile, Snapshot, blame_network};
 use d3pack_packager::card;
-use d3pack_registry::{Entry, HubLocation, layout};
+use d3pack_registry::format::Entry;
+use d3pack_registry::{HubLocation, layout};
 use d3pack_verify::files::is_finders;
 
 use super::published::{bundle_folders, within};

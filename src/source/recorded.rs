@@ -12,7 +12,7 @@ use d3pack_checkpoint::{Checkpoint, Outline, WeightFile, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot, blame_network};
 use d3pack_packager::disk;
 use d3pack_packager::staging::Staging;
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 use rayon::prelude::*;
 
 use super::streamed::Streamed;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::{Args, ValueEnum};
 use d3pack_base::{Error, Result, hash};
 use d3pack_eval::Cases;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{Options, Report};
 
@@ -40,7 +40,7 @@ pub struct DriftFlags {
     /// Measure drift on these requests of your own, labelled or not; no bundle keeps them
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
-    /// The limit for the mean change of a question's probabilities [default: the bundle's own, else 0.025 for int8 and 0.002 for fp16]
+    /// The limit for the mean change of a question's probabilities [default: the bundle's own, else that of its weights]
     #[arg(long, value_name = "MEAN", value_parser = parse_tolerance, allow_negative_numbers = true)]
     tolerance: Option<f64>,
 }

@@ -95,7 +95,7 @@ pub enum BackendFlag {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum PrecisionFlag {
-    /// `mil` rounds every fp16 tensor; `native` multiplies int8 weights in 16-bit integers
+    /// `mil` rounds every fp16 tensor; `native` multiplies quantised weights in 16-bit integers
     Fp16,
     /// Everything in f32
     Fp32,

@@ -1,5 +1,5 @@
-use d3pack_registry::entry::CheckLevel;
-use d3pack_registry::{Entry, Family};
+use d3pack_registry::Family;
+use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_runtime::Model;
 use d3pack_verify::parity::Original;
 use d3pack_verify::{Cause, Options, check_new, verify};

@@ -1,6 +1,6 @@
 use d3pack_checkpoint::architecture;
 use d3pack_converter::{Plan, recipe, survival};
-use d3pack_registry::entry::Weights;
+use d3pack_registry::format::Weights;
 
 use super::*;
 

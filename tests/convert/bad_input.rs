@@ -5,7 +5,7 @@ use std::path::Path;
 
 use d3pack_checkpoint::Checkpoint;
 use d3pack_converter::{Plan, recipe};
-use d3pack_registry::entry::Weights;
+use d3pack_registry::format::Weights;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Tensor};
 use serde_json::json;

@@ -3,8 +3,7 @@ use std::os::unix::fs::symlink;
 
 use d3pack_base::Silent;
 use d3pack_packager::destination;
-use d3pack_registry::Entry;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_verify::report::html;
 use d3pack_verify::{Options, Report, verify};

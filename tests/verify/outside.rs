@@ -6,9 +6,9 @@ use std::process::Command;
 
 use d3pack_base::Silent;
 use d3pack_checkpoint::Checkpoint;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::layout::Graph;
-use d3pack_registry::{BundleConfig, Entry, Family};
+use d3pack_registry::{BundleConfig, Family};
 use d3pack_testkit::cli::{Run, Scratch, d3run};
 use d3pack_testkit::{Recipe, Requests};
 use d3pack_verify::parity::{Original, compiled_bytes};

@@ -7,8 +7,8 @@ use d3pack_base::{Error, IoContext, Progress, Result, text};
 use d3pack_mil::check::{Checker, Finding, Rules, Severity};
 use d3pack_mil::manifest::MANIFEST_FILE;
 use d3pack_mil::{Data, Graph, Package, VarId};
-use d3pack_registry::entry::{CheckRecord, Recipe, Source, Toolchain};
-use d3pack_registry::{Entry, Memory, layout};
+use d3pack_registry::format::{CheckRecord, Entry, Recipe, Source, Toolchain};
+use d3pack_registry::{Memory, layout};
 use serde::Serialize;
 
 /// A bundle with its packages, or one package alone.

@@ -1,30 +1,11 @@
-//! Every default limit of the parity checks, each with its reason. docs/performance.md has the measurements.
-
-use d3pack_registry::entry::Weights;
-
-/// The mean change that storing the weights may cause, unless `--tolerance` says otherwise.
-pub fn mean_change(weights: Weights) -> f64 {
-    match weights {
-        // Trained checkpoints and seeded full-size ones move by up to 0.018, and heavy-tailed weights by over 0.03.
-        Weights::Int8 => 0.025,
-        // Narrowing loses only weights under 6e-5 from bf16, and from f32 a thirtieth of what int8 does.
-        Weights::Fp16 => 0.002,
-    }
-}
+//! Every default limit of the parity checks, each with its reason. Those that depend on how the weights
+//! are stored are in `quantise/`.
 
 /// One decisive flip is allowed in this many questions. Without any allowance, enough cases would fail every
 /// bundle; upstream's own builds differ by a flip of any kind in 2 to 4 questions of 1,000.
 pub const QUESTIONS_PER_DECISIVE_FLIP: usize = 1000;
 
-/// The most that storing the weights could move a probability in release 1, whose records are still held to it.
-pub fn release_1_storage(weights: Weights) -> f64 {
-    match weights {
-        Weights::Int8 => 0.05,
-        Weights::Fp16 => 0.005,
-    }
-}
-
-/// What release 1 added to that for upstream's answers, and for the device's.
+/// What release 1 added to its limit on a change, for upstream's answers, and for the device's.
 pub const RELEASE_1_ARITHMETIC: f64 = 0.02;
 
 /// What is allowed beyond the gap that upstream measured between a member's fp32 and bf16 answers. Some published
@@ -53,20 +34,6 @@ pub const DEVICE_MEAN: f64 = 0.01;
 
 /// The most that it may move any one of up to a hundred answers, which the mean would hide.
 pub const DEVICE_PROBABILITY: f64 = 0.05;
-
-/// The most that a stored weight may differ from its source, given the largest magnitude in the source's row.
-pub fn rounding(storage: d3pack_registry::tensors::Storage, largest: f32) -> f32 {
-    use d3pack_registry::tensors::Storage;
-    const HALF_EPSILON: f32 = 1.0 / 2048.0;
-    const HALF_SUBNORMAL: f32 = 1.0 / 33_554_432.0;
-    match storage {
-        // Half a step, and what rounding the scale to fp16 does to the 127th step.
-        Storage::Int8 => largest * (0.5 / 127.0 + 2.0 * HALF_EPSILON) + 128.0 * HALF_SUBNORMAL,
-        Storage::Fp16 => largest * HALF_EPSILON + HALF_SUBNORMAL,
-        // Exact, except that `1 + w` and `-exp(w)` are undone to compare them.
-        Storage::Fp32 => largest.max(1.0) * 4.0 * f32::EPSILON,
-    }
-}
 
 /// The limit for two sources of error together, without the stray digits of a binary sum.
 pub fn sum(first: f64, second: f64) -> f64 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use d3pack_eval::Cases;
 use d3pack_registry::Family;
-use d3pack_registry::entry::{CheckLevel, Weights};
+use d3pack_registry::format::{CheckLevel, Weights};
 
 use crate::report::{Questions, Tolerance};
 

@@ -1,8 +1,7 @@
 //! Which limit a check holds drift to: the one asked for, else the one recorded in the bundle, else the default.
 
 use d3pack_base::{Progress, files};
-use d3pack_registry::Entry;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::{CheckLevel, Entry};
 use serde::Deserialize;
 
 use crate::files::Contents;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use d3pack_base::{Progress, Result, text};
-use d3pack_registry::entry::CheckLevel;
-use d3pack_registry::{BundleConfig, Entry};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::format::{CheckLevel, Entry};
 
 use crate::files::{Contents, Folder, entry, listing, packages};
 use crate::options::Options;

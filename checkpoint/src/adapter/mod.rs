@@ -12,7 +12,7 @@ use std::sync::Arc;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, files, text};
 use d3pack_kernels::quantise::largest_magnitude;
-use d3pack_registry::{BundleConfig, entry};
+use d3pack_registry::{BundleConfig, format};
 
 pub use self::low_rank::{Factors, LowRank};
 use self::settings::Settings;
@@ -70,7 +70,7 @@ impl Adapter {
 
     /// The one among `folders` that `source` records, or None for a source that has no adapter and is given none.
     pub fn recorded(
-        source: &entry::Source,
+        source: &format::Source,
         folders: &[PathBuf],
         progress: &dyn Progress,
     ) -> Result<Option<Self>> {

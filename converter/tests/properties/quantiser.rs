@@ -1,6 +1,6 @@
 //! The quantiser against coremltools' own, and against the definition of rounding.
 
-use d3pack_kernels::quantise::int8_row;
+use d3pack_quantise::int8_row;
 use d3pack_testkit::seeded::{Random, cases};
 use half::{bf16, f16};
 use numpy::{PyArray1, PyArray2, PyArrayMethods};

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_registry::{BundleConfig, Entry, layout};
+use d3pack_registry::format::Entry;
+use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::{Backend, Graph, Options, Prompter};
 use d3pack_terminal::flags::{BackendFlag, TuningFlags};
 use d3pack_terminal::{self as terminal, Terminal};

@@ -82,7 +82,7 @@ pub(super) fn matmul_int16_with(
     output: MatrixMut,
     update: Update,
 ) {
-    assert!(weights.is_int8());
+    assert!(weights.is_quantised());
     assert_eq!((left.rows, left.columns, output.columns), (output.rows, weights.columns, weights.rows));
     let mut scales = vec![[0.0; WIDTH]; weights.rows.div_ceil(WIDTH)];
     (0..weights.rows).for_each(|row| scales[row / WIDTH][row % WIDTH] = weights.scale(row));

@@ -106,7 +106,7 @@ fn stored_weights_match_f64_at_any_alignment() {
         }
         check(shape, 1e-5, |simd, left, right, output, update| {
             let (bytes, scales) = as_int8(right, columns);
-            let weights = Stored::int8(&bytes, Float::F16, &scales);
+            let weights = Stored::scaled(&bytes, Float::F16, &scales);
             matmul_with(simd, left, Right::Weights(weights, Rounding::None), output, update);
         });
     }
@@ -119,7 +119,7 @@ fn integer_products_match_f64_to_sixteen_bits() {
             let (bytes, scales) = as_int8(right, columns);
             let mut rounded = QuantisedRows::default();
             rounded.set(left);
-            matmul_int16_with(simd, &rounded, Stored::int8(&bytes, Float::F16, &scales), output, update);
+            matmul_int16_with(simd, &rounded, Stored::scaled(&bytes, Float::F16, &scales), output, update);
         });
     }
 }
@@ -132,7 +132,7 @@ fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
     let mut rounded = QuantisedRows::default();
     rounded.set(Matrix::new(&left, 1024));
     for simd in Simd::available() {
-        let (weights, mut output) = (Stored::int8(&bytes, Float::F32, &scale), [0.0; 2]);
+        let (weights, mut output) = (Stored::scaled(&bytes, Float::F32, &scale), [0.0; 2]);
         matmul_int16_with(simd, &rounded, weights, MatrixMut::new(&mut output, 1), Update::Overwrite);
         assert!((output[0] - 128.0 * 1024.0).abs() < 0.1 && output[1].is_nan(), "{output:?}");
     }
@@ -146,7 +146,7 @@ fn an_outlier_does_not_drown_the_rest_of_its_row() {
     rounded.set(Matrix::new(&left, 512));
     matmul_int16(
         &rounded,
-        Stored::int8(&bytes, Float::F32, &scale),
+        Stored::scaled(&bytes, Float::F32, &scale),
         MatrixMut::new(&mut output, 1),
         Update::Overwrite,
     );

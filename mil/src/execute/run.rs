@@ -44,7 +44,7 @@ impl<'a> Run<'a> {
             Error::input(format!("`{}` is not an fp16 or fp32 tensor", self.graph.vars[id].name))
         })?;
         match self.graph.producer(id).and_then(|node| node.parameter("data").zip(node.parameter("scale"))) {
-            Some((data, scale)) => Ok(Stored::int8(bytes(data)?, float, bytes(scale)?)),
+            Some((data, scale)) => Ok(Stored::scaled(bytes(data)?, float, bytes(scale)?)),
             None => Ok(Stored::floats(float, bytes(id)?, self.width(id))),
         }
     }

@@ -32,7 +32,7 @@ pub enum Binary {
 
 #[derive(Debug)]
 pub enum Op {
-    /// Int8 rows with one scale each.
+    /// Rows of signed bytes with one scale each.
     Dequantise,
     /// The same elements in the same order.
     Reshape(VarId),

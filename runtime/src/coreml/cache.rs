@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, IoContext, Result, Silent, files, text};
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
 use tempfile::TempDir;
 use walkdir::WalkDir;

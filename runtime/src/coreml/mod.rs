@@ -10,9 +10,10 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Result};
+use d3pack_registry::Memory;
+use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::gpu_working_set;
-use d3pack_registry::{Entry, Memory};
 
 #[cfg(target_vendor = "apple")]
 pub(crate) use self::apple::Apple;
@@ -78,11 +79,10 @@ impl<F: Framework> CoreMlRunner<F> {
         })
     }
 
-    /// The entry's estimate. Off the GPU, Core ML expands int8 weights to fp16 as it loads them.
+    /// The entry's estimate. Off the GPU, Core ML expands quantised weights to fp16 as it loads them.
     fn estimate(&self, graph: Graph) -> Option<u64> {
         let footprint = self.entry.as_ref()?.memory.graphs.get(&graph.to_string())?.measured;
-        let expansion = if self.units == ComputeUnits::CpuAndGpu { 0 } else { footprint.int8_bytes };
-        Some(footprint.weight_bytes.saturating_add(footprint.peak_live_bytes).saturating_add(expansion))
+        Some(footprint.loaded_bytes(self.units != ComputeUnits::CpuAndGpu))
     }
 
     fn make_room(&mut self, graph: Graph, bytes: u64) {

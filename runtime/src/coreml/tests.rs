@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{ErrorKind, Result, Silent, files};
 use d3pack_registry::Memory;
-use d3pack_registry::entry::FileRecord;
+use d3pack_registry::format::FileRecord;
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::Footprint;
 use serde_json::json;

@@ -25,7 +25,7 @@ use crate::weights::Weights;
 pub(crate) struct NativeEngine {
     pub config: BundleConfig,
     pub weights: Weights,
-    /// Otherwise int8 weights are multiplied with activations rounded to 16 bits.
+    /// Otherwise quantised weights are multiplied with activations rounded to 16 bits.
     pub exact: bool,
     pub tap: Option<Tap>,
 }

@@ -44,7 +44,7 @@ impl<'a> Projector<'a> {
             });
             let (input, output) =
                 (Matrix::new(input, weights.columns()), MatrixMut::new(output, weights.rows()));
-            match self.rounded.as_mut().filter(|_| weights.is_int8()) {
+            match self.rounded.as_mut().filter(|_| weights.is_quantised()) {
                 Some(rounded) => {
                     if !std::mem::replace(&mut is_rounded, true) {
                         rounded.set(input);

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use d3pack_base::{Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
-use d3pack_registry::entry::{Role, Weights, bundle_digest};
-use d3pack_registry::tensors::{self, Storage};
-use d3pack_registry::{BundleConfig, Entry, Memory, TensorMap, layout};
+use d3pack_registry::format::{Entry, Role, TensorMap, bundle_digest};
+use d3pack_registry::{BundleConfig, Memory, layout, tensors};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -139,11 +138,11 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
 }
 
 fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {
-    let has_int8 = map.tensors.values().any(|tensor| tensor.storage == Storage::Int8);
-    let is_consistent = match entry.recipe.weights {
-        Weights::Fp16 => !has_int8,
-        Weights::Int8 => has_int8 || !entry.recipe.keep_fp16.is_empty(),
-    };
+    let own = d3pack_quantise::choice(entry.recipe.weights).projections;
+    let mut stored = map.tensors.values().map(|tensor| tensor.storage);
+    let is_consistent =
+        stored.clone().all(|storage| storage == own || !d3pack_quantise::of(storage).is_quantised())
+            && (stored.any(|storage| storage == own) || !entry.recipe.keep_fp16.is_empty());
     (!is_consistent).then(|| {
         fault(format!("the recipe says {} weights, but {} does not", entry.recipe.weights, layout::TENSORS))
     })

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_mil::manifest::WEIGHT_FILE;
-use d3pack_registry::entry::{FileRecord, Role, bundle_digest};
-use d3pack_registry::{Entry, layout};
+use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
+use d3pack_registry::layout;
 
 use super::{COMPILED, Contents, compiled_graph, is_outside_entry};
 use crate::report::{Cause, Finding};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use d3pack_mil::{Data, DataType, Graph, proto};
+use d3pack_mil::{Data, Graph, TensorType, proto};
 use d3pack_registry::memory::Footprint;
 use d3pack_registry::{BundleConfig, Memory, layout};
 
@@ -18,14 +18,11 @@ pub fn footprint(graph: &Graph) -> Footprint {
             .filter(|var| matches!(var.data, Some(Data::Blob { .. })))
             .filter_map(|var| var.kind.as_ref())
     };
-    Footprint {
-        weight_bytes: weights().map(|kind| kind.bytes()).fold(0, u64::saturating_add),
-        int8_bytes: weights()
-            .filter(|kind| kind.data_type == DataType::I8)
-            .map(|kind| kind.bytes())
-            .fold(0, u64::saturating_add),
-        peak_live_bytes: graph.peak_live_bytes(),
-    }
+    let bytes = |kinds: &mut dyn Iterator<Item = &TensorType>| {
+        kinds.map(TensorType::bytes).fold(0, u64::saturating_add)
+    };
+    let mut expandable = weights().filter(|kind| d3pack_quantise::may_be_expanded(kind.data_type));
+    Footprint::new(bytes(&mut weights()), bytes(&mut expandable), graph.peak_live_bytes())
 }
 
 /// The figures of a model that has one function.

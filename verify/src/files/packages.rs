@@ -6,8 +6,9 @@ use std::path::Path;
 use d3pack_base::{Progress, text};
 use d3pack_mil::check::{Checker, Rules, Severity};
 use d3pack_mil::{DataType, TensorType, VarId};
-use d3pack_registry::BundleConfig;
+use d3pack_registry::format::Storage;
 use d3pack_registry::layout::Graph;
+use d3pack_registry::{BundleConfig, GraphSpec};
 
 use super::memory::{Footprints, footprint};
 use crate::report::{Cause, Finding, Report};
@@ -76,37 +77,20 @@ impl Checked {
 
 /// Where a graph differs from what hosts feed and read.
 pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleConfig) -> Vec<String> {
-    let (size, hidden) = (graph.size(), config.hidden_size);
-    let (data_type, inputs, output) = match (graph, &config.vision) {
-        (Graph::Vision(_), Some(vision)) => {
-            let widths = [
-                ("patches", vision.patch_values()),
-                ("pos_embeds", vision.hidden_size),
-                ("cos", vision.head_dim()),
-                ("sin", vision.head_dim()),
-            ];
-            let inputs = widths
-                .map(|(name, width)| (name, vec![size, width]))
-                .into_iter()
-                .chain([("mask", vec![1, 1, size, size])]);
-            (DataType::F32, inputs.collect(), vec![size / vision.patches_per_token(), hidden])
-        }
-        _ => (DataType::F16, config.text_inputs(graph), config.text_output(graph)),
-    };
-    let inputs = inputs.into_iter().map(|(name, shape)| (name, TensorType::new(data_type, shape))).collect();
-    // One part hands the next its residual stream as it is.
-    let output_type = if output.len() == 3 { data_type } else { DataType::F32 };
-    let mut faults = compare("input", main, &main.inputs, inputs);
+    let spec = GraphSpec::of(config, graph);
+    let kind = |storage, shape| TensorType::new(d3pack_quantise::of(storage).data_type(), shape);
+    let inputs = spec.inputs.into_iter().map(|(input, shape)| (input.name(), kind(spec.input_type, shape)));
+    let mut faults = compare("input", main, &main.inputs, inputs.collect());
     faults.extend(compare(
         "output",
         main,
         &main.outputs,
-        BTreeMap::from([(graph.output(), TensorType::new(output_type, output))]),
+        [(spec.output, kind(spec.output_type, spec.output_shape))].into(),
     ));
     let half =
         main.vars.iter().find(|var| var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16));
     faults.extend(
-        half.filter(|_| data_type == DataType::F32)
+        half.filter(|_| spec.input_type == Storage::Fp32)
             .map(|var| format!("the tower must be all fp32, but `{}` is fp16", var.name)),
     );
     faults

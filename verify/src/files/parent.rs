@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::files;
 use d3pack_base::hash::FileDigest;
-use d3pack_registry::entry::{FileRecord, Role, bundle_digest};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout::{self, Graph};
-use d3pack_registry::{BundleConfig, Entry};
 
 /// Where a subset is not part of the bundle that it names as its parent.
 pub fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {

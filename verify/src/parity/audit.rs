@@ -9,13 +9,12 @@ use d3pack_base::{Progress, Result, files};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_checkpoint::{Checkpoint, Factors};
 use d3pack_eval::Gap;
-use d3pack_registry::tensors::{Storage, StoredTensor};
-use d3pack_registry::{BundleConfig, TensorMap, layout};
+use d3pack_registry::format::{StoredTensor, TensorMap};
+use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::{Weights, largest_magnitude, sum_of_squares};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::limits;
 use crate::report::{Cause, Finding, TensorError};
 
 /// Mapped pages are given back after this many values or bytes.
@@ -49,8 +48,8 @@ impl Audit {
         Ok(Self { weights, tensors: tensors.collect() })
     }
 
-    pub fn has_int8(&self) -> bool {
-        self.tensors.iter().any(|(_, stored)| stored.storage == Storage::Int8)
+    pub fn is_quantised(&self) -> bool {
+        self.tensors.iter().any(|(_, stored)| d3pack_quantise::of(stored.storage).is_quantised())
     }
 
     /// `checkpoint` must have the same config.
@@ -102,8 +101,8 @@ impl Audit {
         progress: &dyn Progress,
         work: impl Fn(&str, &StoredTensor) -> T + Sync,
     ) -> BTreeMap<String, T> {
-        let bytes = |(expected, stored): &(Expected, StoredTensor)| {
-            expected.elements() * stored.storage.width() as u64
+        let bytes = |(_, stored): &(Expected, StoredTensor)| {
+            d3pack_quantise::placed(stored).map(|(part, _)| part.bytes()).sum()
         };
         progress.begin("Auditing", self.tensors.iter().map(bytes).sum());
         let results = self.tensors.iter().par_bridge().map(|tensor @ (expected, stored)| {
@@ -124,8 +123,8 @@ impl Audit {
         let (mut size, mut error, mut is_faithful) = (0.0, 0.0, true);
         let mut add = |expected: &[f32], found: &mut [f32]| {
             found.iter_mut().zip(expected).for_each(|(found, expected)| *found -= expected);
-            is_faithful &=
-                largest_magnitude(found) <= limits::rounding(stored.storage, largest_magnitude(expected));
+            is_faithful &= largest_magnitude(found)
+                <= d3pack_quantise::of(stored.storage).error_bound(largest_magnitude(expected));
             size += f64::from(sum_of_squares(expected));
             error += f64::from(sum_of_squares(found));
         };

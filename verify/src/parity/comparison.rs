@@ -5,8 +5,8 @@ use std::path::Path;
 
 use d3pack_base::{ErrorKind, Progress, Result, text};
 use d3pack_eval::Gap;
-use d3pack_registry::entry::CheckLevel;
-use d3pack_registry::{BundleConfig, Entry, layout};
+use d3pack_registry::format::{CheckLevel, Entry};
+use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::Lab;
 
 use super::asking::{self, Original, Recorded, Respondent, Set};
@@ -152,7 +152,7 @@ impl<'a> Comparison<'a> {
     fn limit(&self, report: &Report) -> Limit {
         match report.tolerance {
             Some(tolerance) => Limit::Mean(tolerance.mean_for(Questions::Probes)),
-            None => Limit::Each(limits::release_1_storage(self.entry.recipe.weights)),
+            None => Limit::Each(d3pack_quantise::choice(self.entry.recipe.weights).release_1_change),
         }
     }
 
@@ -167,7 +167,7 @@ impl<'a> Comparison<'a> {
         let (limit, drift) = (self.limit(report), answers.drift());
         let finding = limit.failure(&answers.questions).map(|(id, message)| match earlier {
             Some(cause) => cause.finding(id, message),
-            None => gate::too_coarse(&id, message, &drift, self.audit.has_int8()),
+            None => gate::too_coarse(&id, message, &drift, self.audit.is_quantised()),
         });
         let finding = finding.map(|finding| finding.in_layer(source::dominant_layer(layer_errors)));
         let whose = match report.tolerance {
@@ -210,7 +210,7 @@ impl<'a> Comparison<'a> {
         let limit = Limit::Mean(tolerance.mean);
         let finding = limit
             .breach(&drift)
-            .map(|message| gate::too_coarse(STEP, message, &drift, self.audit.has_int8()));
+            .map(|message| gate::too_coarse(STEP, message, &drift, self.audit.is_quantised()));
         report.step(
             STEP,
             format!("{figures}, {}", limit.summary(&drift)),

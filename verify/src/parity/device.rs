@@ -7,7 +7,7 @@ use std::process::Command;
 use d3pack_base::{IoContext, Progress, Result};
 use d3pack_eval::{AnswerPair, Drift};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use d3pack_registry::layout::Graph;
 use d3pack_runtime::lab::Lab;
 use serde_json::{Value, json};

@@ -92,9 +92,9 @@ pub(crate) fn flips_too_often(drift: &Drift) -> bool {
 }
 
 /// The finding for weights that are right, but whose rounding gave this drift. It names every way out.
-pub(super) fn too_coarse(subject: &str, message: String, drift: &Drift, has_int8: bool) -> Finding {
+pub(super) fn too_coarse(subject: &str, message: String, drift: &Drift, is_quantised: bool) -> Finding {
     let finding = Cause::Quantisation.finding(subject, message);
-    let finer = match has_int8 {
+    let finer = match is_quantised {
         false => "the weights are fp16 already, so `--keep-fp16 auto` has nothing more to keep".into(),
         true => finding.next_step.clone(),
     };

@@ -2,7 +2,7 @@
 
 use d3pack_base::{Progress, Result, text};
 use d3pack_eval::Gap;
-use d3pack_registry::entry::Weights;
+use d3pack_registry::format::Weights;
 use d3pack_registry::layout::Graph;
 use d3pack_runtime::lab::{Lab, Rounding, Trace, Watch};
 
@@ -23,7 +23,17 @@ pub fn check(
     progress.begin(&format!("Running the native engine for {graph}"), 0);
     let expected = lab.run_native(stimulus, Watch::Sample)?;
     let probability_limit = Tolerance::fp16_probability(report.tolerance);
-    let mut judge = Judge { lab, trial, expected: &expected, probability_limit, runs: Vec::new(), progress };
+    let default_mean =
+        report.tolerance.map_or(d3pack_quantise::choice(Weights::default()).mean_change, |own| own.default);
+    let mut judge = Judge {
+        lab,
+        trial,
+        expected: &expected,
+        probability_limit,
+        default_mean,
+        runs: Vec::new(),
+        progress,
+    };
     let mut finding = None;
     for &rounding in trial.roundings {
         finding = judge.run(rounding).unwrap_or_else(|error| Some(Cause::FileFormat.finding(graph, error)));
@@ -56,6 +66,8 @@ struct Judge<'a> {
     trial: &'a Trial,
     expected: &'a Trace,
     probability_limit: f64,
+    /// Only a tolerance above this raises that limit.
+    default_mean: f64,
     /// With fp32 first.
     runs: Vec<GraphRun>,
     progress: &'a dyn Progress,
@@ -109,7 +121,7 @@ impl Judge<'_> {
                 );
                 Some(Cause::Fp16.finding(graph, what).then(format!(
                     "accept that with `--tolerance {}`, or run this model with `d3run ask --backend native`",
-                    rounded_up(moved.0.max(limits::mean_change(Weights::Int8)))
+                    rounded_up(moved.0.max(self.default_mean))
                 )))
             }
             (None, None) => None,

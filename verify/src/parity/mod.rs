@@ -30,7 +30,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_checkpoint::{Adapter, Checkpoint, names};
-use d3pack_registry::{Entry, layout};
+use d3pack_registry::format::Entry;
+use d3pack_registry::layout;
 use rayon::prelude::*;
 
 pub use self::asking::Original;

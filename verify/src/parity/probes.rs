@@ -2,7 +2,7 @@
 
 use d3pack_base::{Error, Result};
 use d3pack_eval::Case;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use d3pack_runtime::{MediaPolicy, Request};
 
 use super::PROBES_FILE;

@@ -1,7 +1,8 @@
 //! The bundle's host files and layers, against the source's.
 
 use d3pack_eval::Gap;
-use d3pack_registry::{BundleConfig, Entry, layout};
+use d3pack_registry::format::Entry;
+use d3pack_registry::{BundleConfig, layout};
 use serde_json::{Value, json};
 
 use super::Reference;

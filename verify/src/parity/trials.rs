@@ -1,7 +1,7 @@
 //! What each graph is run on.
 
 use d3pack_registry::BundleConfig;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use d3pack_registry::layout::Graph;
 use d3pack_registry::text_graph::CHUNK;
 use d3pack_runtime::lab::{Rounding, Stimulus};

@@ -2,7 +2,8 @@
 
 use d3pack_base::{Progress, Result};
 use d3pack_eval::AnswerPair;
-use d3pack_registry::{Entry, Family, Member};
+use d3pack_registry::format::Entry;
+use d3pack_registry::{Family, Member};
 
 use super::asking::{Recorded, Respondent, Set};
 use super::gate::Limit;
@@ -17,7 +18,7 @@ pub fn member<'a>(entry: &Entry, family: &'a Family) -> Result<&'a Member, &'sta
     if entry.source.adapter.is_some() {
         return Err("an adapter changes the answers");
     }
-    family.by_source(&entry.source).ok_or("the source is not a pinned member of the family")
+    entry.source.member(family).ok_or("the source is not a pinned member of the family")
 }
 
 /// The model's answers to upstream's readiness requests, under their questions' ids.
@@ -57,7 +58,8 @@ pub fn check(
         None => {
             let arithmetic =
                 if report.tolerance.is_some() { allowance } else { limits::RELEASE_1_ARITHMETIC };
-            let limit = limits::sum(limits::release_1_storage(entry.recipe.weights), arithmetic);
+            let limit =
+                limits::sum(d3pack_quantise::choice(entry.recipe.weights).release_1_change, arithmetic);
             ("the bundle", ask(bundle, family, progress)?, Limit::Each(limit))
         }
     };

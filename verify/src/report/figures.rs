@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use d3pack_base::text;
 use d3pack_eval::{AnswerPair, Drift, Gap};
-use d3pack_registry::tensors::Storage;
+use d3pack_registry::format::Storage;
 use serde::{Deserialize, Serialize};
 
 /// The figures of a report.

@@ -9,7 +9,7 @@ use std::fmt;
 
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_eval::Drift;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use serde::{Deserialize, Serialize};
 
 pub use self::figures::{Answers, CaseFigures, GraphRun, LeftOut, Parity, TensorError};

@@ -1,7 +1,7 @@
 //! The limit that drift is held to.
 
 use d3pack_base::{Error, Result};
-use d3pack_registry::entry::Weights;
+use d3pack_registry::format::Weights;
 use serde::{Deserialize, Serialize};
 
 use crate::limits;
@@ -29,7 +29,7 @@ pub enum Questions {
 impl Tolerance {
     /// The default for these weights, unless `mean` is given.
     pub fn new(mean: Option<f64>, weights: Weights, covers: Questions) -> Self {
-        let default = limits::mean_change(weights);
+        let default = d3pack_quantise::choice(weights).mean_change;
         Self { mean: mean.unwrap_or(default), default, covers }
     }
 

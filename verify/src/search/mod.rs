@@ -15,7 +15,7 @@ use std::path::Path;
 use d3pack_base::{Progress, Result, text};
 use d3pack_eval::{Case, Drift};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::entry::{CheckLevel, Weights};
+use d3pack_registry::format::{CheckLevel, Weights};
 use d3pack_runtime::lab::Lab;
 
 use self::ranking::Ranking;
@@ -46,14 +46,15 @@ pub struct Choice {
     pub summary: String,
 }
 
-/// Searches among the int8 projections of the bundle in `folder`, for the check that `options` describe.
+/// Searches among the quantised projections of the bundle in `folder`, which has these `weights`, for the check that `options` describe.
 pub fn search(
     folder: &Path,
+    weights: Weights,
     original: &mut Original,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Choice> {
-    let (config, tolerance) = (BundleConfig::read(folder)?, options.tolerance_for(Weights::Int8));
+    let (config, tolerance) = (BundleConfig::read(folder)?, options.tolerance_for(weights));
     let built_in = |level| probes::parse(&probes::built_in(level, config.vision.is_some()));
     let (all_probes, checked_probes) = (built_in(CheckLevel::Full)?, built_in(options.level)?);
     let probes = |probes| Exam { set: Set::probes(probes), limit: tolerance.mean_for(Questions::Probes) };
@@ -67,7 +68,7 @@ pub fn search(
     };
     let mut search = Search {
         bundle: Respondent::new(Lab::of_bundle(folder)?, "the candidate"),
-        ranking: Ranking::of_int8(folder, original.checkpoint)?,
+        ranking: Ranking::of_quantised(folder, original.checkpoint)?,
         kept: 0,
         original,
         progress,

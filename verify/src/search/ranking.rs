@@ -1,4 +1,4 @@
-//! The int8 projections, in order of how much drift each removes for the bytes that it costs in fp16.
+//! The quantised projections, in order of how much drift each removes for the bytes that it costs in fp16.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,8 +7,8 @@ use std::time::Instant;
 use d3pack_base::{Progress, Result, files, text};
 use d3pack_checkpoint::Checkpoint;
 use d3pack_checkpoint::architecture::{self, Role};
-use d3pack_registry::tensors::Storage;
-use d3pack_registry::{TensorMap, layout};
+use d3pack_registry::format::TensorMap;
+use d3pack_registry::layout;
 use d3pack_runtime::lab::{Lab, Sweep};
 
 use crate::parity::asking::Set;
@@ -34,7 +34,7 @@ struct Projection {
 pub struct Ranking {
     /// In the model's order until they are sorted.
     projections: Vec<Projection>,
-    /// The values of all projections, int8 or not.
+    /// The values of all projections, quantised or not.
     all_values: u64,
     /// Once sorted: the drift that is predicted with none, one, two, ... of them kept, in no unit.
     predicted: Vec<f64>,
@@ -42,12 +42,14 @@ pub struct Ranking {
 
 impl Ranking {
     /// Those of the bundle in `folder`, not yet sorted.
-    pub fn of_int8(folder: &Path, source: &Checkpoint) -> Result<Self> {
+    pub fn of_quantised(folder: &Path, source: &Checkpoint) -> Result<Self> {
         let stored = files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?.tensors;
         let mut all = architecture::tensors(source.config());
         all.retain(|tensor| tensor.role == Role::Projection);
         let all_values = all.iter().map(|tensor| tensor.elements()).sum();
-        all.retain(|tensor| stored.get(&tensor.name).is_some_and(|stored| stored.storage == Storage::Int8));
+        all.retain(|tensor| {
+            stored.get(&tensor.name).is_some_and(|stored| d3pack_quantise::of(stored.storage).is_quantised())
+        });
         let projections = all.into_iter().filter_map(|tensor| {
             Some(Projection { layer: tensor.layer()?, values: tensor.elements(), name: tensor.name })
         });

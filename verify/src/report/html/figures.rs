@@ -184,7 +184,7 @@ fn headroom(runs: &[GraphRun]) -> String {
 
 fn tensors(parity: &Parity) -> String {
     let row = |(name, tensor): (&String, &TensorError)| {
-        let storage = format!("{:?}", tensor.storage).to_lowercase();
+        let storage = tensor.storage.to_string();
         (tensor.error, [escape(name).replace('.', ".<wbr>"), storage, escape(tensor.error)])
     };
     let rows = parity.tensors.iter().map(row).collect();

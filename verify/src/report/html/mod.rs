@@ -5,7 +5,7 @@ mod figures;
 mod markup;
 mod summary;
 
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 
 use crate::report::Report;
 

@@ -1,8 +1,7 @@
 //! The parts of the page that need no model to have run.
 
 use d3pack_base::text;
-use d3pack_registry::Entry;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::memory::Need;
 
 use super::markup::{escape, facts, section, table};
@@ -96,6 +95,6 @@ pub fn memory(entry: &Entry) -> String {
         text::size(entry.memory.host_tables_bytes),
         text::size(entry.memory.overhead_bytes),
     );
-    let headings = ["Graph", ">Weights", ">Peak live", ">Memory", ">If int8 is expanded", ">Fits"];
+    let headings = ["Graph", ">Weights", ">Peak live", ">Memory", &format!(">{}", Need::EXPANDED), ">Fits"];
     section("Size and memory", &note, &table(headings, rows))
 }

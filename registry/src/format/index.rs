@@ -12,8 +12,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::entry::FORMAT_VERSION;
-use crate::{Entry, HubLocation};
+use super::{Entry, FORMAT_VERSION};
+use crate::location::HubLocation;
 
 /// A list of bundles, oldest first, with one item for each bundle digest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,8 +8,10 @@ use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
-pub use crate::adapter::{Adapter, Share, Survival, WorstTensor};
-use crate::{Memory, layout};
+use super::Adapter;
+use crate::family::{Family, Member};
+use crate::layout;
+use crate::memory::Memory;
 
 /// The version of the bundle format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -61,6 +63,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// The member of `family` that this is.
+    pub fn member<'a>(&self, family: &'a Family) -> Option<&'a Member> {
+        family.with_files(&self.model_sha256, &self.files)
+    }
+
     /// Upstream's identity of the checkpoint itself.
     pub fn base_sha256(&self) -> &str {
         self.adapter.as_ref().map_or(&self.model_sha256, |adapter| &adapter.base_sha256)
@@ -92,10 +99,11 @@ pub struct Recipe {
 }
 
 /// How the text model's projections are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Weights {
+    #[default]
     Int8,
     Fp16,
 }

@@ -1,20 +1,11 @@
 //! `tensors.json`: where each source tensor lies, since names are lost inside a graph.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Graph;
-
-/// Stands for the weight file of any vision graph, which is the same in all of them.
-pub const VISION_WEIGHTS: &str = "vision_P*.mlpackage/Data/com.apple.CoreML/weights/weight.bin";
-
-/// The name given to the only tensor of `readout.safetensors`.
-pub const READOUT: &str = "readout.weight";
-/// The token embeddings.
-pub const EMBEDDINGS: &str = "language_model.embed_tokens.weight";
-/// The vision tower's position table.
-pub const POSITION_ROWS: &str = "visual.pos_embed.weight";
 
 /// Every tensor of the source, by its name without any `model.` in front.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,14 +49,9 @@ pub enum Storage {
     Fp32,
 }
 
-impl Storage {
-    /// The bytes of one element.
-    pub fn width(self) -> usize {
-        match self {
-            Self::Int8 => 1,
-            Self::Fp16 => 2,
-            Self::Fp32 => 4,
-        }
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -79,20 +65,4 @@ pub enum Transform {
     OnePlus,
     /// `-exp(w)`.
     NegativeExp,
-}
-
-/// The weight file pattern that `graph` shares with the graphs that differ from it only in size.
-pub fn weights_of(graph: Graph) -> String {
-    format!("{}.mlpackage/Data/com.apple.CoreML/weights/weight.bin", graph.name_with('*'))
-}
-
-/// The real paths that `file` stands for in a bundle with these graphs.
-pub fn paths_of(file: &str, graphs: impl Iterator<Item = Graph>) -> Vec<String> {
-    if !file.contains('*') {
-        return vec![file.to_owned()];
-    }
-    graphs
-        .filter(|&graph| weights_of(graph) == file)
-        .map(|graph| file.replace('*', &graph.size().to_string()))
-        .collect()
 }

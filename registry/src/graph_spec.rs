@@ -1,0 +1,140 @@
+//! What each graph takes and gives. Python builds it from this, the hosts feed it by this, and `verify` holds it
+//! to this.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::bundle_config::{BundleConfig, LayerType, Vision};
+use crate::format::Storage;
+use crate::layout::Graph;
+use crate::text_graph::CHUNK;
+
+/// The most rows that one question reads: a track's visibility and four edges.
+const READS_PER_CHUNK: usize = 5;
+
+/// An input of a graph. docs/bundle.md says what each holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum Input {
+    Hidden,
+    Cos,
+    Sin,
+    KeyValid,
+    LastOnehot,
+    Blocks,
+    Rewinds,
+    StateEnd,
+    ReadOnehot,
+    Patches,
+    PosEmbeds,
+    Mask,
+}
+
+impl Input {
+    /// Its name in a package.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hidden => "hidden",
+            Self::Cos => "cos",
+            Self::Sin => "sin",
+            Self::KeyValid => "key_valid",
+            Self::LastOnehot => "last_onehot",
+            Self::Blocks => "blocks",
+            Self::Rewinds => "rewinds",
+            Self::StateEnd => "state_end",
+            Self::ReadOnehot => "read_onehot",
+            Self::Patches => "patches",
+            Self::PosEmbeds => "pos_embeds",
+            Self::Mask => "mask",
+        }
+    }
+}
+
+impl From<Input> for &'static str {
+    fn from(input: Input) -> Self {
+        input.name()
+    }
+}
+
+/// The interface of one graph.
+#[derive(Clone, Debug, Serialize)]
+pub struct GraphSpec {
+    /// The text layers that it computes; none for the tower.
+    pub layers: Option<Range<usize>>,
+    /// The type of every input, in which the graph also computes.
+    pub input_type: Storage,
+    /// Each with its shape, in the graph's order.
+    pub inputs: Vec<(Input, Vec<usize>)>,
+    pub output: &'static str,
+    pub output_type: Storage,
+    pub output_shape: Vec<usize>,
+}
+
+impl GraphSpec {
+    /// That of one of the graphs of a bundle with this config.
+    pub fn of(config: &BundleConfig, graph: Graph) -> Self {
+        match (graph, &config.vision) {
+            (Graph::Vision(_), Some(vision)) => Self::of_tower(config, vision, graph),
+            _ => Self::of_text(config, graph),
+        }
+    }
+
+    /// A part has only the inputs that its layers use.
+    pub(crate) fn of_text(config: &BundleConfig, graph: Graph) -> Self {
+        let (tokens, kinds, layers) =
+            (graph.size(), &config.d3pack.text.layer_types, config.layers_of(graph));
+        let (is_last, own) = (layers.end == kinds.len(), &kinds[layers.clone()]);
+        let shares_state = config.d3pack.attention_mode.shares_state();
+        // `D3Manager` feeds a whole graph every input.
+        let attends = own.contains(&LayerType::FullAttention) || (!shares_state && own.len() == kinds.len());
+        let rewinds = shares_state && own.contains(&LayerType::LinearAttention);
+        let rows_read = if shares_state { tokens / CHUNK * READS_PER_CHUNK } else { 1 };
+        let all = [
+            (Input::Hidden, vec![1, tokens, config.hidden_size], true),
+            (Input::Cos, vec![tokens, config.rope.rotary_dim], attends),
+            (Input::Sin, vec![tokens, config.rope.rotary_dim], attends),
+            (Input::KeyValid, vec![tokens], attends && !shares_state),
+            (Input::LastOnehot, vec![1, tokens], is_last && !shares_state),
+            (Input::Blocks, vec![tokens], shares_state),
+            (Input::Rewinds, vec![tokens / CHUNK], rewinds),
+            (Input::StateEnd, vec![tokens / CHUNK], rewinds),
+            (Input::ReadOnehot, vec![rows_read, tokens], is_last && shares_state),
+        ];
+        // One part hands the next its residual stream as it is.
+        let (output_type, output_shape) = match is_last {
+            true => (Storage::Fp32, vec![rows_read, config.hidden_size]),
+            false => (Storage::Fp16, vec![1, tokens, config.hidden_size]),
+        };
+        Self {
+            layers: Some(layers),
+            input_type: Storage::Fp16,
+            inputs: all
+                .into_iter()
+                .filter(|(.., is_used)| *is_used)
+                .map(|(input, shape, _)| (input, shape))
+                .collect(),
+            output: graph.output(),
+            output_type,
+            output_shape,
+        }
+    }
+
+    fn of_tower(config: &BundleConfig, vision: &Vision, graph: Graph) -> Self {
+        let patches = graph.size();
+        Self {
+            layers: None,
+            input_type: Storage::Fp32,
+            inputs: vec![
+                (Input::Patches, vec![patches, vision.patch_values()]),
+                (Input::PosEmbeds, vec![patches, vision.hidden_size]),
+                (Input::Cos, vec![patches, vision.head_dim()]),
+                (Input::Sin, vec![patches, vision.head_dim()]),
+                (Input::Mask, vec![1, 1, patches, patches]),
+            ],
+            output: graph.output(),
+            output_type: Storage::Fp32,
+            output_shape: vec![patches / vision.patches_per_token(), config.hidden_size],
+        }
+    }
+}
