@@ -1,5 +1,7 @@
 use std::{fmt, io, path::Path};
 
+use crate::Fault;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,22 +34,23 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    fault: Option<Box<Fault>>,
 }
 
 impl Error {
     /// A check that failed.
     pub fn check(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Check, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Check, message: message.into(), hint: None, fault: None }
     }
 
     /// Bad arguments or input.
     pub fn input(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Input, message: message.into(), hint: None, fault: None }
     }
 
     /// A fault of the machine or the network.
     pub fn environment(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Environment, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Environment, message: message.into(), hint: None, fault: None }
     }
 
     /// Sets the next step for the user.
@@ -64,6 +67,13 @@ impl Error {
         self
     }
 
+    /// Records the cause.
+    #[must_use]
+    pub fn because(mut self, fault: Fault) -> Self {
+        self.fault = Some(fault.into());
+        self
+    }
+
     /// Puts `place: ` before the message.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
@@ -74,6 +84,11 @@ impl Error {
     /// Whose problem this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The cause, where it is one that a program can act on.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_deref()
     }
 
     /// The next step for the user, where one is known.
@@ -109,6 +124,7 @@ impl<T> IoContext<T> for io::Result<T> {
                 PermissionDenied => Error::environment(message).with_hint("check the file's permissions"),
                 _ => Error::environment(message),
             }
+            .because(Fault::File { path: path.into(), kind: cause.kind() })
         })
     }
 
@@ -119,7 +135,9 @@ impl<T> IoContext<T> for io::Result<T> {
                 StorageFull | QuotaExceeded | FileTooLarge => "free some space or write to another disk",
                 _ => "choose a folder that you can write to",
             };
-            Error::environment(format!("cannot write `{}`: {cause}", path.display())).with_hint(hint)
+            Error::environment(format!("cannot write `{}`: {cause}", path.display()))
+                .with_hint(hint)
+                .because(Fault::File { path: path.into(), kind: cause.kind() })
         })
     }
 }

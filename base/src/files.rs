@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, IoContext, Result, text};
+use crate::{Error, Fault, IoContext, Result, text};
 
 /// The largest JSON file read whole. Qwen's tokenizer, the largest real one, is 13 MB.
 pub const MAX_JSON_BYTES: u64 = 256 << 20;
@@ -77,6 +77,7 @@ pub fn impostor_error(start: &[u8], name: &str) -> Option<Error> {
     impostor(start).map(|what| {
         Error::input(format!("`{name}` is {what}, not the real content"))
             .with_hint("in a git clone, run `git lfs pull`; otherwise download the file again")
+            .because(Fault::DamagedFile { path: name.into() })
     })
 }
 

@@ -1,11 +1,14 @@
 //! Errors, hashing and progress reporting shared by the d3pack crates.
 
 mod error;
+mod fault;
 pub mod files;
 pub mod hash;
 pub mod jobs;
+pub mod lines;
 mod progress;
 pub mod text;
 
 pub use error::{Error, ErrorKind, IoContext, Result};
+pub use fault::Fault;
 pub use progress::{Progress, Silent};

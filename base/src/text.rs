@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// A size in decimal units, such as `6.17 GB`.
+/// A size in decimal units, such as `6.17 GB`. Cards are hashed and signed, so these digits must not change with
+/// a crate's.
 pub fn size(bytes: u64) -> String {
     match bytes as f64 {
         b if b >= 999.5e6 => format!("{:.2} GB", b / 1e9),

@@ -28,17 +28,6 @@ pub fn parse_sizes(list: &str, flag: &str) -> Result<Vec<usize>> {
     list.split(',').map(parse).collect()
 }
 
-/// Parses a size such as `16GB` or `1.5 MiB`. Every unit is binary, as memory is: a Mac sold with 16 GB has 16 GiB.
-pub fn parse_bytes(size: &str) -> Option<u64> {
-    let lower = size.trim().to_lowercase();
-    let short = lower.strip_suffix("ib").or(lower.strip_suffix('b')).unwrap_or(&lower);
-    let units = [('k', 1 << 10), ('m', 1 << 20), ('g', 1 << 30)];
-    let (number, unit) =
-        units.into_iter().find_map(|(name, unit)| Some((short.strip_suffix(name)?, unit)))?;
-    let bytes = number.trim().parse::<f64>().ok()? * f64::from(unit);
-    (1.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
-}
-
 /// The recipe for these choices, with sizes sorted and repeats dropped.
 pub fn new(buckets: &[usize], patches: &[usize], weights: Weights, keep_fp16: &[String]) -> Result<Recipe> {
     if buckets.is_empty() {
@@ -130,13 +119,6 @@ mod tests {
     fn lists_are_read_as_people_type_them() {
         assert_eq!(buckets(" 4096, 1536,4096 "), Ok(vec![1536, 4096]));
         assert_eq!(buckets("1000").unwrap_err().hint(), Some("use 960 or 1024"));
-    }
-
-    #[test]
-    fn sizes_need_a_unit_and_a_positive_number() {
-        let read = ["2GB", "2 gib", "2g", "1.5MB", "300KiB", "300kb"].map(parse_bytes);
-        assert_eq!(read, [2 << 30, 2 << 30, 2 << 30, 3 << 19, 300 << 10, 300 << 10].map(Some));
-        assert_eq!(["2", "GB", "0GB", "-1MB", "nanG", "1e30GB", "2TB", ""].map(parse_bytes), [None; 8]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use d3pack_base::lines::Lines;
 use d3pack_base::{Error, Result};
 use serde_json::value::RawValue;
 
@@ -15,7 +16,8 @@ pub fn cases(bytes: &[u8]) -> Result<Vec<Fields>> {
         Error::input(format!("a label file must be strict JSON: {cause}"))
             .with_hint("write null in place of NaN and Infinity")
     };
-    let (text, mut cases) = (decode(bytes), Vec::new());
+    let lines = Lines::new(bytes, bytes.len(), || unreachable!("no line is longer than its file"));
+    let (text, mut cases) = (lines.map(|line| line.text).collect::<Result<Vec<_>>>()?.join("\n"), Vec::new());
     for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
         match value.map_err(not_strict)?.get() {
             array if array.starts_with('[') => {
@@ -25,16 +27,4 @@ pub fn cases(bytes: &[u8]) -> Result<Vec<Fields>> {
         }
     }
     Ok(cases)
-}
-
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n")
 }

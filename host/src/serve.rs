@@ -9,7 +9,8 @@ use clap::{Args, value_parser};
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_server::{Key, Limits};
 use d3pack_terminal::Terminal;
-use d3pack_terminal::flags::{ModelFlags, parse_size};
+use d3pack_terminal::flags::ModelFlags;
+use d3pack_terminal::size::parse_size;
 
 #[derive(Args)]
 #[command(
@@ -34,7 +35,7 @@ pub struct Serve {
     /// How many requests may wait behind the running one; more get a 503
     #[arg(long, value_name = "N", default_value_t = 32)]
     queue: u16,
-    /// The largest request body; a larger one gets a 413
+    /// The largest request body; a larger one gets a 413. MB is 1,000 kB, and MiB 1,024 KiB
     #[arg(long, value_name = "SIZE", default_value = "48MiB", value_parser = parse_size)]
     max_body: u64,
     /// How long a connection may stay idle, take over a head or a body, or leave a reply unread

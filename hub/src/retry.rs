@@ -1,4 +1,7 @@
 //! Which failures are tried again, and after how long.
+//!
+//! The doubling is one line. The rest is what a back-off crate leaves to its caller: the Hub's own waits, a budget
+//! that a resumed download renews, and sleep that can be interrupted.
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use d3pack_base::{Error, Result, text};
+use d3pack_base::{Error, Fault, Result, text};
 
 /// Refuses unless each folder's disk has room for its bytes. Folders need not exist yet, and may share a disk.
 pub fn require(needs: &[(&Path, u64)]) -> Result<()> {
@@ -22,14 +22,16 @@ pub fn require(needs: &[(&Path, u64)]) -> Result<()> {
         // A write that fails on such a disk says so itself.
         let Some(free) = free_bytes(&folder) else { continue };
         if needed > free {
-            let (needed, free) = (text::size(needed), text::size(free));
             return Err(Error::environment(format!(
-                "too little disk space at `{}`: {needed} is needed, and {free} is free",
-                folder.display()
+                "too little disk space at `{}`: {} is needed, and {} is free",
+                folder.display(),
+                text::size(needed),
+                text::size(free)
             ))
             .with_hint(
                 "free some space, or use another disk: `--out` moves the output and HF_HOME the downloads",
-            ));
+            )
+            .because(Fault::NoRoom { folder, needed, free }));
         }
     }
     Ok(())

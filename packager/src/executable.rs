@@ -1,12 +1,16 @@
 //! Telling from its header whether a file is a program for a target triple.
 
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use d3pack_base::{Error, Result, files};
+use object::elf::{ELFOSABI_GNU, ELFOSABI_NONE};
+use object::macho::PLATFORM_MACOS;
+use object::read::macho::{FatArch, MachOFatFile32};
+use object::{Architecture, File, FileFlags, Object, ObjectKind, ReadCache, ReadRef};
 
-/// Each one's name in a triple, its ELF `e_machine` and its Mach-O `cputype`.
-const PROCESSORS: [(&str, u16, u32); 2] = [("aarch64", 183, 0x0100_000C), ("x86_64", 62, 0x0100_0007)];
+/// Each with its name in a triple.
+const PROCESSORS: [(&str, Architecture); 2] =
+    [("aarch64", Architecture::Aarch64), ("x86_64", Architecture::X86_64)];
 const MACOS: &str = "apple-darwin";
 const LINUX: [&str; 2] = ["unknown-linux-gnu", "unknown-linux-musl"];
 
@@ -17,8 +21,13 @@ pub fn check_runtime(triple: &str, path: &Path) -> Result<()> {
         return Err(Error::input(format!("{triple:?} is not a target triple that d3run is built for"))
             .with_hint(format!("use aarch64 or x86_64, then -{MACOS}, -{} or -{}", LINUX[0], LINUX[1])));
     }
-    let header = Header(files::open(path)?);
-    let found = header.targets().unwrap_or_default();
+    let file = &ReadCache::new(files::open(path)?);
+    let found: Vec<_> = match MachOFatFile32::parse(file) {
+        Ok(universal) => {
+            universal.arches().iter().filter_map(|slice| target(slice.data(file).ok()?)).collect()
+        }
+        Err(_) => target(file).into_iter().collect(),
+    };
     if found.contains(&(processor, if system == MACOS { "macOS" } else { "Linux" })) {
         return Ok(());
     }
@@ -32,64 +41,28 @@ pub fn check_runtime(triple: &str, path: &Path) -> Result<()> {
         )))
 }
 
-struct Header(std::fs::File);
-
-type Target = (&'static str, &'static str);
-
-impl Header {
-    fn at<const N: usize>(&self, offset: u64) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        self.0.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-    }
-
-    fn word(&self, offset: u64) -> Option<u32> {
-        self.at(offset).map(u32::from_le_bytes)
-    }
-
-    /// The processors and systems that the file runs on.
-    fn targets(&self) -> Option<Vec<Target>> {
-        const MOST_SLICES: u32 = 16;
-        match self.at(0)? {
-            [0x7F, b'E', b'L', b'F'] => Some(vec![self.elf()?]),
-            // A universal binary's table is big-endian.
-            [0xCA, 0xFE, 0xBA, 0xBE] => {
-                let slice =
-                    |index: u32| self.mach_o(self.word(16 + 20 * u64::from(index))?.swap_bytes().into());
-                Some((0..self.word(4)?.swap_bytes().min(MOST_SLICES)).filter_map(slice).collect())
-            }
-            _ => Some(vec![self.mach_o(0)?]),
-        }
-    }
-
-    fn elf(&self) -> Option<Target> {
-        let ([class, byte_order, _, abi], kind) = (self.at(4)?, u16::from_le_bytes(self.at(16)?));
-        let machine = u16::from_le_bytes(self.at(18)?);
+/// The processor and the system that a 64-bit program runs on.
+fn target<'a>(data: impl ReadRef<'a>) -> Option<(&'static str, &'static str)> {
+    let file = File::parse(data).ok().filter(|file| file.is_64() && file.is_little_endian())?;
+    let system = match (&file, file.kind(), file.flags()) {
         // A position-independent program has the type of a shared library, but an entry point too.
-        let is_program = (class, byte_order) == (2, 1) && matches!(kind, 2 | 3) && self.at(24)? != [0; 8];
-        let system = if matches!(abi, 0 | 3) { "Linux" } else { "another system" };
-        is_program.then(|| (processor(|known| known.1 == machine), system))
-    }
-
-    fn mach_o(&self, start: u64) -> Option<Target> {
-        const MAGIC_64: u32 = 0xFEED_FACF;
-        const EXECUTE: u32 = 2;
-        const BUILD_VERSION: u32 = 0x32;
-        const PLATFORM_MACOS: u32 = 1;
-        const MOST_COMMANDS: u32 = 4096;
-        if (self.word(start)?, self.word(start + 12)?) != (MAGIC_64, EXECUTE) {
-            return None;
-        }
-        let (cpu, mut command, mut system) = (self.word(start + 4)?, start + 32, "macOS");
-        for _ in 0..self.word(start + 16)?.min(MOST_COMMANDS) {
-            if self.word(command)? == BUILD_VERSION && self.word(command + 8)? != PLATFORM_MACOS {
-                system = "another Apple system";
+        (_, ObjectKind::Executable | ObjectKind::Dynamic, FileFlags::Elf { os_abi, .. })
+            if file.entry() != 0 =>
+        {
+            if [ELFOSABI_NONE, ELFOSABI_GNU].contains(&os_abi) {
+                "Linux"
+            } else {
+                "another system"
             }
-            command += u64::from(self.word(command + 4)?);
         }
-        Some((processor(|known| known.2 == cpu), system))
-    }
-}
-
-fn processor(is_it: impl Fn(&(&str, u16, u32)) -> bool) -> &'static str {
-    PROCESSORS.iter().find(|known| is_it(known)).map_or("another processor", |known| known.0)
+        (File::MachO64(mach_o), ObjectKind::Executable, _) => match mach_o.build_version().ok()? {
+            Some((built, _)) if built.platform.get(mach_o.endian()) != PLATFORM_MACOS => {
+                "another Apple system"
+            }
+            _ => "macOS",
+        },
+        _ => return None,
+    };
+    let processor = PROCESSORS.iter().find(|known| known.1 == file.architecture());
+    Some((processor.map_or("another processor", |known| known.0), system))
 }

@@ -1,6 +1,6 @@
 //! Adds up the text that the model would read, so that too much is refused before any is tokenised.
 
-use d3pack_base::{Error, Result, text};
+use d3pack_base::{Error, Fault, Result, text};
 
 use crate::limits::MAX_TOTAL_PROMPT_BYTES;
 use crate::question::Question;
@@ -30,7 +30,8 @@ impl Budget {
             return Err(Error::input(format!(
                 "the request's prompts come to more than the limit of {limit} of text"
             ))
-            .with_hint("shorten the state, or spread the questions over several requests"));
+            .with_hint("shorten the state, or spread the questions over several requests")
+            .because(Fault::OverLimit { unit: "prompt bytes", limit: MAX_TOTAL_PROMPT_BYTES as u64 }));
         }
         Ok(())
     }

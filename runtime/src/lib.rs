@@ -20,6 +20,7 @@
 //!
 //! A fault of the whole request is an [`Error`]. A fault of one question is a [`QuestionError`] in place
 //! of its answer, and the other questions are still answered. Input is never truncated; see [`limits`].
+//! Where a program could act on the cause, `fault()` of either gives it as a [`Fault`].
 
 #![warn(missing_docs)]
 
@@ -41,6 +42,7 @@ mod mil;
 mod model;
 mod native;
 mod open;
+mod options;
 mod packing;
 mod positions;
 mod prepare;
@@ -60,11 +62,11 @@ mod weights;
 mod wording;
 
 pub use boxes::Edges;
-pub use d3pack_base::{Error, ErrorKind, Result};
+pub use d3pack_base::{Error, ErrorKind, Fault, Result};
 pub use d3pack_registry::layout::Graph;
 pub use media::{Drawing, MediaPolicy, RgbImage};
 pub use model::{Failure, Model};
-pub use open::{Backend, ComputeUnits, Options, Precision};
+pub use options::{Backend, ComputeUnits, Options, Precision};
 pub use prompt::Prompter;
 pub use question_error::{QuestionError, QuestionErrorKind};
 pub use reader::{RequestItem, RequestReader};

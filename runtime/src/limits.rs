@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use d3pack_base::text;
+use d3pack_registry::text_graph::CHUNK;
+
 /// The JSON text of one request, or of one array of requests, data URLs included.
 pub const MAX_REQUEST_BYTES: usize = 256 << 20;
 /// Arrays and objects inside one another.
@@ -74,3 +77,8 @@ pub const SERVER_MEDIA: MediaLimits = MediaLimits {
     video_seconds: 300,
     decoding_time: Duration::from_secs(120),
 };
+
+/// A bundle's buckets and one more that holds `needed`, as the command line takes them.
+pub(crate) fn buckets_serving(buckets: &[usize], needed: usize) -> String {
+    text::join(buckets.iter().copied().chain([needed.next_multiple_of(CHUNK)]), ",")
+}

@@ -12,76 +12,10 @@ use crate::engine::{Engine, GraphRunner};
 use crate::graph_engine::GraphEngine;
 use crate::mil::MilRunner;
 use crate::native::NativeEngine;
+use crate::options::{Backend, Options, Precision};
 use crate::prompt::read_tokenizer;
 use crate::tables::FileTables;
 use crate::weights::Weights;
-
-/// What computes the model.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Core ML on a Mac, and the native engine elsewhere.
-    #[default]
-    Auto,
-    /// The bundle's graphs, through Apple's Core ML.
-    CoreMl,
-    /// The bundle's graphs, through d3pack's own executor. It is for checking them, and computes the padding too.
-    Mil,
-    /// The bundle's weights, through a direct implementation of the model.
-    Native,
-}
-
-impl Backend {
-    /// The backend that runs when this one is asked for: never [`Self::Auto`].
-    pub fn resolved(self) -> Self {
-        match self {
-            Self::Auto if cfg!(target_vendor = "apple") => Self::CoreMl,
-            Self::Auto => Self::Native,
-            chosen => chosen,
-        }
-    }
-}
-
-/// The processors that Core ML may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ComputeUnits {
-    /// The CPU and the GPU, which others have found fastest for this architecture.
-    #[default]
-    CpuAndGpu,
-    /// The CPU alone.
-    Cpu,
-    /// The CPU and the Neural Engine.
-    CpuAndNeuralEngine,
-    /// Whichever Core ML chooses.
-    All,
-}
-
-/// The arithmetic of the two CPU backends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// The executor rounds every fp16 tensor, and the native engine multiplies quantised weights in 16-bit integers.
-    #[default]
-    Fp16,
-    /// Everything is computed in f32.
-    Fp32,
-}
-
-/// How [`Model::open`] runs a bundle.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// What computes the model.
-    pub backend: Backend,
-    /// The arithmetic of the CPU backends.
-    pub precision: Precision,
-    /// The processors that Core ML may use.
-    pub compute_units: ComputeUnits,
-    /// The bytes that Core ML's loaded graphs and the host may take together, by the entry's estimates. By
-    /// default, what Metal lets the GPU use. A graph that is over it by itself is loaded alone.
-    pub memory_budget: Option<u64>,
-}
 
 impl Model {
     /// Opens the bundle in this folder. Every backend keeps to the bundle's buckets, so all refuse the same requests.
@@ -137,5 +71,6 @@ fn core_ml(bundle: &Path, options: &Options) -> Result<Box<dyn GraphRunner>> {
 #[cfg(not(target_vendor = "apple"))]
 fn core_ml(_: &Path, _: &Options) -> Result<Box<dyn GraphRunner>> {
     Err(d3pack_base::Error::environment("Core ML exists only on Apple systems")
-        .with_hint("use `--backend native`"))
+        .with_hint("use `--backend native`")
+        .because(d3pack_base::Fault::CoreMl { graph: None }))
 }

@@ -241,9 +241,11 @@ impl Script<'_> {
         };
         for ((_, slot), tokens) in questions.iter_mut().zip(longest) {
             if let Ok(question) = slot
-                && let Some(problem) = self.prompter.length_problem(tokens, self.long_context)
+                && let Some((problem, fault)) = self.prompter.length_problem(tokens, self.long_context)
             {
-                *slot = Err(question.error(QuestionErrorKind::MaxLengthExceeded, problem + &advice));
+                *slot = Err(question
+                    .error(QuestionErrorKind::MaxLengthExceeded, problem + &advice)
+                    .with_fault(fault));
             }
         }
     }

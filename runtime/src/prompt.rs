@@ -2,17 +2,16 @@
 
 use std::path::Path;
 
-use d3pack_base::{Error, Result, files, text};
+use d3pack_base::{Error, Fault, Result, files};
 use d3pack_checkpoint::parse_tokenizer;
 use d3pack_registry::text_graph::MAX_BUCKET;
 use d3pack_registry::{BundleConfig, layout};
 use tokenizers::{Encoding, Tokenizer};
 
+use crate::limits::buckets_serving;
 use crate::media::{self, Visual};
 use crate::wording::{OwnText, StateText};
 
-/// Suggested bucket sizes are multiples of this.
-const BUCKET_STEP: usize = 64;
 const REBUILD_HINT: &str = "convert or download the bundle again";
 
 /// Builds and tokenises prompts. It needs no weights, and threads may share it.
@@ -101,23 +100,24 @@ impl Prompter {
     }
 
     /// Why a prompt of this length cannot run, if it cannot.
-    pub(crate) fn length_problem(&self, tokens: usize, long_context: bool) -> Option<String> {
+    pub(crate) fn length_problem(&self, tokens: usize, long_context: bool) -> Option<(String, Fault)> {
         let (decision, buckets) = (&self.config.d3pack.decision, &self.config.text_buckets);
         let largest = buckets.last().filter(|&&largest| tokens > largest);
         let fits_no_bundle = largest.is_some() && tokens > MAX_BUCKET;
-        let (limit, advice) = if let Some(cap) = decision.token_cap(long_context).filter(|&cap| tokens > cap)
-        {
-            let lifted = decision.token_cap(true).filter(|&lifted| tokens <= lifted && !fits_no_bundle);
-            let advice = lifted.map(|lifted| format!(", or set `long_context` to lift that to {lifted}"));
-            (format!("the model's limit of {cap}"), advice.unwrap_or_default())
-        } else {
-            let advice = match fits_no_bundle {
-                true => format!(", as no bucket can have more than {MAX_BUCKET}"),
-                false => format!(", or convert with `--buckets {}`", buckets_serving(buckets, tokens)),
+        let (whose, limit, advice) =
+            if let Some(cap) = decision.token_cap(long_context).filter(|&cap| tokens > cap) {
+                let lifted = decision.token_cap(true).filter(|&lifted| tokens <= lifted && !fits_no_bundle);
+                let advice = lifted.map(|lifted| format!(", or set `long_context` to lift that to {lifted}"));
+                ("the model's limit", cap, advice.unwrap_or_default())
+            } else {
+                let advice = match fits_no_bundle {
+                    true => format!(", as no bucket can have more than {MAX_BUCKET}"),
+                    false => format!(", or convert with `--buckets {}`", buckets_serving(buckets, tokens)),
+                };
+                ("the bundle's largest bucket", *largest?, advice)
             };
-            (format!("the bundle's largest bucket of {}", largest?), advice)
-        };
-        Some(format!("the prompt has {tokens} tokens, over {limit}; shorten it{advice}"))
+        let message = format!("the prompt has {tokens} tokens, over {whose} of {limit}; shorten it{advice}");
+        Some((message, Fault::PromptTooLong { tokens, limit }))
     }
 }
 
@@ -129,9 +129,4 @@ fn unusable(problem: impl Into<String>) -> Error {
 pub(crate) fn read_tokenizer(bundle: &Path) -> Result<Tokenizer> {
     let path = bundle.join(layout::TOKENIZER);
     parse_tokenizer(&files::read(&path, files::MAX_JSON_BYTES)?, &path.display().to_string())
-}
-
-/// A bundle's buckets and one more that holds `needed`, as the command line takes them.
-pub(crate) fn buckets_serving(buckets: &[usize], needed: usize) -> String {
-    text::join(buckets.iter().copied().chain([needed.next_multiple_of(BUCKET_STEP)]), ",")
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use d3pack_base::Fault;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 /// Why one question has no answer. It serialises as upstream's `{"type", "error", "message", "reason"}`.
@@ -12,6 +13,7 @@ pub struct QuestionError {
     kind: QuestionErrorKind,
     reason: &'static str,
     message: String,
+    fault: Option<Box<Fault>>,
 }
 
 /// Upstream's `error` codes.
@@ -51,12 +53,27 @@ impl QuestionError {
         kind: QuestionErrorKind,
         message: impl Into<String>,
     ) -> Self {
-        Self { given_type: Box::new(given_type), kind, reason: kind.usual_reason(), message: message.into() }
+        Self {
+            given_type: Box::new(given_type),
+            kind,
+            reason: kind.usual_reason(),
+            message: message.into(),
+            fault: None,
+        }
     }
 
     /// With a narrower reason than its kind's usual one.
     pub(crate) fn because(self, reason: &'static str) -> Self {
         Self { reason, ..self }
+    }
+
+    pub(crate) fn with_fault(self, fault: Fault) -> Self {
+        Self { fault: Some(fault.into()), ..self }
+    }
+
+    /// The cause with its facts, where there is more to it than [`Self::kind`].
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_deref()
     }
 
     /// The sort of failure.

@@ -1,12 +1,11 @@
 //! A request: a state, the questions about it, and the media that they share.
 
-use d3pack_base::{Error, Result, text};
+use d3pack_base::{Error, Fault, Result, text};
 
-use crate::QuestionError;
-use crate::check;
 use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
+use crate::{QuestionError, check};
 
 const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
 
@@ -135,4 +134,5 @@ impl Request {
 pub(crate) fn too_large() -> Error {
     Error::input(format!("the JSON text is over the limit of {}", text::size(MAX_REQUEST_BYTES as u64)))
         .with_hint("put one request on each line, and give large media as paths")
+        .because(Fault::OverLimit { unit: "bytes", limit: MAX_REQUEST_BYTES as u64 })
 }

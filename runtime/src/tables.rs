@@ -4,12 +4,11 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use d3pack_base::{Error, IoContext, Result, files};
+use d3pack_base::{Error, Fault, IoContext, Result, files};
 use d3pack_checkpoint::{Checkpoint, SourceTensor};
 use d3pack_kernels::Float;
 use d3pack_registry::bundle_config::CODES;
-use d3pack_registry::tensors;
-use d3pack_registry::{BundleConfig, layout};
+use d3pack_registry::{BundleConfig, layout, tensors};
 use half::f16;
 
 use crate::engine::Tables;
@@ -93,6 +92,7 @@ fn open_matrix(path: &Path, [rows, columns]: [usize; 2], value_bytes: usize) -> 
     Err(files::impostor_error(&start[..length], &name).unwrap_or_else(|| {
         Error::input(format!("`{name}` has {found} bytes, but {rows} rows of {columns} take {expected}"))
             .with_hint("convert or download the bundle again")
+            .because(Fault::DamagedFile { path: path.into() })
     }))
 }
 

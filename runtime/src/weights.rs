@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use d3pack_base::{Error, IoContext, Result, files};
+use d3pack_base::{Error, Fault, IoContext, Result, files};
 use d3pack_checkpoint::{Checkpoint, SourceTensor, architecture};
 use d3pack_kernels::{Float, Rounding, Stored};
 use d3pack_quantise::{Encoding, Part};
@@ -146,6 +146,7 @@ impl Weights {
         Err(files::impostor_error(map, &file).unwrap_or_else(|| {
             Error::input(format!("`{file}` is cut off: it ends before the tensor `{name}` does"))
                 .with_hint("convert or download it again")
+                .because(Fault::DamagedFile { path: path.clone() })
         }))
     }
 

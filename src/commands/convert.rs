@@ -16,6 +16,7 @@ use d3pack_registry::format::{CheckLevel, Entry, Recipe, Weights};
 use d3pack_registry::memory::Need;
 use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options};
 use d3pack_terminal::installed::installed_d3run;
+use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::Report;
 use d3pack_verify::parity::Original;
@@ -59,7 +60,7 @@ pub struct Convert {
     /// `auto` searches for those that the tolerance needs
     #[arg(long, value_name = "PATTERN|auto")]
     keep_fp16: Vec<String>,
-    /// Split the text weights by layers into parts of at most this size, such as 2GB or 500MB
+    /// Split the text weights by layers into parts of at most this size, such as 2GB or 500MB; units are powers of 1,024
     #[arg(long, value_name = "SIZE", value_parser = parse_part_size)]
     part_size: Option<u64>,
     /// How far to check the bundle before it is moved into place
@@ -114,7 +115,7 @@ fn weights_parser() -> impl TypedValueParser<Value = Weights> {
 }
 
 fn parse_part_size(size: &str) -> Result<u64, &'static str> {
-    recipe::parse_bytes(size).ok_or("give a size above zero with its unit, such as 2GB or 500MB")
+    parse_bytes(size).ok_or("give a size above zero with its unit, such as 2GB or 500MB")
 }
 
 /// Converts a checkpoint and checks the result.

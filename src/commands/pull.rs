@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::jobs::{self, Job};
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_converter::recipe::{parse_bytes, parse_sizes};
+use d3pack_converter::recipe::parse_sizes;
 use d3pack_packager::install::{Installation, Wanted};
 use d3pack_packager::inventory::{Inventory, require_same};
 use d3pack_packager::signature::{self, PublicKey};
@@ -13,6 +13,7 @@ use d3pack_packager::subset::Selection;
 use d3pack_registry::HubLocation;
 use d3pack_registry::format::Entry;
 use d3pack_terminal::check_flags::parse_digest;
+use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
 use serde_json::json;
 
@@ -41,7 +42,7 @@ pub struct Pull {
     /// Keep only the vision graphs of these patch counts
     #[arg(long, value_name = "LIST")]
     patches: Option<String>,
-    /// Keep only the graphs that D3Manager can load together on a Mac with this memory, such as 16GB
+    /// Keep only the graphs that D3Manager can load together on a Mac with this memory, such as 16GB; units are powers of 1,024
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     fit: Option<u64>,
     /// Replace a different bundle, once the new one is complete

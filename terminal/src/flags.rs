@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use d3pack_base::{Error, Result};
 use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
 
 use crate::output::Terminal;
+use crate::size::parse_size;
 
 /// The flags of every command.
 #[derive(Args)]
@@ -60,17 +60,9 @@ pub struct TuningFlags {
     /// The processors that Core ML may use
     #[arg(long, value_enum, default_value = "cpu-and-gpu")]
     compute_units: ComputeUnitsFlag,
-    /// The memory that Core ML's loaded graphs must fit, such as 12GB [default: the GPU's share]
+    /// The memory that Core ML's loaded graphs must fit, such as 12GB; GB is 1,000 MB, and GiB 1,024 MiB [default: the GPU's share]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
-}
-
-/// A size with its unit. A bare `12` would be twelve bytes, which nobody means.
-pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    match text.parse() {
-        Ok(ByteSize(bytes @ 1..)) if text.ends_with(char::is_alphabetic) => Ok(bytes),
-        _ => Err("give a size above zero with its unit, such as 12GB or 48MiB"),
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -155,19 +147,5 @@ impl ModelFlags {
             ConfidenceFlag::Router => Confidence::Router,
         });
         Ok(model)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse_size;
-
-    #[test]
-    fn sizes_need_a_unit() {
-        assert_eq!(
-            ["12GB", "1.5 gb", "48MiB"].map(parse_size),
-            [12_000_000_000, 1_500_000_000, 48 << 20].map(Ok)
-        );
-        assert!(["12", "0GB", "-1GB", "GB", "12 parsecs", ""].map(parse_size).iter().all(Result::is_err));
     }
 }

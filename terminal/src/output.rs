@@ -7,6 +7,8 @@ use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use comfy_table::presets::NOTHING;
+use comfy_table::{CellAlignment, Table};
 use d3pack_base::{Error, Progress, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -139,18 +141,14 @@ pub fn print_json_line(value: &impl Serialize) -> Result<()> {
 
 /// Rows of cells in aligned columns. Columns whose heading starts with `>` are right-aligned.
 pub fn table(headings: &[&str], rows: &[Vec<String>]) -> String {
-    let titles: Vec<String> = headings.iter().map(|heading| heading.trim_start_matches('>').into()).collect();
-    let all = || std::iter::once(&titles).chain(rows);
-    let widths: Vec<_> = (0..titles.len())
-        .map(|column| all().map(|row| row[column].chars().count()).max().unwrap_or(0))
-        .collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).zip(headings).map(|((cell, &width), heading)| {
-            if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    all().map(line).collect::<Vec<_>>().join("\n")
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(rows.iter().cloned());
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        let side = if heading.starts_with('>') { CellAlignment::Right } else { CellAlignment::Left };
+        column.set_padding((0, 2)).set_cell_alignment(side);
+    }
+    table.trim_fmt()
 }
 
 /// Prints any error with its hint, and gives the exit status.

@@ -7,9 +7,9 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::tensors::READOUT;
 
 use super::key::{Key, Part};
-use super::{Adapter, LowRank, MERGE_YOURSELF};
-use crate::SourceTensor;
+use super::{Adapter, MERGE_YOURSELF};
 use crate::architecture::{self, Expected, Role};
+use crate::{LowRank, SourceTensor};
 
 const OTHER_BASE: &str =
     "check that the adapter was trained on this model, and that its two files belong together";

@@ -2,7 +2,6 @@
 
 mod fit;
 mod key;
-mod low_rank;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -14,7 +13,6 @@ use d3pack_base::{Error, Progress, Result, files, text};
 use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_registry::{BundleConfig, format};
 
-pub use self::low_rank::{Factors, LowRank};
 use self::settings::Settings;
 use crate::shard::{LocalFile, Shard};
 use crate::{SourceTensor, names};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, Result, files};
+use d3pack_base::{Error, Fault, Result, files};
 use serde::{Deserialize, Serialize};
 
 use super::Adapter;
@@ -205,7 +205,9 @@ impl Entry {
                 "it does not exist".into()
             };
             let message = format!("`{}` is not a bundle: {what}", folder.display());
-            return Err(Error::input(message).with_hint("name a folder that `d3pack convert` wrote"));
+            return Err(Error::input(message)
+                .with_hint("name a folder that `d3pack convert` wrote")
+                .because(Fault::NotABundle { folder: folder.into() }));
         }
         let bytes = files::read(&path, files::MAX_JSON_BYTES)?;
         Ok((Self::parse(&bytes, &path.display().to_string())?, bytes))
@@ -228,7 +230,9 @@ impl Entry {
                 let message = format!(
                     "`{name}` has format version {format_version}; this release reads {FORMAT_VERSION}"
                 );
-                Err(Error::input(message).with_hint("upgrade d3pack"))
+                Err(Error::input(message)
+                    .with_hint("upgrade d3pack")
+                    .because(Fault::NewerFormat { found: format_version, supported: FORMAT_VERSION }))
             }
             _ => Ok(()),
         }

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::files::{self, resolved};
-use d3pack_base::{Error, IoContext, Result, text};
+use d3pack_base::{Error, Fault, IoContext, Result, text};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -87,7 +87,8 @@ impl Index {
                 "`{name}` has an entry of format version {}; this release reads {FORMAT_VERSION}",
                 entry.format_version
             ))
-            .with_hint("upgrade d3pack")),
+            .with_hint("upgrade d3pack")
+            .because(Fault::NewerFormat { found: entry.format_version, supported: FORMAT_VERSION })),
             None => Ok(index),
         }
     }

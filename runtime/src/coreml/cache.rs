@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, IoContext, Result, Silent, files, text};
+use d3pack_base::{Error, Fault, IoContext, Result, Silent, files, text};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
 use tempfile::TempDir;
@@ -61,7 +61,9 @@ impl Package {
             copy_file(&source, &copy)?;
             if FileDigest::of_file(&copy, &Silent)? != *expected {
                 let message = format!("`{}` does not match {}", source.display(), layout::ENTRY);
-                return Err(Error::input(message).with_hint(DAMAGE_HINT));
+                return Err(Error::input(message)
+                    .with_hint(DAMAGE_HINT)
+                    .because(Fault::DamagedFile { path: source }));
             }
         }
         Ok(())

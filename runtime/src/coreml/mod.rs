@@ -9,7 +9,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Fault, Result};
 use d3pack_registry::Memory;
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
@@ -148,7 +148,7 @@ impl<F: Framework> GraphRunner for CoreMlRunner<F> {
 
 fn failed(action: &str, graph: Graph) -> impl FnOnce(Complaint) -> Error {
     move |complaint| {
-        Error::environment(format!("Core ML cannot {action} {}: {complaint}", graph.package())).with_hint(
+        Error::environment(format!("Core ML cannot {action} {}: {complaint}", graph.package())).because(Fault::CoreMl { graph: Some(graph.to_string()) }).with_hint(
             "bundles need macOS 15 or later, and the memory that their card gives; close other programs, try \
              `--compute-units cpu`, or use `--backend native`, which needs no Core ML",
         )

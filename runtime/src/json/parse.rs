@@ -1,6 +1,7 @@
-//! A parser of our own, because serde_json loses the digits of large integers and refuses `NaN`.
+//! A parser of our own, since a prompt must show what `json.loads` reads. serde_json refuses `NaN` and `Infinity`,
+//! and keeps the digits of large integers only under a feature that would change it for the whole of an app.
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Fault, Result};
 
 use super::{Json, Object};
 use crate::limits::{MAX_INTEGER_DIGITS, MAX_JSON_DEPTH, MAX_JSON_VALUES};
@@ -248,6 +249,8 @@ impl Parser<'_> {
         let before = &self.text[..self.at];
         let line = self.first_line + before.matches('\n').count();
         let column = 1 + before.chars().rev().take_while(|&character| character != '\n').count();
-        Error::input(message).at(format_args!("line {line}, column {column}"))
+        Error::input(message)
+            .at(format_args!("line {line}, column {column}"))
+            .because(Fault::InvalidJson { line, column })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Fault, Result};
 
 /// A damaged video can draw a complaint for every frame. Only the first is shown.
 const MAX_COMPLAINT_BYTES: u64 = 1024;
@@ -23,11 +23,14 @@ pub(super) fn run<T: Send>(
 ) -> Result<T> {
     let program = command.get_program().display().to_string();
     let cannot_run = |cause: io::Error| {
-        let message = match cause.kind() {
-            io::ErrorKind::NotFound => format!("reading a video needs `{program}`, which is not on the PATH"),
-            _ => format!("cannot run `{program}`: {cause}"),
+        let error = match cause.kind() {
+            io::ErrorKind::NotFound => {
+                Error::environment(format!("reading a video needs `{program}`, which is not on the PATH"))
+                    .because(Fault::MissingProgram { program: program.clone() })
+            }
+            _ => Error::environment(format!("cannot run `{program}`: {cause}")),
         };
-        Error::environment(message).with_hint(INSTALL_HINT)
+        error.with_hint(INSTALL_HINT)
     };
     let mut child = command
         .stdin(Stdio::null())

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use d3pack_base::{Error, Result, text};
+use d3pack_base::{Error, Fault, Result, text};
 
 use super::MediaPolicy;
 
@@ -82,7 +82,8 @@ fn decode_base64(payload: &str, strict: bool, limit: u64) -> Result<Vec<u8>> {
 pub(super) fn check_bytes(bytes: u64, limit: u64) -> Result<()> {
     if bytes > limit {
         return Err(Error::input(format!("it has {bytes} bytes, over the limit of {}", text::size(limit)))
-            .with_hint("compress it more, or make it smaller"));
+            .with_hint("compress it more, or make it smaller")
+            .because(Fault::OverLimit { unit: "bytes", limit }));
     }
     Ok(())
 }
@@ -91,7 +92,8 @@ pub(super) fn check_bytes(bytes: u64, limit: u64) -> Result<()> {
 pub(super) fn check_pixels(width: u64, height: u64, limit: u64) -> Result<()> {
     if width.saturating_mul(height) > limit {
         return Err(Error::input(format!("{width}x{height} is over the limit of {limit} pixels"))
-            .with_hint("scale it down first"));
+            .with_hint("scale it down first")
+            .because(Fault::OverLimit { unit: "pixels", limit }));
     }
     Ok(())
 }

@@ -17,20 +17,19 @@ mod windows;
 
 use std::iter;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Fault, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::Image;
+use source::VideoSource;
+use windows::Spooled;
 
-use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS};
-use crate::prompt::buckets_serving;
+use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS, buckets_serving};
 pub use draw::Drawing;
 pub(crate) use pixels::Grid;
 pub use pixels::RgbImage;
 pub use source::MediaPolicy;
 pub(crate) use source::Sources;
-use source::VideoSource;
 pub(crate) use windows::Footage;
-use windows::Spooled;
 
 pub(crate) const IMAGE_PAD: &str = "<|image_pad|>";
 pub(crate) const VIDEO_PAD: &str = "<|video_pad|>";
@@ -107,11 +106,13 @@ pub(crate) fn check_counts(sources: &Sources, config: &BundleConfig) -> Result<(
         if count > 0 && config.vision.is_none() {
             let message = format!("{} reads only text, but the request has media", config.model_name);
             return Err(Error::input(message)
-                .with_hint(format!("leave out `{name}`, or use a model with a vision tower")));
+                .with_hint(format!("leave out `{name}`, or use a model with a vision tower"))
+                .because(Fault::NoVisionTower));
         }
         if count > limit {
             return Err(Error::input(format!("the request has {count} {name}, over the limit of {limit}"))
-                .with_hint("spread them over several requests"));
+                .with_hint("spread them over several requests")
+                .because(Fault::OverLimit { unit: name, limit: limit as u64 }));
         }
     }
     Ok(())
@@ -173,14 +174,17 @@ fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {
     };
     let buckets = buckets_serving(&config.vision_buckets, patches);
     Err(Error::input(format!("it needs {patches} patches, but {bundle}; `--patches {buckets}` would serve"))
-        .with_hint("convert the model again with that option, or scale the picture down yourself"))
+        .with_hint("convert the model again with that option, or scale the picture down yourself")
+        .because(Fault::PictureTooLarge { patches, largest: largest.copied() }))
 }
 
 fn check_video_budget(tokens: usize) -> Result<()> {
     if tokens > MAX_VIDEO_TOKENS {
         let message =
             format!("the videos up to here take {tokens} tokens, over the limit of {MAX_VIDEO_TOKENS}");
-        return Err(Error::input(message).with_hint("send fewer or shorter videos"));
+        return Err(Error::input(message)
+            .with_hint("send fewer or shorter videos")
+            .because(Fault::OverLimit { unit: "video tokens", limit: MAX_VIDEO_TOKENS as u64 }));
     }
     Ok(())
 }

@@ -93,10 +93,10 @@ fn no_advice_leads_to_a_bucket_that_cannot_be_built() {
     (config.d3pack.decision.max_input_tokens, config.d3pack.decision.long_context_tokens) =
         (Some(32_768), Some(262_144));
     let [usual, long] =
-        [false, true].map(|long| prompter(config.clone()).length_problem(32_769, long).unwrap());
+        [false, true].map(|long| prompter(config.clone()).length_problem(32_769, long).unwrap().0);
     assert!(usual.ends_with("limit of 32768; shorten it"), "{usual}");
     assert!(long.ends_with("no bucket can have more than 32768"), "{long}");
-    assert!(prompter(config).length_problem(32_768, true).unwrap().ends_with("`--buckets 640,32768`"));
+    assert!(prompter(config).length_problem(32_768, true).unwrap().0.ends_with("`--buckets 640,32768`"));
 }
 
 #[test]

@@ -1,19 +1,20 @@
 //! Splits a file or a pipe into requests.
-
-mod lines;
+//!
+//! It counts brackets to find where a request ends. serde_json's stream reader cannot take its place: that refuses
+//! the `NaN` that Python reads, and cannot go on after a bad line, which here costs only itself.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
+use d3pack_base::lines::{Line, Lines};
 use d3pack_base::{Error, IoContext, Result};
 
 use crate::json::{self, Json};
 use crate::limits::MAX_REQUEST_BYTES;
 use crate::request::too_large;
 use crate::{MediaPolicy, Request};
-use lines::{Line, Lines};
 
 /// One request of a file, or the reason that it could not be read.
 #[derive(Debug)]
@@ -69,7 +70,7 @@ impl<R: BufRead> RequestReader<R> {
 
     pub(crate) fn with_limit(input: R, policy: MediaPolicy, limit: usize) -> Self {
         Self {
-            lines: Lines::new(input, limit),
+            lines: Lines::new(input, limit, too_large),
             policy,
             limit,
             one_per_line: false,

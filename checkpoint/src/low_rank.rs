@@ -19,7 +19,7 @@ pub struct LowRank {
     pub a: SourceTensor,
     pub b: SourceTensor,
     pub scale: f32,
-    pub(super) is_transposed: bool,
+    pub(crate) is_transposed: bool,
 }
 
 /// What some rows of an update are computed from.

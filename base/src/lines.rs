@@ -1,10 +1,11 @@
 //! The numbered lines of a UTF-8 or UTF-16 stream, each read only when asked for.
+//!
+//! A decoding crate would not do. Those tell UTF-16 only by its byte-order mark, which the input of release 1 need
+//! not have, and they replace a bad byte where we must refuse its line, or the prompt would silently be another.
 
 use std::io::{self, BufRead, Chain, Cursor, Read};
 
-use d3pack_base::{Error, Result};
-
-use crate::request::too_large;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Encoding {
@@ -13,17 +14,18 @@ enum Encoding {
     Utf16Big,
 }
 
-pub(super) struct Line {
+pub struct Line {
     pub number: usize,
     /// Without its line ending, or any byte-order mark before it.
     pub text: Result<String>,
 }
 
-pub(super) struct Lines<R> {
+pub struct Lines<R> {
     /// The bytes that were read to tell the encoding, then the rest.
     input: Chain<Cursor<Vec<u8>>, R>,
     encoding: Option<Encoding>,
     limit: usize,
+    too_long: fn() -> Error,
     number: usize,
     /// The last line was refused for its length before its end was read.
     mid_line: bool,
@@ -31,10 +33,10 @@ pub(super) struct Lines<R> {
 }
 
 impl<R: BufRead> Lines<R> {
-    /// Lines of more than `limit` bytes, or UTF-16 units, are errors.
-    pub fn new(input: R, limit: usize) -> Self {
+    /// Lines of more than `limit` bytes, or UTF-16 units, give the error `too_long`.
+    pub fn new(input: R, limit: usize, too_long: fn() -> Error) -> Self {
         let input = Cursor::default().chain(input);
-        Self { input, encoding: None, limit, number: 0, mid_line: false, failed: false }
+        Self { input, encoding: None, limit, too_long, number: 0, mid_line: false, failed: false }
     }
 
     /// JSON starts with an ASCII character, so UTF-16 shows even without its mark.
@@ -80,7 +82,7 @@ impl<R: BufRead> Lines<R> {
         }
         let bytes = self.raw_line(encoding)?;
         Ok(if self.mid_line {
-            Some(Err(too_large()))
+            Some(Err((self.too_long)()))
         } else {
             (!bytes.is_empty()).then(|| decode(bytes, encoding))
         })
