@@ -3,19 +3,10 @@
 use std::path::Path;
 
 use d3pack_base::files;
-use schemars::{JsonSchema, schema_for};
+use schemars::schema_for;
 
 use crate::BundleConfig;
 use crate::format::{Entry, Index, TensorMap};
-
-/// What identifies a file's content.
-#[derive(JsonSchema)]
-#[expect(dead_code, reason = "it stands in for the type of that name in d3pack-base")]
-pub struct FileDigest {
-    /// Lowercase hex.
-    sha256: String,
-    bytes: u64,
-}
 
 /// See [`BundleConfig::to_file`].
 pub fn either_buckets_key(schema: &mut schemars::Schema) {

@@ -3,3 +3,4 @@
 mod commands;
 mod format_1;
 mod help;
+mod release_1;

@@ -14,7 +14,7 @@ use super::Storage;
 pub struct Adapter {
     /// Upstream's identity of the checkpoint that it was merged into.
     pub base_sha256: String,
-    #[cfg_attr(test, schemars(with = "BTreeMap<String, crate::schemas::FileDigest>"))]
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, super::FileDigest>"))]
     pub files: BTreeMap<String, FileDigest>,
     /// Null if the bundle holds no low-rank update other than zero.
     pub survival: Option<Survival>,

@@ -55,7 +55,7 @@ pub struct Source {
     pub revision: Option<String>,
     /// Upstream's identity of the weights, tokenizer and decision settings. With an adapter, the merged model's.
     pub model_sha256: String,
-    #[cfg_attr(test, schemars(with = "BTreeMap<String, crate::schemas::FileDigest>"))]
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, super::FileDigest>"))]
     pub files: BTreeMap<String, FileDigest>,
     /// Present only if one was merged into that checkpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -16,3 +16,13 @@ pub use entry::{
 };
 pub use index::{Index, IndexItem, Publication};
 pub use tensors::{Storage, StoredTensor, TensorMap, Transform};
+
+/// What identifies a file's content.
+#[cfg(test)]
+#[derive(schemars::JsonSchema)]
+#[expect(dead_code, reason = "it stands in for the type of that name in d3pack-base")]
+struct FileDigest {
+    /// Lowercase hex.
+    sha256: String,
+    bytes: u64,
+}

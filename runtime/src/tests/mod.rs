@@ -3,6 +3,7 @@
 mod answers;
 mod composed;
 pub(crate) mod fakes;
+mod faults;
 mod graphs;
 mod json;
 mod prompts;
