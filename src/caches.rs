@@ -14,7 +14,7 @@ const UNFINISHED: &str = ".partial-";
 const COMPILING: &str = ".work-";
 
 /// One kind of cached thing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     /// What d3pack downloaded into the Hub's cache.
@@ -25,6 +25,8 @@ pub enum Part {
     Compiled,
     /// What `eval` keeps between runs.
     Eval,
+    /// All of these.
+    All,
 }
 
 /// Something that d3pack has cached.
@@ -61,8 +63,8 @@ pub fn caches() -> Result<Caches> {
 }
 
 /// Removes one part or all, and returns what was removed. `repo` narrows the models to one repository's.
-pub fn clear_caches(only: Option<Part>, repo: Option<&str>) -> Result<Vec<Cached>> {
-    let is_chosen = |part| only.is_none_or(|only| only == part);
+pub fn clear_caches(only: Part, repo: Option<&str>) -> Result<Vec<Cached>> {
+    let is_chosen = |part| [Part::All, part].contains(&only);
     let (root, mut removed) = (files::cache_dir()?, Vec::new());
     for (part, path) in survey(&root)?.0.into_iter().filter(|(part, _)| is_chosen(*part)) {
         removed.push(Cached::of_path(part, &root, &path));

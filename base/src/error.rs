@@ -29,7 +29,8 @@ impl ErrorKind {
 }
 
 /// What went wrong, and what to do about it. `Display` gives the message without the hint.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -94,12 +95,6 @@ impl Error {
     /// The next step for the user, where one is known.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
     }
 }
 

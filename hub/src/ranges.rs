@@ -1,6 +1,5 @@
 //! Reading parts of a remote file.
 
-use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use d3pack_base::{Error, Result};
@@ -16,6 +15,8 @@ use crate::{RemoteFile, names};
 /// Reads any part of one file by HTTP `Range`. Threads may share it.
 ///
 /// A part has no hash, so checking what was read is up to the caller. The cache is not used.
+#[derive(derive_more::Debug)]
+#[debug("RangeReader({file:?})")]
 pub struct RangeReader {
     /// None when offline.
     remote: Option<Remote>,
@@ -102,11 +103,5 @@ impl RangeReader {
             }
             expired = Some(url);
         }
-    }
-}
-
-impl fmt::Debug for RangeReader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RangeReader").field("file", &self.file).finish_non_exhaustive()
     }
 }

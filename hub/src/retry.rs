@@ -18,17 +18,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(330);
 /// The outcome of one try.
 pub(crate) type Attempt<T> = std::result::Result<T, Failure>;
 
+#[derive(derive_more::From)]
 pub(crate) enum Failure {
     /// Another try would end the same way.
+    #[from]
     Final(Error),
     /// Another try may work, after the wait that the server asked for, if any.
     Passing(Error, Option<Duration>),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
 }
 
 /// The retries left for one request.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fmt};
+use std::env;
 
 use d3pack_base::{Error, Result, files};
 
@@ -11,11 +11,14 @@ const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const MAX_TOKEN_FILE_BYTES: u64 = 64 << 10;
 
 /// How to reach the Hub. `Debug` never shows the token.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Settings {
     /// The Hub or a mirror of it.
+    // One with `user:password@` is refused later, but must not be shown before that.
+    #[debug("{:?}", endpoint.rsplit('@').next().unwrap_or_default())]
     pub endpoint: String,
     /// Sent to the endpoint's origin and nowhere else.
+    #[debug("{:?}", token.as_ref().map(|_| "hidden"))]
     pub token: Option<String>,
     /// The cache's root, which holds the `models--*` folders.
     pub cache: PathBuf,
@@ -106,23 +109,6 @@ fn parse_timeout(seconds: &str) -> Result<Duration> {
         Error::input(format!("HF_HUB_DOWNLOAD_TIMEOUT is `{seconds}`, not a positive number of seconds"))
             .with_hint("set it to a number such as 30, or unset it")
     })
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // An endpoint with `user:password@` is refused later, but must not be shown before that.
-        let endpoint = self.endpoint.rsplit('@').next().unwrap_or_default();
-        f.debug_struct("Settings")
-            .field("endpoint", &endpoint)
-            .field("token", &self.token.as_ref().map(|_| "hidden"))
-            .field("cache", &self.cache)
-            .field("offline", &self.offline)
-            .field("certificates", &self.certificates)
-            .field("retries", &self.retries)
-            .field("retry_wait", &self.retry_wait)
-            .field("stall_timeout", &self.stall_timeout)
-            .finish()
-    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! The client, and a repository fixed at one commit.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -19,7 +18,8 @@ use crate::wait::Waiter;
 use crate::{RangeReader, Settings, names};
 
 /// A connection to the Hub and its cache.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Hub({cache_root:?})")]
 pub struct Hub {
     /// None when offline, so that no request can be made.
     http: Option<Arc<Http>>,
@@ -27,6 +27,8 @@ pub struct Hub {
 }
 
 /// A model repository at one commit. Threads may share it.
+#[derive(derive_more::Debug)]
+#[debug("Snapshot({repo}@{commit})")]
 pub struct Snapshot {
     repo: String,
     commit: String,
@@ -259,20 +261,5 @@ impl Snapshot {
 
     fn place(&self, path: &str) -> String {
         format!("`{}` of `{}`", path.escape_debug(), self.repo)
-    }
-}
-
-impl fmt::Debug for Hub {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Hub").field("cache", &self.cache_root).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot")
-            .field("repo", &self.repo)
-            .field("commit", &self.commit)
-            .finish_non_exhaustive()
     }
 }

@@ -1,14 +1,13 @@
 //! Element and tensor types.
 
-use std::fmt;
-
 use d3pack_base::text;
 use d3pack_kernels::Float;
 
 use crate::proto;
 
 /// An element type, with its numbers in the three places that name one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{name}")]
 pub struct DataType {
     name: &'static str,
     bits: u64,
@@ -95,14 +94,9 @@ impl DataType {
     }
 }
 
-impl fmt::Display for DataType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
 /// A tensor of fixed shape.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{data_type} [{}]", text::join(shape, ", "))]
 pub struct TensorType {
     pub data_type: DataType,
     pub shape: Vec<usize>,
@@ -130,11 +124,5 @@ impl TensorType {
     /// The bytes that the elements take when packed.
     pub fn bytes(&self) -> u64 {
         (self.elements() as u64).saturating_mul(self.data_type.bits).div_ceil(8)
-    }
-}
-
-impl fmt::Display for TensorType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{}]", self.data_type, text::join(&self.shape, ", "))
     }
 }

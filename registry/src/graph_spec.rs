@@ -13,9 +13,10 @@ use crate::text_graph::CHUNK;
 /// The most rows that one question reads: a track's visibility and four edges.
 const READS_PER_CHUNK: usize = 5;
 
-/// An input of a graph. docs/bundle.md says what each holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// An input of a graph. It converts into its name in a package; docs/bundle.md says what each holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(into = "&str")]
+#[strum(serialize_all = "snake_case")]
 pub enum Input {
     Hidden,
     Cos,
@@ -29,32 +30,6 @@ pub enum Input {
     Patches,
     PosEmbeds,
     Mask,
-}
-
-impl Input {
-    /// Its name in a package.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hidden => "hidden",
-            Self::Cos => "cos",
-            Self::Sin => "sin",
-            Self::KeyValid => "key_valid",
-            Self::LastOnehot => "last_onehot",
-            Self::Blocks => "blocks",
-            Self::Rewinds => "rewinds",
-            Self::StateEnd => "state_end",
-            Self::ReadOnehot => "read_onehot",
-            Self::Patches => "patches",
-            Self::PosEmbeds => "pos_embeds",
-            Self::Mask => "mask",
-        }
-    }
-}
-
-impl From<Input> for &'static str {
-    fn from(input: Input) -> Self {
-        input.name()
-    }
 }
 
 /// The interface of one graph.

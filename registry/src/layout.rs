@@ -32,7 +32,8 @@ pub const BINARIES: &str = "bin";
 pub const HOST_FILES: [&str; 6] = [CONFIG, TOKENIZER, TENSORS, EMBEDDINGS, READOUT, POSITION_ROWS];
 
 /// One fixed-shape graph of a bundle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{}", self.name_with(self.size()))]
 pub enum Graph {
     /// The text model for this many tokens.
     Text(usize),
@@ -93,12 +94,6 @@ impl Graph {
             Self::TextPart { part, parts, .. } => format!("d3_E{size}_part{part}of{parts}"),
             Self::Vision(_) => format!("vision_P{size}"),
         }
-    }
-}
-
-impl fmt::Display for Graph {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name_with(self.size()))
     }
 }
 

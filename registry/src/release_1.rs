@@ -34,7 +34,7 @@ impl BundleConfig {
         GraphSpec::of_text(self, graph)
             .inputs
             .into_iter()
-            .map(|(input, shape)| (input.name(), shape))
+            .map(|(input, shape)| (input.into(), shape))
             .collect()
     }
 

@@ -38,7 +38,7 @@ impl GraphEngine {
     fn run(&mut self, graph: Graph, mut values: impl FnMut(Input, &[usize]) -> Vec<f32>) -> Result<Vec<f32>> {
         let GraphSpec { inputs, output_shape, .. } = GraphSpec::of(&self.config, graph);
         let feed = |(input, shape): (Input, Vec<_>)| Feed {
-            name: input.name(),
+            name: input.into(),
             values: values(input, &shape),
             shape,
         };

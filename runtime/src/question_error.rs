@@ -1,12 +1,11 @@
 //! The ways in which one question can fail alone.
 
-use std::fmt;
-
 use d3pack_base::Fault;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 /// Why one question has no answer. It serialises as upstream's `{"type", "error", "message", "reason"}`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{message}")]
 pub struct QuestionError {
     /// The question's `type`, whatever it was.
     given_type: Box<serde_json::Value>,
@@ -17,8 +16,9 @@ pub struct QuestionError {
 }
 
 /// Upstream's `error` codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
 pub enum QuestionErrorKind {
     /// The question is malformed, or of a type that the model does not answer.
     InvalidQuestion,
@@ -31,11 +31,7 @@ pub enum QuestionErrorKind {
 impl QuestionErrorKind {
     /// The code as a response spells it.
     pub fn code(self) -> &'static str {
-        match self {
-            Self::InvalidQuestion => "invalid_question",
-            Self::MaxLengthExceeded => "max_length_exceeded",
-            Self::InvalidModelOutput => "invalid_model_output",
-        }
+        self.into()
     }
 
     fn usual_reason(self) -> &'static str {
@@ -84,12 +80,6 @@ impl QuestionError {
     /// Upstream's narrower code, such as `box_unsupported`.
     pub fn reason(&self) -> &'static str {
         self.reason
-    }
-}
-
-impl fmt::Display for QuestionError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
     }
 }
 

@@ -23,40 +23,23 @@ enum Action {
     Clear {
         /// [default: all, or with `--repo`, models]
         #[arg(value_enum)]
-        part: Option<PartFlag>,
+        part: Option<Part>,
         /// Only the downloads from this repository
         #[arg(long, value_name = "OWNER/NAME")]
         repo: Option<String>,
     },
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum PartFlag {
-    /// What d3pack downloaded into the Hub's cache
-    Models,
-    /// The packages that build graphs
-    Python,
-    /// What Core ML compiled
-    Compiled,
-    /// What `eval` keeps between runs
-    Eval,
-    /// All of these
-    All,
-}
-
 impl Cache {
     pub fn run(self) -> Result<()> {
         let Some(Action::Clear { part, repo }) = &self.action else { return self.show() };
-        let only = match (part, repo) {
-            (Some(PartFlag::Models), _) | (None, Some(_)) => Some(Part::Models),
-            (_, Some(_)) => {
+        let only = match (*part, repo) {
+            (Some(Part::Models) | None, Some(_)) => Part::Models,
+            (part, None) => part.unwrap_or(Part::All),
+            (Some(_), Some(_)) => {
                 return Err(Error::input("`--repo` applies only to models")
                     .with_hint("run `d3pack cache clear models --repo OWNER/NAME`"));
             }
-            (Some(PartFlag::Python), _) => Some(Part::Python),
-            (Some(PartFlag::Compiled), _) => Some(Part::Compiled),
-            (Some(PartFlag::Eval), _) => Some(Part::Eval),
-            (Some(PartFlag::All) | None, _) => None,
         };
         let removed = caches::clear_caches(only, repo.as_deref())?;
         if self.json {

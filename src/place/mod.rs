@@ -4,7 +4,6 @@ pub mod published;
 pub mod repository;
 pub mod subject;
 
-use std::fmt;
 use std::path::PathBuf;
 
 use d3pack_base::Result;
@@ -15,20 +14,13 @@ use d3pack_verify::files::{Contents, Folder};
 use self::published::Published;
 
 /// Where a bundle is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub enum Place {
+    #[display("{}", _0.display())]
     Folder(PathBuf),
+    #[display("{}", _0.display())]
     Zip(PathBuf),
     Hub(HubLocation),
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(path) | Self::Zip(path) => path.display().fmt(f),
-            Self::Hub(location) => location.fmt(f),
-        }
-    }
 }
 
 impl Place {

@@ -7,8 +7,8 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::mem;
 use std::sync::{Mutex, PoisonError};
-use std::{fmt, mem};
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, Progress, Result};
@@ -23,6 +23,8 @@ const SMALL_BYTES: usize = 64 << 10;
 const KEPT_BYTES: usize = 16 << 20;
 const ATTEMPTS: usize = 3;
 
+#[derive(derive_more::Debug)]
+#[debug("{file:?}")]
 pub struct Streamed {
     file: RemoteFile,
     ranges: RangeReader,
@@ -105,12 +107,6 @@ impl WeightFile for Streamed {
             (offset, buffer) = (offset + part.len() as u64, rest);
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for Streamed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.file.fmt(f)
     }
 }
 

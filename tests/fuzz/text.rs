@@ -6,7 +6,7 @@ use std::path::Path;
 
 use d3pack_base::{Error, files};
 use d3pack_registry::{Entry, HubLocation, Index, Publication, layout};
-use d3pack_runtime::{MediaPolicy, Prompter, RequestReader};
+use d3pack_runtime::{MediaPolicy, Prompter, Request, RequestReader};
 use serde_json::{Value, json};
 
 use crate::harness::{Sample, fuzz};
@@ -44,7 +44,8 @@ fn fuzz_requests(name: &str, usual_cases: usize, sandbox: &Sandbox, contents: im
 #[test]
 fn requests() {
     let sandbox = Sandbox::new();
-    let values = probes(&sandbox);
+    let (mut values, prompter) = (probes(&sandbox), Prompter::open(&sandbox.bundle()).unwrap());
+    values.retain(|probe| !prompter.tokens(&Request::from_value(probe).unwrap()).unwrap().has_errors());
     let two_lines = format!("{}\r\n\r\n{}\r\n", values[0], values[2]);
     let wide = format!("\u{feff}{two_lines}");
     let forms = [

@@ -63,7 +63,8 @@ fn scaled_down(command: &str) -> String {
     if !command.starts_with("d3pack convert") {
         return command.replace("BUNDLE", "dist/d3-mini").replace("REQUESTS", "demo/requests.jsonl");
     }
-    let (size, _) = (take("--size").expect("the manual converts by size"), take("--buckets"));
+    let size = take("--size").expect("the manual converts by size");
+    drop(["--buckets", "--patches"].map(take));
     let size = size.rsplit(',').next().unwrap();
     let source = if size == "turbo" { "--checkpoint turbo" } else { "--size demo" };
     let tuned = if command.contains("--adapter") { "-tickets" } else { "" };

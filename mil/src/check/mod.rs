@@ -8,7 +8,6 @@ mod policy;
 mod program;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 
 use serde::Serialize;
@@ -34,17 +33,12 @@ pub enum Severity {
 }
 
 /// One broken rule.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
+#[display("{message} [{rule}]")]
 pub struct Finding {
     pub severity: Severity,
     pub rule: &'static str,
     pub message: String,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{}]", self.message, self.rule)
-    }
 }
 
 /// Checks packages, scanning a weight file that several of them share only once.

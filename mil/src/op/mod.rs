@@ -87,16 +87,11 @@ pub enum Op {
 }
 
 /// Why a node has no [`Op`].
+#[derive(derive_more::From)]
 pub enum Refusal {
     /// It may be valid MIL, but it is not a form that d3pack implements.
     Unknown,
     Invalid(Error),
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self::Invalid(error)
-    }
 }
 
 type Inferred = Result<(Op, Vec<TensorType>), Refusal>;

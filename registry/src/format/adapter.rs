@@ -1,7 +1,6 @@
 //! What an entry records of an adapter that was merged into its source.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use d3pack_base::hash::FileDigest;
 use serde::{Deserialize, Serialize};
@@ -42,8 +41,9 @@ pub struct WorstTensor {
 }
 
 /// The rounded merged weights less the rounded base, in units of the true update's norm.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
+#[display("{:.1}% kept, with noise of {:.1}% of its size", 100.0 * kept, 100.0 * noise)]
 pub struct Share {
     /// Its projection on the update.
     pub kept: f64,
@@ -71,11 +71,5 @@ impl Share {
     /// Whether over a tenth is lost, or the noise is larger than the update.
     pub fn is_weak(self) -> bool {
         self.kept < 0.9 || self.noise > 1.0
-    }
-}
-
-impl fmt::Display for Share {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.1}% kept, with noise of {:.1}% of its size", 100.0 * self.kept, 100.0 * self.noise)
     }
 }

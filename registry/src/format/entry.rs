@@ -1,7 +1,6 @@
 //! `registry.json`: what a bundle was made from, how, and what it holds.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
@@ -99,9 +98,10 @@ pub struct Recipe {
 }
 
 /// How the text model's projections are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Weights {
     #[default]
     Int8,
@@ -146,25 +146,14 @@ pub struct CheckRecord {
 }
 
 /// How much is run to check a bundle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum CheckLevel {
     None,
     Quick,
     Full,
-}
-
-impl fmt::Display for CheckLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for Weights {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 impl Role {

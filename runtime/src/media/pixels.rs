@@ -1,6 +1,5 @@
 //! Decoded pictures, and how they are cut into patches.
 
-use std::fmt;
 use std::sync::Arc;
 
 use d3pack_base::{Error, Result};
@@ -11,7 +10,8 @@ pub(super) const PATCH: usize = 16;
 pub(super) const MERGE: usize = 2;
 
 /// A decoded image or video frame. Clones share their pixels.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("RgbImage({size})")]
 pub struct RgbImage {
     pub(super) size: Size,
     pub(super) pixels: Arc<Vec<u8>>,
@@ -44,23 +44,12 @@ impl RgbImage {
     }
 }
 
-impl fmt::Debug for RgbImage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RgbImage({})", self.size)
-    }
-}
-
 /// In pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{width}x{height}")]
 pub(crate) struct Size {
     pub width: usize,
     pub height: usize,
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}", self.width, self.height)
-    }
 }
 
 /// The patches of an image or a frame pair.

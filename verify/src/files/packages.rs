@@ -79,7 +79,7 @@ impl Checked {
 pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleConfig) -> Vec<String> {
     let spec = GraphSpec::of(config, graph);
     let kind = |storage, shape| TensorType::new(d3pack_quantise::of(storage).data_type(), shape);
-    let inputs = spec.inputs.into_iter().map(|(input, shape)| (input.name(), kind(spec.input_type, shape)));
+    let inputs = spec.inputs.into_iter().map(|(input, shape)| (input.into(), kind(spec.input_type, shape)));
     let mut faults = compare("input", main, &main.inputs, inputs.collect());
     faults.extend(compare(
         "output",

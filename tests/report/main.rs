@@ -1,8 +1,8 @@
-//! `inspect`, `--report` and `eval`.
+//! What d3pack reports about a bundle: `inspect`, the page of `--report`, and `eval`.
 
 mod eval;
 mod inspect;
-mod report;
+mod page;
 
 use std::fs;
 use std::path::Path;
