@@ -1,9 +1,9 @@
 //! Where the Hub and the cache are, read as `huggingface_hub` reads them.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::env;
 
 use d3pack_base::{Error, Result, files};
 

@@ -72,7 +72,7 @@ fn row(standing: &Standing) -> Vec<String> {
 }
 
 /// How one model compares with its repository's `main`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 struct Standing {
     name: String,
     /// Null for a member of the pinned family.
@@ -93,7 +93,7 @@ struct Standing {
 }
 
 /// The verdict on one model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum State {
     /// `main` has the same model, perhaps at a later commit.
@@ -105,6 +105,7 @@ enum State {
     /// Converted from a folder, so there is no upstream.
     Local,
     /// Upstream could not be asked.
+    #[default]
     Unknown,
 }
 
@@ -160,17 +161,7 @@ fn of_member(member: &Member) -> Question<'_> {
 impl Standing {
     fn new(name: &str, repo: Option<String>, revision: Option<String>) -> Self {
         let (name, state) = (name.into(), if repo.is_some() { State::Unknown } else { State::Local });
-        Self {
-            name,
-            bundle_digest: None,
-            repo,
-            revision,
-            adapter: BTreeMap::new(),
-            latest: None,
-            state,
-            changed: Vec::new(),
-            error: None,
-        }
+        Self { name, repo, revision, state, ..Self::default() }
     }
 
     /// An adapter fits only the base that it was trained on, so a fine-tune's successor is known by its name.

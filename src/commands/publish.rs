@@ -103,13 +103,10 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
             .with_hint("set HF_TOKEN to a token that may write to it"));
     }
     let hub = Hub::new(settings)?;
-    let titles = opened.iter().map(|bundle| {
-        format!(
-            "{} ({})",
-            bundle.inventory.folder_name(),
-            text::short_hash(&bundle.inventory.entry.bundle_digest)
-        )
-    });
+    let title = |Opened { inventory, .. }: &Opened| {
+        format!("{} ({})", inventory.folder_name(), text::short_hash(&inventory.entry.bundle_digest))
+    };
+    let titles = opened.iter().map(title);
     let mut commit = Commit::new(&release.repo, format!("Publish {}", text::join(titles, ", ")), Vec::new());
     (commit.branch, commit.private) = (release.branch.clone(), release.private);
     let repository = Repository::read(&hub, &commit)?;
@@ -246,13 +243,9 @@ fn require_full_check(
             .with_hint("convert it again with `--check full`"));
         }
     };
-    let what = if level == CheckLevel::Full {
-        "its full check runs now"
-    } else {
-        "its full check ran when it was converted"
-    };
     if entry.check.passed {
-        progress.status("Verifying", &format!("{}: {what}", path.display()));
+        let when = if level == CheckLevel::Full { "runs now" } else { "ran when it was converted" };
+        progress.status("Verifying", &format!("{}: its full check {when}", path.display()));
     }
     let report = verify(path, &local_options(level, release.device.skip_device)?, progress)?;
     report.outcome(format!("nothing was published, as `{}`", path.display()))?;

@@ -18,6 +18,7 @@ use d3pack_verify::{Cause, Options, Report, verify, verify_listing};
 
 use crate::place::Place;
 use crate::place::published::Published;
+use crate::place::subject::label;
 
 #[derive(clap::Args)]
 #[command(after_help = "BUNDLE is a folder, a zip, a registry index, or hf://OWNER/REPO[@REVISION][/FOLDER].
@@ -81,7 +82,7 @@ impl Verify {
         let is_asked =
             |digest: &String| options.expect_digest.as_ref().is_none_or(|expected| expected == digest);
         for item in index.bundles.iter().filter(|item| is_asked(&item.entry.bundle_digest)) {
-            let name = format!("{} ({})", item.entry.name, text::short_hash(&item.entry.bundle_digest));
+            let name = label(&item.entry);
             // A checkout has the index without the folders, and then the published copies are the bundle.
             let (folder, gone) = match item.folder(path) {
                 Some(folder) if !folder.exists() && !item.published.is_empty() => (None, Some(folder)),

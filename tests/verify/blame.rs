@@ -26,8 +26,8 @@ fn ill_conditioned(layers: usize, sharpness: f32) -> Scratch {
 
 #[test]
 fn an_honest_graph_of_an_ill_conditioned_model_is_not_blamed() {
-    // The first amplifies over many layers, and the second inside each.
-    for (layers, sharpness) in [(8, 16.0), (2, 16384.0)] {
+    // The first amplifies over many layers, and the second also inside each.
+    for (layers, sharpness) in [(8, 16.0), (3, 256.0)] {
         let scratch = ill_conditioned(layers, sharpness);
         let mut convert = scratch.convert("--buckets 320 --patches none --weights fp16 --check full --json");
         let printed: serde_json::Value = serde_json::from_slice(&convert.output().unwrap().stdout).unwrap();

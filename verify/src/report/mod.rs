@@ -69,16 +69,19 @@ pub struct Finding {
 }
 
 /// Which part is to blame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     /// A file is missing, extra, or not what the entry says.
     Files,
     /// The entry contradicts itself, the files or what was expected of it.
     Entry,
     /// Core ML or `D3Manager` would not load a package.
+    #[strum(to_string = "file format")]
     FileFormat,
     /// The config, the tokenizer or a table is not the source's.
+    #[strum(to_string = "host files")]
     HostFiles,
     /// A graph's weights are not the source's.
     Weights,
@@ -129,12 +132,6 @@ impl Cause {
             layer: None,
             next_step: self.next_step().into(),
         }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::json!(self).as_str().unwrap_or_default().replace('_', " "))
     }
 }
 
