@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::is_hex;
-use d3pack_base::{IoContext, Result, files};
+use d3pack_base::{IoContext, Result, checked, files};
 use d3pack_hub::{CachedRepo, Hub, Settings};
 use serde::Serialize;
 
@@ -25,6 +25,8 @@ pub enum Part {
     Compiled,
     /// What `eval` keeps between runs.
     Eval,
+    /// Which files and bundles have passed their checks here.
+    Checked,
     /// All of these.
     All,
 }
@@ -113,6 +115,11 @@ fn survey(root: &Path) -> Result<Survey> {
             }
             ["eval", name] if is_journal(name) || is_unfinished(name, UNFINISHED) => {
                 own.push((Part::Eval, path))
+            }
+            [checked::FOLDER]
+                if path.is_dir() && children(&path)?.iter().all(|fact| is_hex(&inside(&path, fact), 64)) =>
+            {
+                own.push((Part::Checked, path))
             }
             _ => others.push(path),
         }

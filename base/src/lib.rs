@@ -1,5 +1,6 @@
 //! Errors, hashing and progress reporting shared by the d3pack crates.
 
+pub mod checked;
 mod error;
 mod fault;
 pub mod files;

@@ -14,6 +14,8 @@ pub trait Progress: Sync {
     }
     /// Leaves a lasting line, such as `Fetched`, `5 files in 41s`.
     fn status(&self, _verb: &str, _detail: &str) {}
+    /// Something that the user should know, which does not stop the work.
+    fn caution(&self, _message: &str) {}
 }
 
 /// Reports nothing.

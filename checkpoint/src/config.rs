@@ -133,22 +133,6 @@ impl Description {
         config.validate().map_err(|error| invalid(error.to_string()))?;
         Ok(Self { config, code_token_ids: decision.token_ids, decision: raw_decision })
     }
-
-    /// Takes the normalisation from `preprocessor_config.json`. Upstream overrides that file's sizes.
-    pub(crate) fn set_normalisation(&mut self, raw: &Value) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Preprocessor {
-            image_mean: Option<[f64; 3]>,
-            image_std: Option<[f64; 3]>,
-            rescale_factor: Option<f64>,
-        }
-        let (given, image): (Preprocessor, _) =
-            (typed(raw, names::PREPROCESSOR_CONFIG)?, &mut self.config.image);
-        image.mean = given.image_mean.unwrap_or(image.mean);
-        image.std = given.image_std.unwrap_or(image.std);
-        image.rescale = given.rescale_factor.unwrap_or(image.rescale);
-        self.config.validate().map_err(|error| invalid(error.to_string()))
-    }
 }
 
 impl Vision {
@@ -169,12 +153,12 @@ impl Vision {
 
 pub(crate) const RESTORE: &str = "restore the file from the model's repository, or correct it";
 
-fn typed<T: DeserializeOwned>(value: &Value, file: &str) -> Result<T> {
+pub(crate) fn typed<T: DeserializeOwned>(value: &Value, file: &str) -> Result<T> {
     T::deserialize(value)
         .map_err(|cause| Error::input(format!("`{file}` cannot be used: {cause}")).with_hint(RESTORE))
 }
 
-fn invalid(what: String) -> Error {
+pub(crate) fn invalid(what: String) -> Error {
     Error::input(format!("the model's configs cannot be used: {what}")).with_hint(RESTORE)
 }
 

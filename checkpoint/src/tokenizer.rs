@@ -1,10 +1,10 @@
 //! The tokenizer that upstream really runs.
 //!
-//! Transformers' `Qwen2Tokenizer` keeps only the vocabulary and merges of `tokenizer.json`. It uses Qwen2's split
+//! Transformers' Qwen classes keep only the vocabulary and merges of `tokenizer.json`. Each uses its own split
 //! pattern, and adds the tokens that `tokenizer_config.json` lists.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 
+use crate::split_pattern::split_step;
 use crate::{Description, names, parse_tokenizer};
-
-/// Qwen2's pattern. Qwen3.5's own keeps combining marks with their letters; this does not.
-pub const SPLIT_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// A tokenizer, and a `tokenizer.json` from which any stock loader builds the same one.
 pub struct EffectiveTokenizer {
@@ -56,9 +54,14 @@ struct Written<'a> {
 }
 
 impl EffectiveTokenizer {
-    pub(crate) fn build(folder: &Path, description: &Description) -> Result<Self> {
-        let given: Given = files::read_json(&folder.join(names::TOKENIZER))?;
-        let listed: GivenConfig = files::read_json(&folder.join(names::TOKENIZER_CONFIG))?;
+    /// From the files that `path` finds.
+    pub(crate) fn build(
+        path: impl Fn(&str) -> PathBuf,
+        pattern: &str,
+        description: &Description,
+    ) -> Result<Self> {
+        let given: Given = files::read_json(&path(names::TOKENIZER))?;
+        let listed: GivenConfig = files::read_json(&path(names::TOKENIZER_CONFIG))?;
         let mut added = given.added_tokens;
         for (id, token) in listed.added_tokens_decoder {
             if added.iter().all(|known| known.content != token.content) {
@@ -67,14 +70,13 @@ impl EffectiveTokenizer {
         }
         added.sort_by_key(|token| token.id);
         let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
-        let split = json!({"type": "Split", "pattern": {"Regex": SPLIT_PATTERN}, "behavior": "Isolated", "invert": false});
         let pipeline = json!({
             "version": "1.0",
             "truncation": null,
             "padding": null,
             "added_tokens": added,
             "normalizer": {"type": "NFC"},
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, bytes]},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split_step(pattern), bytes]},
             "post_processor": bytes,
             "decoder": bytes,
         });

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::{FileDigest, HashingWriter};
@@ -167,7 +166,7 @@ impl Archive {
             target.parent().map_or(Ok(()), create_folder)?;
             let file = File::create_new(&target).writing(&target)?;
             require_same(self, paths[0], expected, &self.copy_to(paths[0], &file, &target, progress)?)?;
-            file.set_permissions(fs::Permissions::from_mode(writer::mode(paths[0]))).writing(&target)?;
+            writer::set_mode(&target, paths[0])?;
             paths[1..].iter().try_for_each(|path| {
                 require_same(self, path, expected, &self.copy_to(path, io::sink(), &target, progress)?)?;
                 install::link_within(root, paths[0], path)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
@@ -227,5 +227,5 @@ fn place(source: &Path, root: &Path, path: &str, may_link: bool) -> Result<()> {
     if !may_link || fs::hard_link(source, &target).is_err() {
         fs::copy(source, &target).writing(&target)?;
     }
-    fs::set_permissions(&target, fs::Permissions::from_mode(writer::mode(path))).writing(&target)
+    writer::set_mode(&target, path)
 }

@@ -1,7 +1,7 @@
 //! Building a folder beside its destination, so that the destination is always the old one or the new one, whole.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -184,13 +184,9 @@ fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Makes a folder and any missing parents, with the same mode whatever the umask.
+/// Makes a folder and any missing parents.
 pub(crate) fn create_folder(folder: &Path) -> Result<()> {
-    let missing: Vec<_> = folder.ancestors().take_while(|path| !path.exists()).collect();
-    fs::create_dir_all(folder).writing(folder)?;
-    missing
-        .into_iter()
-        .try_for_each(|path| fs::set_permissions(path, fs::Permissions::from_mode(0o755)).writing(path))
+    fs::create_dir_all(folder).writing(folder)
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ impl BundleWriter {
         produce(&mut output)?;
         let (_, digest) = output.finish();
         if let Some(target) = target {
-            fs::set_permissions(&target, fs::Permissions::from_mode(mode(first))).writing(&target)?;
+            set_mode(&target, first)?;
             for link in others.iter().filter_map(|path| self.prepare(path).transpose()) {
                 let link = link?;
                 fs::hard_link(&target, &link)
@@ -86,6 +86,13 @@ impl BundleWriter {
         target.parent().map_or(Ok(()), create_folder)?;
         Ok(Some(target))
     }
+}
+
+/// Gives `target` the mode of the bundle's file `path`, less what its folder lacks. That honours the umask, which
+/// cannot be read without changing it for every thread.
+pub(crate) fn set_mode(target: &Path, path: &str) -> Result<()> {
+    let folder = target.with_file_name(".").metadata().writing(target)?.permissions().mode();
+    fs::set_permissions(target, fs::Permissions::from_mode(mode(path) & folder)).writing(target)
 }
 
 /// A file's permission bits. Weight files are read-only, because links share edits.

@@ -66,6 +66,7 @@ def load(
     confidence: Literal["entropy", "router"] = "entropy",
     permutation_averaging: bool = False,
     threads: int | None = None,
+    file_check: bool = True,
 ) -> Model:
     """Opens the bundle in this folder. The settings are `d3run ask`'s flags; `memory_budget` is in bytes."""
     for name, count in (("memory_budget", memory_budget), ("threads", threads)):
@@ -79,5 +80,6 @@ def load(
         "confidence": str(confidence),
         "permutation_averaging": bool(permutation_averaging),
         "threads": threads,
+        "file_check": bool(file_check),
     }
     return Model(_native.Model(os.fsdecode(bundle), settings))

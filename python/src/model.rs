@@ -44,6 +44,7 @@ struct Settings {
     memory_budget: Option<u64>,
     confidence: String,
     permutation_averaging: bool,
+    file_check: bool,
     threads: Option<usize>,
 }
 
@@ -105,6 +106,7 @@ impl Model {
         options.precision = choose("precision", &settings.precision, &PRECISIONS)?;
         options.compute_units = choose("compute_units", &settings.compute_units, &COMPUTE_UNITS)?;
         options.memory_budget = settings.memory_budget;
+        options.skip_file_check = !settings.file_check;
         let confidence = choose("confidence", &settings.confidence, &CONFIDENCES)?;
         let pool = ThreadPoolBuilder::new().num_threads(settings.threads.unwrap_or(0)).build();
         let pool = pool.map_err(no_threads)?;

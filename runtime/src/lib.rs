@@ -33,6 +33,7 @@ mod coreml;
 mod embed;
 mod engine;
 mod graph_engine;
+mod guard;
 mod json;
 #[doc(hidden)]
 pub mod lab;

@@ -10,6 +10,7 @@ use d3pack_mil::{Executor, Input, Observer, Var};
 use d3pack_registry::layout::Graph;
 
 use crate::engine::{Feed, GraphRunner};
+use crate::guard::Guard;
 use crate::lab::Tap;
 
 /// Loaded graphs are kept: their weights are mapped, so each costs only its parsed program.
@@ -17,19 +18,27 @@ pub(crate) struct MilRunner {
     bundle: PathBuf,
     rounding: Rounding,
     tap: Option<Tap>,
+    guard: Option<Guard>,
     loaded: HashMap<Graph, Executor>,
 }
 
 impl MilRunner {
     pub fn new(bundle: &Path, rounding: Rounding, tap: Option<Tap>) -> Self {
-        Self { bundle: bundle.to_owned(), rounding, tap, loaded: HashMap::new() }
+        Self { bundle: bundle.to_owned(), rounding, tap, guard: None, loaded: HashMap::new() }
+    }
+
+    pub fn guarded_by(self, guard: Option<Guard>) -> Self {
+        Self { guard, ..self }
     }
 }
 
 impl GraphRunner for MilRunner {
     fn load(&mut self, graph: Graph) -> Result<()> {
         if let Entry::Vacant(slot) = self.loaded.entry(graph) {
-            slot.insert(Executor::open(&self.bundle.join(graph.package()))?);
+            let (executor, folder) =
+                (Executor::open(&self.bundle.join(graph.package()))?, graph.package() + "/");
+            self.guard.iter().try_for_each(|guard| guard.admit(|path| path.starts_with(&folder)))?;
+            slot.insert(executor);
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use d3pack_registry::BundleConfig;
 use crate::Model;
 use crate::engine::{Engine, GraphRunner};
 use crate::graph_engine::GraphEngine;
+use crate::guard::{Guard, Guarded};
 use crate::mil::MilRunner;
 use crate::native::NativeEngine;
 use crate::options::{Backend, Options, Precision};
@@ -19,19 +20,29 @@ use crate::weights::Weights;
 
 impl Model {
     /// Opens the bundle in this folder. Every backend keeps to the bundle's buckets, so all refuse the same requests.
+    ///
+    /// Each model file is held to the bundle's entry when it is first used; see [`Options::skip_file_check`].
     pub fn open(bundle: &Path, options: &Options) -> Result<Self> {
+        let guard = Guard::new(bundle, !options.skip_file_check)?;
         let config = BundleConfig::read(bundle)?;
-        let tables = FileTables::of_bundle(bundle, &config)?;
+        let (tables, tokenizer) = (FileTables::of_bundle(bundle, &config)?, read_tokenizer(bundle)?);
+        let mut mapped = Vec::new();
         let engine: Box<dyn Engine> = match options.backend.resolved() {
-            Backend::Native => Box::new(NativeEngine {
-                weights: Weights::of_bundle(bundle, &config)?,
-                config: config.clone(),
-                exact: options.precision == Precision::Fp32,
-                tap: None,
-            }),
-            _ => Box::new(GraphEngine::new(&config, &tables, graph_runner(bundle, options)?)?),
+            Backend::Native => {
+                let weights = Weights::of_bundle(bundle, &config)?;
+                mapped.extend(weights.paths().cloned());
+                let exact = options.precision == Precision::Fp32;
+                Box::new(NativeEngine { weights, config: config.clone(), exact, tap: None })
+            }
+            _ => Box::new(GraphEngine::new(
+                &config,
+                &tables,
+                graph_runner(bundle, options, Some(guard.clone()))?,
+            )?),
         };
-        Ok(Self::from_parts(config, read_tokenizer(bundle)?, Box::new(tables), engine))
+        // A graph's own files are checked when it is first loaded.
+        guard.admit(|path| !path.contains('/') || mapped.contains(&bundle.join(path)))?;
+        Ok(Self::from_parts(config, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard))))
     }
 
     /// Opens a source checkpoint, which the native engine runs in f32 with no limit from buckets.
@@ -53,12 +64,17 @@ impl Model {
     }
 }
 
-/// Core ML where `options` ask for it, and otherwise the executor.
-pub(crate) fn graph_runner(bundle: &Path, options: &Options) -> Result<Box<dyn GraphRunner>> {
+/// Core ML where `options` ask for it, and otherwise the executor. Core ML needs no guard, as it loads only
+/// copies that were held to the entry.
+pub(crate) fn graph_runner(
+    bundle: &Path,
+    options: &Options,
+    guard: Option<Guard>,
+) -> Result<Box<dyn GraphRunner>> {
     let rounding = if options.precision == Precision::Fp32 { Rounding::None } else { Rounding::Half };
     match options.backend.resolved() {
         Backend::CoreMl => core_ml(bundle, options),
-        _ => Ok(Box::new(MilRunner::new(bundle, rounding, None))),
+        _ => Ok(Box::new(MilRunner::new(bundle, rounding, None).guarded_by(guard))),
     }
 }
 

@@ -113,6 +113,11 @@ impl Weights {
         }
     }
 
+    /// The files that they lie in.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().map(|(path, _)| path)
+    }
+
     fn locate(&mut self, tensor: &SourceTensor, name: &str) -> Result<Located> {
         let file = self.map(tensor.path())?;
         let data = self.span(file, tensor.offset, (tensor.elements() * tensor.float.width()) as u64, name)?;

@@ -154,14 +154,22 @@ fn hub() -> Result<String> {
 fn ffmpeg() -> Result<String> {
     let version = |program| {
         let banner = output_of(program, &["-version".as_ref()]);
-        let version =
-            banner.and_then(|banner| Some(format!("{program} {}", banner.split_whitespace().nth(2)?)));
-        version.ok_or_else(|| {
-            Error::environment(format!("`{program}` cannot be run, so video files cannot be read"))
-                .with_hint("install FFmpeg 5.1 or later (`brew install ffmpeg` or `apt install ffmpeg`)")
-        })
+        let fault = match banner.as_ref().and_then(|banner| banner.split_whitespace().nth(2)) {
+            Some(version) if is_too_old(version) => format!("is version {version}"),
+            Some(version) => return Ok(format!("{program} {version}")),
+            None => "cannot be run".into(),
+        };
+        Err(Error::environment(format!("`{program}` {fault}, so video files cannot be read"))
+            .with_hint("install FFmpeg 5.1 or later (`brew install ffmpeg` or `apt install ffmpeg`)"))
     };
     Ok(format!("{}, {}", version("ffmpeg")?, version("ffprobe")?))
+}
+
+/// A build from git has no number, and is taken to be recent.
+fn is_too_old(ffmpeg_version: &str) -> bool {
+    let mut numbers =
+        ffmpeg_version.trim_start_matches('n').split(['.', '-']).map(|part| part.parse::<u32>().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|version| version < (5, 1))
 }
 
 fn core_ml() -> Result<String> {

@@ -14,8 +14,8 @@ use d3pack_registry::{HubLocation, layout};
 use d3pack_terminal::check_flags::{DeviceFlag, local_options};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::Folder;
-use d3pack_verify::report::{REPORT_FILE, Tolerance};
-use d3pack_verify::{Report, verify};
+use d3pack_verify::report::Tolerance;
+use d3pack_verify::{verify, witnessed};
 use serde_json::{Value, json};
 
 use crate::place::repository::{Listed, Repository};
@@ -118,7 +118,7 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
 
     let (mut bundles, mut listed) = (Vec::new(), BTreeMap::new());
     for Opened { path, contents, inventory, location } in opened {
-        let (ran_on_device, tolerance) = require_full_check(release, path, &contents, &inventory, progress)?;
+        let (ran_on_device, tolerance) = require_full_check(release, path, &inventory.entry, progress)?;
         let files = signature::with_signature(&contents, &inventory)?;
         let is_signed = files.contains_key(layout::SIGNATURE);
         let file = |(name, digest): (String, _)| CommitFile {
@@ -221,36 +221,31 @@ impl Publish {
     }
 }
 
-/// Verifies the files, and runs the full check unless the conversion did. It tells whether Core ML has run the
-/// bundle, and what its drift was held to.
+/// Verifies the files, and runs the full check unless this machine has. It tells whether Core ML has run the
+/// bundle here, and what its drift was held to.
 fn require_full_check(
     release: &Publish,
     path: &Path,
-    contents: &Folder,
-    inventory: &Inventory,
+    entry: &Entry,
     progress: &dyn Progress,
 ) -> Result<(bool, Option<Tolerance>)> {
-    let entry = &inventory.entry;
-    let level = match entry.check.level {
-        CheckLevel::Full => CheckLevel::None,
-        _ if !entry.check.passed => CheckLevel::None,
-        CheckLevel::Quick => CheckLevel::Full,
-        CheckLevel::None => {
-            return Err(Error::check(format!(
-                "`{}` was converted with `--check none`, so it has no recorded answers for a full check",
-                path.display()
-            ))
-            .with_hint("convert it again with `--check full`"));
-        }
-    };
+    if entry.check.passed && entry.check.level == CheckLevel::None {
+        return Err(Error::check(format!(
+            "`{}` was converted with `--check none`, so it has no recorded answers for a full check",
+            path.display()
+        ))
+        .with_hint("convert it again with `--check full`"));
+    }
+    let earlier = witnessed::full_check(entry);
+    let level = if entry.check.passed && earlier.is_none() { CheckLevel::Full } else { CheckLevel::None };
     if entry.check.passed {
-        let when = if level == CheckLevel::Full { "runs now" } else { "ran when it was converted" };
+        let when = if earlier.is_none() { "runs now" } else { "has passed on this machine" };
         progress.status("Verifying", &format!("{}: its full check {when}", path.display()));
     }
     let report = verify(path, &local_options(level, release.device.skip_device)?, progress)?;
     report.outcome(format!("nothing was published, as `{}`", path.display()))?;
-    let recorded: Report = files::parse_json(&inventory.read_file(contents, REPORT_FILE)?, REPORT_FILE)?;
-    Ok((report.passed_on_device() || recorded.passed_on_device(), report.tolerance))
+    witnessed::record(entry, &report);
+    Ok((report.passed_on_device() || earlier == Some(true), report.tolerance))
 }
 
 fn record(index: &Path, bundles: &[ReleasedBundle]) -> Result<()> {

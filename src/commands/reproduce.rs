@@ -120,7 +120,7 @@ impl Reproduce {
         let builder = GraphBuilder::prepare(progress)?;
 
         let mut source = self.find_source(entry, is_alone, progress)?;
-        source.checkpoint = source.checkpoint.with_adapter(adapter)?;
+        source.checkpoint = source.checkpoint.with_recorded_adapter(adapter, progress)?;
         let mut config = source.checkpoint.config().clone();
         config.model_name.clone_from(&entry.name);
         let plan = Plan::new(&config, &recipe)?;

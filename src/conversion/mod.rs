@@ -71,8 +71,16 @@ impl Conversion {
         self.adapter.as_ref().map(|folder| Adapter::open(folder, progress).map(Arc::new)).transpose()
     }
 
-    fn resolve(&self, progress: &dyn Progress) -> Result<Source> {
+    fn resolve(&self, adapter: Option<&Adapter>, progress: &dyn Progress) -> Result<Source> {
         let mut source = Source::resolve(&self.origin, progress)?;
+        let outline = &source.outline;
+        outline.cautions.iter().for_each(|caution| progress.caution(caution));
+        adapter.iter().try_for_each(|adapter| adapter.check_companions(outline))?;
+        let takes_media = outline.description.config.vision.is_some() && !self.recipe.patches.is_empty();
+        if let Some(conflict) = outline.media_conflict.as_ref().filter(|_| takes_media) {
+            return Err(Error::input(format!("{conflict}, but a bundle normalises all pictures in one way"))
+                .with_hint("correct that setting, or convert with `--patches none`"));
+        }
         let name = &mut source.outline.description.config.model_name;
         *name = self.name_for(name)?;
         Ok(source)

@@ -53,7 +53,7 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
             (config, Some(place), uncached_bytes(member), tokenizer, Some(member.upstream_minimum_gib))
         }
         _ => {
-            let source = conversion.resolve(progress)?;
+            let source = conversion.resolve(adapter.as_deref(), progress)?;
             let tokenizer =
                 source.outline.folder.join(names::TOKENIZER).metadata().ok().map(|file| file.len());
             (

@@ -18,7 +18,7 @@ use d3pack_verify::files::memory::{self, Footprints};
 use d3pack_verify::parity::{Original, Reference};
 use d3pack_verify::report::REPORT_FILE;
 use d3pack_verify::search::search;
-use d3pack_verify::{Report, check_new};
+use d3pack_verify::{Report, check_new, witnessed};
 
 use super::{Conversion, adapted, model_files, room};
 use crate::source::Source;
@@ -75,7 +75,7 @@ pub struct Converted {
 pub fn resolve<'a>(conversion: &'a Conversion, progress: &'a dyn Progress) -> Result<Resolved<'a>> {
     conversion.out.iter().try_for_each(|out| Staging::check_destination(out, conversion.force))?;
     let adapter = conversion.open_adapter(progress)?;
-    let source = conversion.resolve(progress)?;
+    let source = conversion.resolve(adapter.as_deref(), progress)?;
     let config = &source.outline.description.config;
     let targets = adapter.as_ref().map(|adapter| adapter.targets(config)).transpose()?.unwrap_or_default();
     let out = conversion.destination(&config.model_name);
@@ -212,6 +212,7 @@ impl Fetched<'_> {
             .try_for_each(|(path, bytes)| writer.add_bytes(path, &bytes))?;
         self.add_attachments(&entry, &report.for_bundle(), &writer)?;
         writer.seal(&mut entry)?;
+        witnessed::record(&entry, &report);
         progress.begin("Moving the bundle into place", 0);
         let folder = if report.passed {
             staging.commit().map(|()| out.clone())?

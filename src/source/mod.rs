@@ -111,10 +111,19 @@ impl Source {
                 remote.snapshot.file(name)
             }
         };
-        let small =
-            names::REQUIRED.into_iter().chain(names::OPTIONAL).filter_map(|name| find(name).transpose());
-        remote.fetch(&small.collect::<Result<Vec<_>>>()?, progress)?;
-        let outline = Outline::read(remote.snapshot.folder(), &origin.name())?;
+        // The pins say which files make a member, and anything else that its repository holds is left alone.
+        let mut offered = Vec::new();
+        for name in [names::SINGLE_SHARD, names::PROCESSOR_CONFIG] {
+            offered.extend(if pins.is_none() || is_pinned(name) { find(name)? } else { None }.map(|_| name));
+        }
+        let processor = offered.iter().copied().filter(|name| *name == names::PROCESSOR_CONFIG);
+        let small = names::REQUIRED.into_iter().chain(names::OPTIONAL).chain(processor);
+        remote
+            .fetch(&small.filter_map(|name| find(name).transpose()).collect::<Result<Vec<_>>>()?, progress)?;
+        let outline =
+            Outline::read_among(remote.snapshot.folder(), &origin.name(), |name| offered.contains(&name))?;
+        let is_read = |name: &String, _: &mut _| outline.small_files.contains(name);
+        remote.digests.lock().unwrap_or_else(PoisonError::into_inner).retain(is_read);
         let hashes =
             if pins.is_some() { "d3pack's pinned hashes" } else { "the Hub's hashes, not to pinned ones" };
         progress.status(

@@ -34,7 +34,7 @@ pub fn is_part_of_model(name: &str) -> bool {
 
 impl Recorded {
     pub fn in_folder(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Result<Self> {
-        let checkpoint = Checkpoint::open(Outline::read(folder, &entry.name)?)?;
+        let checkpoint = Checkpoint::open(Outline::recorded(folder, entry, progress)?)?;
         let paths: Vec<_> = checkpoint.files().map(|name| (name, folder.join(name))).collect();
         progress
             .begin("Hashing", paths.iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).sum());
@@ -83,8 +83,13 @@ impl Recorded {
             true => snapshot.download_to(file, Some(sha256), &folder.join(&file.path), progress).map(drop),
             false => snapshot.fetch(file, Some(sha256), progress).map(drop),
         };
-        upstream.each(&upstream.find(names::REQUIRED.into_iter().chain(names::OPTIONAL))?, keep, progress)?;
-        let outline = Outline::read(folder, &entry.name)?;
+        // These two may be there and not have been read.
+        let is_read = |name: &&str| {
+            ![names::INDEX, names::PROCESSOR_CONFIG].contains(name) || entry.source.files.contains_key(*name)
+        };
+        let small = names::REQUIRED.into_iter().chain(names::OPTIONAL).chain([names::PROCESSOR_CONFIG]);
+        upstream.each(&upstream.find(small.filter(is_read))?, keep, progress)?;
+        let outline = Outline::recorded_among(folder, entry, |_| true, progress)?;
         let weights = upstream.find(outline.weight_files.iter().map(String::as_str))?;
         let checkpoint = if streams {
             let open = |file: &RemoteFile, sha256: &str, progress: &dyn Progress| {

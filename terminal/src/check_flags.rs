@@ -1,12 +1,12 @@
 //! The flags that say how a bundle is checked, and the verdict that both programs print.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use d3pack_base::{Error, Result, hash};
 use d3pack_eval::Cases;
-use d3pack_registry::format::CheckLevel;
+use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{Options, Report};
 
@@ -117,6 +117,14 @@ pub fn local_options(level: CheckLevel, skip_device: bool) -> Result<Options<'st
         skip_device,
         ..Options::new(level)
     })
+}
+
+/// Warns if the bundle in this folder was kept although it failed its checks.
+pub fn warn_if_failed(bundle: &Path, terminal: &Terminal) {
+    Entry::read(bundle)
+        .iter()
+        .filter_map(|(entry, _)| entry.failure())
+        .for_each(|failure| terminal.warn(&failure));
 }
 
 impl VerifyFlags {

@@ -63,6 +63,9 @@ pub struct TuningFlags {
     /// The memory that Core ML's loaded graphs must fit, such as 12GB; GB is 1,000 MB, and GiB 1,024 MiB [default: the GPU's share]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
+    /// Run the model files even if they are not what the bundle's entry lists
+    #[arg(long)]
+    no_file_check: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -121,6 +124,7 @@ impl TuningFlags {
             ComputeUnitsFlag::All => ComputeUnits::All,
         };
         options.memory_budget = self.memory_budget;
+        options.skip_file_check = self.no_file_check;
         options
     }
 }

@@ -88,6 +88,10 @@ impl Progress for Terminal {
     fn status(&self, verb: &str, detail: &str) {
         self.line(&format!("{verb:>12} {detail}"));
     }
+
+    fn caution(&self, message: &str) {
+        self.warn(message);
+    }
 }
 
 impl Drop for Terminal {

@@ -78,3 +78,29 @@ fn folders_that_are_not_one_whole_adapter_are_refused() {
     inside(&scratch, "convert --size mini,lite --adapter tuned").exits(2).says("for one model");
     inside(&scratch, "convert --size mini --adapter tuned --dry-run").exits(2).says("no place");
 }
+
+#[test]
+fn files_beside_an_adapter_must_agree_with_its_base() {
+    let scratch = scratch("text");
+    let convert = |flags: &str| inside(&scratch, &format!("convert {flags} {SMALL} --dry-run"));
+    let tuned = format!("--checkpoint {} --adapter tuned", scratch.checkpoint().display());
+    let bring = |file: &str, edit: &dyn Fn(&mut Value)| {
+        let mut value = files::read_json(&scratch.checkpoint().join(file)).unwrap();
+        edit(&mut value);
+        fs::write(scratch.join("tuned").join(file), value.to_string()).unwrap();
+    };
+    // Other bytes, and the same meaning.
+    ["tokenizer.json", "tokenizer_config.json", "decision_config.json"]
+        .iter()
+        .for_each(|file| bring(file, &|_| {}));
+    convert(&tuned).succeeds();
+    bring("tokenizer_config.json", &|config| {
+        let tokens = config["added_tokens_decoder"].as_object_mut().unwrap();
+        let last = tokens.keys().map(|id| id.parse::<u32>().unwrap()).max().unwrap();
+        tokens.insert((last + 1).to_string(), json!({"content": "<ticket>"}));
+    });
+    convert(&tuned).exits(2).says("brings").says("tokenizer");
+    bring("decision_config.json", &|config| config["temperature"] = json!(0.123));
+    convert(&tuned).exits(2).says("`decision_config.json` that is not its base's");
+    convert("--checkpoint tuned").exits(2).says("this folder with `--adapter`");
+}

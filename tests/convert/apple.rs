@@ -81,8 +81,11 @@ fn the_same_programs_through_apples_passes_give_the_same_answers() {
     std::os::unix::fs::symlink(folder, scratch.join("media")).unwrap();
     fs::write(&requests, format!("{}\n{}\n", Requests::Text.lines()[0], Requests::Media.lines()[0])).unwrap();
     let ask = || {
-        let responses =
-            scratch.d3run("ask", "--backend mil --precision fp32").arg(&requests).succeeds().json_lines();
+        let responses = scratch
+            .d3run("ask", "--backend mil --precision fp32 --no-file-check")
+            .arg(&requests)
+            .succeeds()
+            .json_lines();
         responses
             .iter()
             .flat_map(|response| response["answers"].as_object().unwrap().values().flat_map(probabilities))

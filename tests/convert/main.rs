@@ -9,5 +9,7 @@ mod hub;
 mod interruption;
 mod parts;
 mod reproducible;
+mod resaved;
 mod shared_state;
 mod support;
+mod whole_files;

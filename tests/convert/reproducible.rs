@@ -12,7 +12,7 @@ use crate::support::{after_shell, read_json, tree};
 const DEMO_DIGEST: &str = "bf334e3a96c948ee470aa1a24e3549edd70320b9992c7382026e72edce69c91a";
 
 #[test]
-fn threads_time_zones_umasks_and_folders_change_nothing() {
+fn threads_time_zones_and_folders_change_nothing_and_the_umask_only_modes() {
     let trees = [("1", "Pacific/Kiritimati", "077", "a"), ("5", "America/Adak", "000", "deep/er/ü b")].map(
         |(threads, zone, umask, out)| {
             let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
@@ -26,8 +26,10 @@ fn threads_time_zones_umasks_and_folders_change_nothing() {
             tree(&scratch.join(out))
         },
     );
-    assert_eq!(trees[0], trees[1]);
-    assert_eq!(trees[0]["d3_E128.mlpackage/Data/com.apple.CoreML/weights/weight.bin"].0, 0o444);
+    let [private, shared] = trees;
+    let masked = shared.iter().map(|(path, (mode, hash))| (path.clone(), (mode & !0o077, hash.clone())));
+    assert_eq!(private, masked.collect());
+    assert_eq!(shared["d3_E128.mlpackage/Data/com.apple.CoreML/weights/weight.bin"].0, 0o444);
 }
 
 #[test]

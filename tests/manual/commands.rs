@@ -55,7 +55,7 @@ fn blocks(page: &str) -> Vec<Vec<String>> {
 
 /// `command` with a small source under the real one's name, and small graphs.
 fn scaled_down(command: &str) -> String {
-    let mut words: Vec<_> = command.split(' ').map(String::from).collect();
+    let mut words: Vec<_> = command.split(' ').filter(|word| *word != "--force").map(String::from).collect();
     let mut take = |flag: &str| {
         let at = words.iter().position(|word| word == flag)?;
         words.drain(at..at + 2).nth(1)

@@ -208,3 +208,13 @@ fn a_hole_in_the_published_listing_is_reported_and_not_recorded() {
     world.hub.clear_faults();
     world.ok(PUBLISH).says("1 added");
 }
+
+#[test]
+fn an_entrys_claim_of_a_full_check_is_no_evidence() {
+    let world = World::new();
+    world.ok(&format!("{PUBLISH} --dry-run"));
+    world.ok(&format!("{PUBLISH} --dry-run")).says("has passed on this machine");
+    TEXT.iter().for_each(|weights| world.flip(&format!("bundle/{weights}")));
+    world.reseal("bundle", |entry| entry.check.level = CheckLevel::Full);
+    world.exits(PUBLISH, 1).says("its full check runs now").says("weights: ");
+}

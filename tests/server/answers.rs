@@ -82,7 +82,8 @@ fn output_that_is_no_distribution_fails_inside_a_successful_reply() {
     let length = fs::metadata(&readout).unwrap().len() as usize;
     fs::remove_file(&readout).unwrap();
     fs::write(&readout, f32::NAN.to_le_bytes().repeat(length / 4)).unwrap();
-    let reply = Server::of(&mut scratch.d3run("serve", "--backend native")).post(ticket()).is(200);
+    let reply =
+        Server::of(&mut scratch.d3run("serve", "--backend native --no-file-check")).post(ticket()).is(200);
     assert_eq!(reply.json()["answers"]["team"]["error"], "invalid_model_output");
 }
 

@@ -109,3 +109,24 @@ fn a_bundle_with_no_recorded_answers_needs_its_own_source() {
         .exits(2)
         .says("is not the bundle's source");
 }
+
+#[test]
+fn changed_line_endings_are_named_as_the_cause() {
+    let specimen = Specimen::new();
+    for file in ["coreml_config.json", "tokenizer.json", "registry.json", "SHA256SUMS"] {
+        specimen.edit(file, |bytes| *bytes = str::from_utf8(bytes).unwrap().replace('\n', "\r\n").into());
+    }
+    let findings = specimen.findings("--check none");
+    assert_eq!(findings.len(), 3, "{findings:#?}");
+    assert!(findings.iter().all(|finding| finding.message.contains("CRLF")), "{findings:#?}");
+}
+
+#[test]
+fn a_pinned_revision_must_have_the_pinned_hashes() {
+    let (specimen, member) = (Specimen::new(), &d3pack_registry::Family::pinned().members[0]);
+    let (mut entry, _) = Entry::read(&specimen.0.bundle()).unwrap();
+    (entry.source.repo, entry.source.revision) = (Some(member.repo.clone()), Some(member.revision.clone()));
+    specimen.write_entry(&entry);
+    let findings = specimen.findings("--check none");
+    assert!(findings[0].cause == Cause::Entry && findings[0].message.contains("pinned"), "{findings:#?}");
+}

@@ -9,6 +9,7 @@ mod recorded_limit;
 pub mod report;
 mod run;
 pub mod search;
+pub mod witnessed;
 
 pub use options::Options;
 pub use report::{Cause, Finding, Outcome, Report};

@@ -1,9 +1,6 @@
 //! What the name of an adapter's tensor says, however the backbone was wrapped for training.
 
-/// Segments that compiling, sharding and activation checkpointing put anywhere in a path.
-const TRANSPARENT: [&str; 3] = ["_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"];
-/// What holds the text model where its `norm` could not be that of some other part.
-const HOLDERS: [&str; 3] = ["model", "module", "backbone"];
+use crate::wrappers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -25,8 +22,7 @@ pub struct Key {
 
 impl Key {
     pub fn parse(name: &str) -> Self {
-        let segments = name.strip_prefix("base_model.model.").unwrap_or(name).split('.');
-        let segments: Vec<_> = segments.filter(|segment| !TRANSPARENT.contains(segment)).collect();
+        let segments = wrappers::segments(name.strip_prefix("base_model.model.").unwrap_or(name));
         let (module, parameter, part) = match &segments[..] {
             [module @ .., "lora_A", "weight"] => (module, "weight", Part::A),
             [module @ .., "lora_B", "weight"] => (module, "weight", Part::B),
@@ -42,20 +38,7 @@ impl Key {
 
     /// The name that a checkpoint would have for the tensor. None if the path leads to no part of the model.
     pub fn target(&self) -> Option<String> {
-        let segments: Vec<_> = self.module.split('.').collect();
-        for (at, segment) in segments.iter().enumerate() {
-            let owner = match *segment {
-                "language_model" | "visual" | "readout" => "",
-                "layers" | "embed_tokens" => "language_model.",
-                "norm" if segments[..at].iter().all(|holder| HOLDERS.contains(holder)) => "language_model.",
-                "blocks" | "merger" | "patch_embed" | "pos_embed" => "visual.",
-                // The text generator's extra head has layers of the same shapes.
-                "mtp" => return None,
-                _ => continue,
-            };
-            return Some(format!("{owner}{}.{}", segments[at..].join("."), self.parameter));
-        }
-        None
+        Some(format!("{}.{}", wrappers::unwrapped(&self.module)?, self.parameter))
     }
 
     /// Whether this is the weight of a module that PEFT was told to save whole.

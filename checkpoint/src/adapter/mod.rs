@@ -1,5 +1,6 @@
 //! A LoRA adapter as PEFT saves it.
 
+mod companions;
 mod fit;
 mod key;
 mod settings;
@@ -17,7 +18,7 @@ use self::settings::Settings;
 use crate::shard::{LocalFile, Shard};
 use crate::{SourceTensor, names};
 
-const CONFIG: &str = "adapter_config.json";
+const CONFIG: &str = names::ADAPTER_CONFIG;
 const WEIGHTS: &str = "adapter_model.safetensors";
 const PICKLE: &str = "adapter_model.bin";
 const MERGE_YOURSELF: &str =

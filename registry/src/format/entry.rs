@@ -184,6 +184,12 @@ pub(crate) fn listing(hashes: BTreeMap<&str, &str>) -> String {
 }
 
 impl Entry {
+    /// What to tell whoever uses a bundle that failed its checks.
+    pub fn failure(&self) -> Option<String> {
+        let what = "failed its checks when it was converted, and was kept only for study";
+        (!self.check.passed).then(|| format!("{} {what}; see checks/report.json", self.name))
+    }
+
     /// Reads the entry of the bundle in `folder`, with the bytes that it was parsed from.
     pub fn read(folder: &Path) -> Result<(Self, Vec<u8>)> {
         let path = folder.join(layout::ENTRY);

@@ -47,6 +47,7 @@ pub(crate) struct CoreMlRunner<F: Framework> {
     framework: F,
     bundle: PathBuf,
     entry: Option<Entry>,
+    checks_files: bool,
     cache: Cache,
     units: ComputeUnits,
     /// What is left for graphs after the host's own needs.
@@ -73,6 +74,7 @@ impl<F: Framework> CoreMlRunner<F> {
             cache: Cache::new(cache, &framework.os_build()),
             bundle: bundle.to_owned(),
             units: options.compute_units,
+            checks_files: !options.skip_file_check,
             loaded: Vec::new(),
             framework,
             entry,
@@ -120,7 +122,7 @@ impl<F: Framework> GraphRunner for CoreMlRunner<F> {
             self.loaded[index..].rotate_left(1);
             return Ok(());
         }
-        let package = Package::find(&self.bundle, graph, self.entry.as_ref())?;
+        let package = Package::find(&self.bundle, graph, self.entry.as_ref().filter(|_| self.checks_files))?;
         let bytes = self.estimate(graph).unwrap_or_else(|| package.bytes());
         self.make_room(graph, bytes);
         let model = self.load_compiled(graph, &package)?;

@@ -167,7 +167,9 @@ impl Lab {
             return Err(Error::input(format!("the bundle has no {graph} that takes this input"))
                 .with_hint("use the d3run that came with d3pack"));
         }
-        Ok(self.run_with(graph_runner(self.bundle()?, options)?, graph, stimulus, Watch::Sample)?.output)
+        Ok(self
+            .run_with(graph_runner(self.bundle()?, options, None)?, graph, stimulus, Watch::Sample)?
+            .output)
     }
 
     fn run_with(

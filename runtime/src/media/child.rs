@@ -21,6 +21,15 @@ pub(super) fn run<T: Send>(
     deadline: Instant,
     consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
 ) -> Result<T> {
+    run_noting(command, deadline, consume).map(|(value, _)| value)
+}
+
+/// The same, with the first complaint of a program that succeeded all the same.
+pub(super) fn run_noting<T: Send>(
+    command: &mut Command,
+    deadline: Instant,
+    consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
+) -> Result<(T, String)> {
     let program = command.get_program().display().to_string();
     let cannot_run = |cause: io::Error| {
         let error = match cause.kind() {
@@ -55,7 +64,7 @@ pub(super) fn run<T: Send>(
     let value = outcome.map_err(too_slow)??;
     let status = status.map_err(cannot_run)?;
     if status.success() {
-        Ok(value)
+        Ok((value, complaint))
     } else if status.code().is_none() || complaint.starts_with("Unrecognized option") {
         Err(Error::environment(format!("`{program}` failed ({status}) {complaint}")).with_hint(INSTALL_HINT))
     } else if complaint.contains("not on whitelist") {

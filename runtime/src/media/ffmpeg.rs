@@ -5,12 +5,14 @@ use std::io::{BufRead, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use d3pack_base::{Error, IoContext, Result};
 use serde_json::Value;
 
 use super::child::{self, INSTALL_HINT, VIDEO_HINT};
+use super::timeline::Timeline;
 use super::{MediaPolicy, RgbImage, locate};
 use crate::limits::MediaLimits;
 
@@ -22,15 +24,19 @@ const STREAM: &str = "V:0";
 const MAX_REPORT_BYTES: u64 = 1 << 20;
 /// Upstream's rate for a video that states none, or an absurd one.
 const FALLBACK_FPS: f64 = 24.0;
+/// How much shorter than its header says a whole file may be, from rounding and a last frame of no length.
+const SLACK_SECONDS: f64 = 0.5;
 
 pub(super) struct Video {
     input: OsString,
     serving: bool,
     limits: MediaLimits,
     deadline: Instant,
+    /// Set by [`Self::timing`] for a video that must be sampled by time, with its stated rate.
+    uneven: OnceLock<(Timeline, f64)>,
 }
 
-/// What the container says. Fewer frames may decode.
+/// What the container says, as upstream takes it. The sound may outlast the frames, so fewer may decode.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Timing {
     pub frames: usize,
@@ -43,12 +49,18 @@ impl Video {
         let mut input = OsString::from("file:");
         input.push(std::path::absolute(path).reading(path)?);
         let (serving, limits) = (*policy == MediaPolicy::DataUrls, policy.limits());
-        Ok(Self { input, serving, limits, deadline: Instant::now() + limits.decoding_time })
+        Ok(Self {
+            input,
+            serving,
+            limits,
+            deadline: Instant::now() + limits.decoding_time,
+            uneven: OnceLock::new(),
+        })
     }
 
-    /// Refuses a video past the limits on pixels and length.
+    /// Refuses a video past the limits on pixels and length, or one that ends early.
     pub fn timing(&self) -> Result<Timing> {
-        let entries = "stream=width,height,nb_frames,avg_frame_rate,r_frame_rate,duration:format=duration";
+        let entries = "stream=index,width,height,nb_frames,avg_frame_rate,r_frame_rate,duration:format=duration,format_name";
         let report = self.probe(&["-show_entries", entries])?;
         let stream = &report["streams"][0];
         if stream.is_null() {
@@ -59,28 +71,71 @@ impl Video {
         let stated_fps = positive(&stream["avg_frame_rate"]).or_else(|| positive(&stream["r_frame_rate"]));
         let seconds = positive(&report["format"]["duration"]).or_else(|| positive(&stream["duration"]));
         let estimate = seconds.zip(stated_fps).map(|(seconds, fps)| (seconds * fps + 0.5).floor());
-        let frames = match positive(&stream["nb_frames"]).or(estimate).filter(|&frames| frames >= 1.0) {
-            Some(frames) => frames,
-            None => {
-                let report = self.probe(&["-count_packets", "-show_entries", "stream=nb_read_packets"])?;
-                positive(&report["streams"][0]["nb_read_packets"]).ok_or_else(no_frames)?
-            }
-        };
+        let stated_frames = positive(&stream["nb_frames"]).or(estimate).filter(|&frames| frames >= 1.0);
         let fps = stated_fps.filter(|fps| (0.1..=1000.0).contains(fps)).unwrap_or(FALLBACK_FPS);
-        let (seconds, limit) = (frames / fps, self.limits.video_seconds);
-        if seconds > limit as f64 {
-            return Err(Error::input(format!("it lasts {seconds:.1} seconds, over the limit of {limit}"))
-                .with_hint("cut it into shorter clips"));
+        stated_frames.iter().try_for_each(|frames| self.check_length(frames / fps))?;
+
+        let (timeline, complaint) = self.timeline(stream["index"].as_u64().unwrap_or(0))?;
+        let frames = stated_frames
+            .or(Some(timeline.packets as f64).filter(|&packets| packets >= 1.0))
+            .ok_or_else(no_frames)?;
+        self.check_length(frames / fps)?;
+        let stated_end =
+            seconds.unwrap_or(0.0).max(positive(&stream["nb_frames"]).map_or(0.0, |frames| frames / fps));
+        let is_short = timeline.end + SLACK_SECONDS + 1.0 / fps < stated_end;
+        let ends_early = match report["format"]["format_name"].as_str().unwrap_or_default() {
+            // A screen recording may hold its last frame without saying so, and a live one has no stated length.
+            name if name.contains("matroska") => seconds.is_some() && complaint.contains("ended prematurely"),
+            name if name.contains("mov") => {
+                complaint.contains("partial file") || (is_short && (timeline.packets as f64) < frames)
+            }
+            _ => is_short,
+        };
+        if ends_early {
+            let message =
+                format!("it is cut off: it ends after {:.1} of its {stated_end:.1} seconds", timeline.end);
+            return Err(Error::input(message).with_hint("copy or download it again"));
+        }
+        // With the right count upstream sees the whole video, however unevenly, and its frames are kept.
+        if frames as usize != timeline.packets && timeline.is_uneven(fps) {
+            self.uneven.get_or_init(|| (timeline, fps));
         }
         Ok(Timing { frames: frames as usize, fps })
     }
 
-    /// Gives `each` the frames at these ascending indices, one at a time, as far as they decode.
+    fn check_length(&self, seconds: f64) -> Result<()> {
+        let limit = self.limits.video_seconds;
+        if seconds > limit as f64 {
+            return Err(Error::input(format!("it lasts {seconds:.1} seconds, over the limit of {limit}"))
+                .with_hint("cut it into shorter clips"));
+        }
+        Ok(())
+    }
+
+    /// Reads the whole file and decodes none of it.
+    fn timeline(&self, stream: u64) -> Result<(Timeline, String)> {
+        let mut command = self.command("ffprobe");
+        command.args(["-show_entries", Timeline::ENTRIES, "-of", "csv=p=0", "-i"]).arg(&self.input);
+        child::run_noting(&mut command, self.deadline, |report| Ok(Timeline::read(report, stream)))
+    }
+
+    /// Gives `each` the frames at these ascending indices, one at a time, as far as they decode. An index
+    /// of an uneven video stands for a time, and gives the frame that is on screen then.
     pub fn frames(
         &self,
         indices: &[usize],
         mut each: impl FnMut(RgbImage) -> Result<()> + Send,
     ) -> Result<()> {
+        let Some((timeline, fps)) = self.uneven.get() else { return self.decode(indices, each) };
+        let shown: Vec<_> = indices.iter().map(|&index| timeline.frame_at(index as f64 / fps)).collect();
+        let mut runs = shown.chunk_by(usize::eq);
+        let distinct: Vec<_> = runs.clone().map(|run| run[0]).collect();
+        self.decode(&distinct, |frame| {
+            runs.next().unwrap_or_default().iter().try_for_each(|_| each(frame.clone()))
+        })
+    }
+
+    fn decode(&self, indices: &[usize], mut each: impl FnMut(RgbImage) -> Result<()> + Send) -> Result<()> {
         let filters = format!("select='{}',scale=flags=bicubic,format=bgr24", any_of(indices));
         let mut command = self.command("ffmpeg");
         // A change of size in mid-stream would otherwise restart the filters, and their count of frames.

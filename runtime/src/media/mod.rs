@@ -12,6 +12,7 @@ mod source;
 mod still;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod video;
 mod windows;
 

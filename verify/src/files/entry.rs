@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use d3pack_base::{Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
+use d3pack_registry::family::{Family, Member, PinnedFile};
 use d3pack_registry::format::{Entry, Role, TensorMap, bundle_digest};
 use d3pack_registry::{BundleConfig, Memory, layout, tensors};
 use serde::de::DeserializeOwned;
@@ -47,6 +48,7 @@ pub fn check(
                 .then("see checks/report.json, and convert it again"),
         );
     }
+    findings.extend(against_pins(entry));
     for (path, record) in &entry.files {
         if !files::is_contained(path) || record.role != Role::of(path) {
             findings.push(fault(format!("{path:?} is outside the bundle or has the wrong role")));
@@ -70,6 +72,28 @@ pub fn check(
         }
     }
     findings
+}
+
+/// An entry that names a pinned revision would otherwise pass for that model, and skip upstream's answers.
+fn against_pins(entry: &Entry) -> Option<Finding> {
+    let source = &entry.source;
+    let (repo, revision) = source.repo.as_ref().zip(source.revision.as_ref())?;
+    let is_named = |member: &&Member| {
+        member.repo.eq_ignore_ascii_case(repo) && member.revision.eq_ignore_ascii_case(revision)
+    };
+    let member = Family::pinned().members.iter().find(is_named)?;
+    let differs = |(name, pinned): &(&String, &PinnedFile)| {
+        source.files.get(*name).is_none_or(|file| file.sha256 != pinned.sha256)
+    };
+    let what = member.files.iter().find(differs).map(|(name, _)| name.as_str());
+    let what = what.or((source.base_sha256() != member.model_sha256).then_some("model_sha256"))?;
+    Some(
+        fault(format!(
+            "it names the pinned revision of {}, but its `{what}` is not the pinned one",
+            member.name
+        ))
+        .then("do not take it for that model; convert it again with `--size`"),
+    )
 }
 
 fn read<T: DeserializeOwned>(contents: &dyn Contents, path: &str) -> Result<T> {

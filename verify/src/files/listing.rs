@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use d3pack_base::hash::FileDigest;
+use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_mil::manifest::WEIGHT_FILE;
 use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
@@ -57,13 +57,23 @@ pub(crate) fn check(
     }));
     if !present.contains(layout::CHECKSUMS) {
         findings.push(Cause::Files.finding(layout::CHECKSUMS, "missing"));
-    } else if contents.read(layout::CHECKSUMS, files::MAX_JSON_BYTES)?
-        != entry.checksums(entry_file).as_bytes()
-    {
-        findings.push(Cause::Files.finding(
-            layout::CHECKSUMS,
-            format!("it does not agree with {}, so one of them was changed", layout::ENTRY),
-        ));
+    } else {
+        let (found, expected) =
+            (contents.read(layout::CHECKSUMS, files::MAX_JSON_BYTES)?, entry.checksums(entry_file));
+        if found != expected.as_bytes() {
+            // The entry's own line endings may have changed too, and it is listed there.
+            let restored =
+                entry.checksums(String::from_utf8_lossy(entry_file).replace("\r\n", "\n").as_bytes());
+            findings.push(
+                line_endings(layout::CHECKSUMS, &found, &sha256_hex(restored.as_bytes())).unwrap_or_else(
+                    || {
+                        let message =
+                            format!("it does not agree with {}, so one of them was changed", layout::ENTRY);
+                        Cause::Files.finding(layout::CHECKSUMS, message)
+                    },
+                ),
+            );
+        }
     }
     findings.sort_by(|a, b| a.subject.cmp(&b.subject));
     Ok(findings)
@@ -80,8 +90,23 @@ fn compiled_weights<'a>(
     })
 }
 
+/// The finding for a file that would have this hash but for Windows' line endings.
+fn line_endings(path: &str, content: &[u8], sha256: &str) -> Option<Finding> {
+    let restored = str::from_utf8(content).ok()?.replace("\r\n", "\n");
+    (sha256_hex(restored.as_bytes()) == sha256).then(|| {
+        Cause::Files
+            .finding(path, "changed: its line endings are now CRLF, as git's `core.autocrlf` makes them")
+            .then("clone with `git -c core.autocrlf=false clone`, or use `d3pack pull`")
+    })
+}
+
 fn changed(contents: &dyn Contents, path: &str, record: &FileRecord, found: &FileDigest) -> Finding {
     const IMPOSTOR_BYTES: u64 = 1 << 20;
+    let may_have_gained_returns = found.bytes > record.bytes && found.bytes <= record.bytes.saturating_mul(2);
+    let content = may_have_gained_returns.then(|| contents.read(path, files::MAX_JSON_BYTES).ok()).flatten();
+    if let Some(finding) = content.and_then(|content| line_endings(path, &content, &record.sha256)) {
+        return finding;
+    }
     let start = (found.bytes <= IMPOSTOR_BYTES).then(|| contents.read(path, IMPOSTOR_BYTES).ok()).flatten();
     let what = match start.as_deref().and_then(files::impostor) {
         Some(impostor) => impostor.into(),

@@ -29,7 +29,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_checkpoint::{Adapter, Checkpoint, names};
+use d3pack_checkpoint::{Adapter, Checkpoint, Outline, names};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
 use rayon::prelude::*;
@@ -50,7 +50,7 @@ pub fn open_source(
     progress: &dyn Progress,
 ) -> Result<Checkpoint> {
     let adapter = Adapter::recorded(&entry.source, adapter.cloned().as_slice(), progress)?;
-    let checkpoint = Checkpoint::open_folder(folder)?;
+    let checkpoint = Checkpoint::open(Outline::recorded(folder, entry, progress)?)?;
     let names: Vec<_> = checkpoint.files().collect();
     progress.begin(
         "Hashing",
@@ -63,7 +63,7 @@ pub fn open_source(
     if entry.source.identity_with(identity) == entry.source.model_sha256
         && digests.get(names::CONFIG) == entry.source.files.get(names::CONFIG)
     {
-        return checkpoint.with_adapter(adapter);
+        return checkpoint.with_recorded_adapter(adapter, progress);
     }
     let all: std::collections::BTreeSet<_> = digests.keys().chain(entry.source.files.keys()).collect();
     let differing = all.into_iter().filter(|name| digests.get(*name) != entry.source.files.get(*name));

@@ -133,3 +133,39 @@ fn a_program_that_never_ends_is_stopped() {
         child::run(&mut Command::new("yes"), deadline, |output| Ok(io::copy(output, &mut io::sink()).ok()));
     assert_says(&outcome.unwrap_err(), &["takes too long"]);
 }
+
+/// Eight seconds at 30 frames a second, each second one grey of 30 more than the last.
+fn ramp(folder: &Path, name: &str, select: &str, options: &str) {
+    let source =
+        format!("color=size=64x64:rate=30:duration=8,format=gray,geq=lum='30*floor(T)',select='{select}'");
+    let mut ffmpeg = Command::new("ffmpeg");
+    ffmpeg.args(["-v", "error", "-f", "lavfi", "-i", &source, "-fps_mode", "vfr", "-pix_fmt", "yuv420p"]);
+    assert!(ffmpeg.args(options.split_whitespace()).arg(folder.join(name)).status().unwrap().success());
+}
+
+#[test]
+fn a_file_that_ends_early_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, options) in [("a.mp4", "-movflags +faststart"), ("a.mkv", ""), ("a.avi", ""), ("a.flv", "")] {
+        ramp(folder.path(), name, "1", &format!("-g 1 {options}"));
+        assert_eq!(times(&load(json!({"videos": [name]}), &files_in(folder.path()))[0]).len(), 8, "{name}");
+        let whole = fs::read(folder.path().join(name)).unwrap();
+        fs::write(folder.path().join(name), &whole[..whole.len() * 2 / 3]).unwrap();
+        assert_says(&refusal(json!({"videos": [name]}), &files_in(folder.path())), &[name, "is cut off"]);
+    }
+}
+
+#[test]
+fn a_recording_that_skips_still_frames_is_sampled_by_time() {
+    let folder = tempfile::tempdir().unwrap();
+    ramp(folder.path(), "screen.mkv", "lt(t,1)+not(mod(n,30))+eq(n,239)", "");
+    let video = Video::new(&folder.path().join("screen.mkv"), &files_in(folder.path())).unwrap();
+    let (timing, mut seconds) = (video.timing().unwrap(), Vec::new());
+    assert_eq!((timing.frames, timing.fps), (240, 30.0));
+    let note = |frame: RgbImage| {
+        seconds.push((f32::from(frame.pixels()[0]) / 30.0).round());
+        Ok(())
+    };
+    video.frames(&[0, 29, 30, 45, 100, 119, 200, 239], note).unwrap();
+    assert_eq!(seconds, [0.0, 0.0, 1.0, 1.0, 3.0, 3.0, 6.0, 7.0]);
+}

@@ -1,0 +1,57 @@
+//! The tokenizer and configs that a trainer saves beside an adapter. A bundle has its source's, so they must agree.
+
+use std::collections::BTreeMap;
+
+use d3pack_base::{Error, Result, files};
+use serde_json::Value;
+
+use super::{Adapter, MERGE_YOURSELF};
+use crate::outline::is_there;
+use crate::{EffectiveTokenizer, Outline, names, split_pattern};
+
+/// Older releases of Transformers list added tokens here too.
+const ADDED_TOKENS: &str = "added_tokens.json";
+
+impl Adapter {
+    /// Refuses an adapter that was saved with another tokenizer or other decision settings than `base`'s.
+    pub fn check_companions(&self, base: &Outline) -> Result<()> {
+        let brings = |file: &str| is_there(&self.folder, file);
+        let differs = |what: String| {
+            Error::input(format!("the adapter `{}` brings {what}", self.folder.display()))
+                .with_hint(format!("{MERGE_YOURSELF} with those files in its folder; or remove them, if training did not use them"))
+        };
+        if brings(names::DECISION_CONFIG) {
+            let (own, theirs): (Value, _) =
+                (files::read_json(&self.folder.join(names::DECISION_CONFIG))?, &base.description.decision);
+            if own != *theirs {
+                return Err(differs(format!("a `{}` that is not its base's", names::DECISION_CONFIG)));
+            }
+        }
+        let brought: Vec<_> = [names::TOKENIZER, names::TOKENIZER_CONFIG, ADDED_TOKENS]
+            .into_iter()
+            .filter(|file| brings(file))
+            .collect();
+        if brought.is_empty() {
+            return Ok(());
+        }
+        // Saving a tokenizer again changes its files, so what they build is compared.
+        let path = |file: &str| if brought.contains(&file) { &self.folder } else { &base.folder }.join(file);
+        let own = split_pattern::selected(path)
+            .and_then(|pattern| EffectiveTokenizer::build(path, pattern, &base.description));
+        let (own, theirs) = (
+            own.map_err(|error| differs(format!("a tokenizer that cannot be used: {error}")))?,
+            base.tokenizer()?,
+        );
+        let mut listed = BTreeMap::<String, u32>::new();
+        if brings(ADDED_TOKENS) {
+            listed = files::read_json(&path(ADDED_TOKENS))?;
+        }
+        let [own, theirs] = [own.tokenizer, theirs.tokenizer];
+        if own.to_string(false).ok() == theirs.to_string(false).ok()
+            && listed.iter().all(|(token, id)| theirs.token_to_id(token) == Some(*id))
+        {
+            return Ok(());
+        }
+        Err(differs(format!("another tokenizer than its base's, in `{}`", brought.join("` and `"))))
+    }
+}
