@@ -11,8 +11,7 @@ jobs:
   build:
     strategy:
       matrix:
-        # The files need the glibc that they were built with, so Linux's runner is the oldest.
-        runner: [ubuntu-22.04, macos-15]
+        runner: [ubuntu-24.04, macos-15]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
@@ -20,7 +19,15 @@ jobs:
       - uses: actions/setup-python@v5
         with: { python-version: "3.12" }
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --no-self-update
-      - run: scripts/package "$RUNNER_TEMP/release" "$GITHUB_REF_NAME"
+      - if: runner.os == 'macOS'
+        run: scripts/package "$RUNNER_TEMP/release" "$GITHUB_REF_NAME"
+      # The files need the glibc that they were built with, so they are built where that is 2.28.
+      - if: runner.os == 'Linux'
+        run: |
+          docker run --rm --user "$(id -u):$(id -g)" --env HOME=/tmp --workdir /source \
+            --volume "$PWD:/source" --volume "$RUNNER_TEMP:/out" --volume "$(rustc --print sysroot):/rust:ro" \
+            --env TAG="$GITHUB_REF_NAME" quay.io/pypa/manylinux_2_28_x86_64 \
+            sh -c 'PATH="/rust/bin:/opt/python/cp312-cp312/bin:$PATH" scripts/package /out/release "$TAG"'
       - name: Try the wheel
         run: |
           python3 -m venv "$RUNNER_TEMP/env"

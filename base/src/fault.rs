@@ -29,6 +29,8 @@ pub enum Fault {
     MissingProgram { program: String },
     /// There is no Core ML here, or it cannot compile, load or run a graph. The native backend needs none.
     CoreMl { graph: Option<String> },
+    /// No connection to a server could be made, or offline mode forbids one.
+    Unreachable,
     /// The disk of `folder` has too little room.
     NoRoom { folder: PathBuf, needed: u64, free: u64 },
 }

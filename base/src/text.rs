@@ -62,6 +62,13 @@ pub fn markdown(text: &str) -> String {
         '-' | ',' | '/' | '(' | ')' => c.to_string(),
         // A decimal point starts no list and no link, and figures should read well in the raw file.
         '.' if text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit) => c.to_string(),
+        // Nor does an underscore inside a word start emphasis, or these marks before a space anything at all.
+        '_' if text[..at].ends_with(char::is_alphanumeric)
+            && text[at + 1..].starts_with(char::is_alphanumeric) =>
+        {
+            c.to_string()
+        }
+        ':' | ';' if text[at + 1..].starts_with(' ') => c.to_string(),
         _ if c.is_ascii_punctuation() => format!("&#{};", u32::from(c)),
         _ => c.to_string(),
     };
@@ -107,7 +114,8 @@ mod tests {
     }
 
     #[test]
-    fn only_a_decimal_point_is_left_as_it_is() {
+    fn only_marks_that_start_nothing_are_left_as_they_are() {
+        assert_eq!(markdown("d3_E256: _a_ b__c"), "d3_E256: &#95;a&#95; b&#95;&#95;c");
         assert_eq!(markdown("1. www.é.com 0.05."), "1&#46; www&#46;é&#46;com 0.05&#46;");
     }
 

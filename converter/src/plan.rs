@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Result, text};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_mil::blob::BLOCK;
 use d3pack_registry::BundleConfig;
@@ -89,6 +89,20 @@ impl Plan {
         recipe.keep_fp16.extend(recipe::patterns_for(projections, &names));
         recipe.keep_fp16.sort();
         Self::new(&self.config, &recipe)
+    }
+
+    /// The warning for vision graphs whose whole output no text graph has room for.
+    pub fn caution(&self) -> Option<String> {
+        let (vision, &longest) = self.config.vision.as_ref().zip(self.config.text_buckets.last())?;
+        let tokens = |patches: usize| patches / vision.patches_per_token();
+        let unfilled: Vec<_> =
+            self.recipe.patches.iter().copied().filter(|&patches| tokens(patches) >= longest).collect();
+        let most = tokens(*unfilled.last()?);
+        Some(format!(
+            "no text graph can hold a picture that fills {}: that takes up to {most} tokens, and the largest bucket has {longest}; \
+             add a larger one to `--buckets`, or lower `--patches`",
+            text::join(unfilled.into_iter().map(Graph::Vision), " or ")
+        ))
     }
 
     /// The size of the weight file of one of its graphs.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_runtime::{MediaPolicy, Prompter, Request, RequestItem, RequestReader};
-use d3pack_terminal::check_flags::warn_if_failed;
 use d3pack_terminal::flags::ModelFlags;
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
@@ -36,10 +35,14 @@ pub struct Ask {
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let (items, mut model) = (read_requests(&self.input.requests)?, self.model.open(&self.input.bundle)?);
-        warn_if_failed(&self.input.bundle, terminal);
+        model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let (mut drawings, mut undrawn) = (self.draw.map(Drawings::create).transpose()?, None);
         let answered = for_each(items, terminal, |position, request| {
             let response = model.answer(request)?;
+            response
+                .warnings
+                .iter()
+                .for_each(|warning| terminal.warn(&format!("request {position}: {warning}")));
             // An answer is worth printing even when its picture cannot be saved.
             if let Some(Err(error)) =
                 drawings.as_mut().map(|drawings| drawings.save(position, request, &response))

@@ -9,7 +9,6 @@ use clap::{Args, value_parser};
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_server::{Key, Limits};
 use d3pack_terminal::Terminal;
-use d3pack_terminal::check_flags::warn_if_failed;
 use d3pack_terminal::flags::ModelFlags;
 use d3pack_terminal::size::parse_size;
 
@@ -50,7 +49,7 @@ impl Serve {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let key = Key::from_environment()?;
         let mut model = self.model.open(&self.bundle)?;
-        warn_if_failed(&self.bundle, terminal);
+        model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let listener = self.bind()?;
         if self.preload {
             let start = Instant::now();

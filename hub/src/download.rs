@@ -152,12 +152,13 @@ impl Fetch<'_> {
             _ => return Err(remote.refusal(&reply, self.commit)),
         };
 
-        let mut buffer = vec![0; BLOCK_BYTES];
+        let (url, mut buffer) = (reply.response.url().clone(), vec![0; BLOCK_BYTES]);
+        let mut content = reply.content();
         while position < expected {
             // Never more than the listed length, however much the server has to say.
-            let mut wanted = reply.response.by_ref().take(expected - position);
-            let block = read_block(&mut wanted, &mut buffer)
-                .map_err(|cause| http.network_fault(reply.response.url(), &cause))?;
+            let mut wanted = content.by_ref().take(expected - position);
+            let block =
+                read_block(&mut wanted, &mut buffer).map_err(|cause| http.network_fault(&url, &cause))?;
             if block.is_empty() {
                 let shortfall = wrong_length(expected, position);
                 return Err(misbehaved(format!("the server's reply ended early: {shortfall}")));

@@ -3,9 +3,11 @@
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use d3pack_base::{Error, Result, files, text};
+use d3pack_base::{Error, Fault, Result, files, text};
+use flate2::read::MultiGzDecoder;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderValue, RANGE};
 use reqwest::{Certificate, Method, Url, redirect};
@@ -28,6 +30,9 @@ pub(crate) struct Http {
     endpoint: Url,
     token: Option<String>,
     authorization: Option<HeaderValue>,
+    withholds_token: bool,
+    /// The Hub has turned the token down, so reads go without it.
+    is_token_refused: AtomicBool,
     pub stall_timeout: Duration,
     pub retries: Retries,
 }
@@ -54,18 +59,41 @@ impl Reply {
 
     /// The offset at which the body starts, and the whole file's length where the reply gives it.
     pub fn extent(&self) -> Option<(u64, Option<u64>)> {
+        if self.is_compressed() {
+            // Its length and range are those of the compressed bytes.
+            return (self.status() != 206).then_some((0, None));
+        }
         if self.status() != 206 {
-            return Some((0, self.header("content-length").and_then(|length| length.parse().ok())));
+            return Some((0, stated_length(self.header("content-length"))));
         }
         let (range, total) = self.header("content-range")?.strip_prefix("bytes ")?.split_once('/')?;
         Some((range.split_once('-')?.0.parse().ok()?, total.parse().ok()))
     }
+
+    /// Some mirrors compress text although they were asked not to. The client's own decoder would hide that.
+    fn is_compressed(&self) -> bool {
+        self.header("content-encoding").is_some_and(|coding| coding.to_ascii_lowercase().ends_with("gzip"))
+    }
+
+    /// The body, as the file has it.
+    pub fn content(&mut self) -> Box<dyn Read + '_> {
+        match self.is_compressed() {
+            true => Box::new(MultiGzDecoder::new(&mut self.response)),
+            false => Box::new(&mut self.response),
+        }
+    }
+}
+
+/// A mirror that does not know a file's length may say 0.
+pub(crate) fn stated_length(value: Option<&str>) -> Option<u64> {
+    value?.parse().ok().filter(|&length| length > 0)
 }
 
 impl Http {
     pub fn new(settings: &Settings) -> Result<Self> {
         let endpoint = parse_endpoint(&settings.endpoint)?;
-        let authorization = settings.token.as_deref().map(bearer).transpose()?;
+        let token = settings.token.clone().filter(|_| !settings.withholds_token);
+        let authorization = token.as_deref().map(bearer).transpose()?;
         let stall_timeout = settings.stall_timeout.min(LONGEST_TIMEOUT);
 
         // This fails only when the program has already chosen a provider, which then serves.
@@ -87,8 +115,16 @@ impl Http {
             Error::environment(format!("cannot set up HTTPS: {}", root_cause(&cause)))
                 .with_hint("install the system's CA certificates, or point SSL_CERT_FILE at a PEM file")
         })?;
-        let (token, retries) = (settings.token.clone(), Retries::new(settings));
-        Ok(Self { client, endpoint, token, authorization, stall_timeout, retries })
+        Ok(Self {
+            client,
+            endpoint,
+            token,
+            authorization,
+            withholds_token: settings.withholds_token,
+            is_token_refused: AtomicBool::new(false),
+            stall_timeout,
+            retries: Retries::new(settings),
+        })
     }
 
     /// The endpoint followed by `segments`, each of them percent-encoded whole.
@@ -106,6 +142,20 @@ impl Http {
         self.token.is_some()
     }
 
+    /// How to get at a repository that is private or gated.
+    pub fn access_advice(&self) -> &'static str {
+        match self.has_token() {
+            _ if self.withholds_token => {
+                "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, and set HF_TOKEN to a token that may read it"
+            }
+            true if self.is_token_refused.load(Ordering::Relaxed) => {
+                "replace your token, which the Hub refuses; it may have expired"
+            }
+            true => "check that your token may read it",
+            false => "set HF_TOKEN to a token that may read it",
+        }
+    }
+
     /// Starts a request. This is the only place that attaches the token, and only for the Hub's origin.
     pub fn request(&self, method: &Method, url: &Url, with_token: bool) -> RequestBuilder {
         let request = self.client.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
@@ -117,9 +167,21 @@ impl Http {
 
     /// Sends one request and follows its redirects. Any status is a reply.
     pub fn send(&self, method: &Method, url: &Url, range: Option<&str>) -> Attempt<Reply> {
+        let with_token = self.has_token() && !self.is_token_refused.load(Ordering::Relaxed);
+        let reply = self.follow(method, url, range, with_token)?;
+        if !(with_token && reply.status() == 401 && self.is_hub(reply.response.url())) {
+            return Ok(reply);
+        }
+        // The Hub answers an expired token with 401 even where it needs none.
+        self.is_token_refused.store(true, Ordering::Relaxed);
+        let anonymous = self.follow(method, url, range, false)?;
+        Ok(if anonymous.status() == 401 { reply } else { anonymous })
+    }
+
+    fn follow(&self, method: &Method, url: &Url, range: Option<&str>, with_token: bool) -> Attempt<Reply> {
         let (mut url, mut hub_headers) = (url.clone(), HeaderMap::new());
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.request(method, &url, true);
+            let mut request = self.request(method, &url, with_token);
             if let Some(range) = range {
                 request = request.header(RANGE, range);
             }
@@ -144,7 +206,7 @@ impl Http {
     /// Reads the body of an API reply.
     pub fn read_body(&self, reply: &mut Reply) -> Attempt<Vec<u8>> {
         let mut body = Vec::new();
-        let read = reply.response.by_ref().take(MAX_API_REPLY_BYTES + 1).read_to_end(&mut body);
+        let read = reply.content().take(MAX_API_REPLY_BYTES + 1).read_to_end(&mut body);
         if read.map_err(|cause| self.network_fault(reply.response.url(), &cause))? as u64
             > MAX_API_REPLY_BYTES
         {
@@ -173,7 +235,7 @@ impl Http {
         }
         let hint =
             "check the network and try again (downloads resume), or set HF_HUB_OFFLINE=1 to use the cache";
-        Failure::Passing(error.with_hint(hint), None)
+        Failure::Passing(error.with_hint(hint).because(Fault::Unreachable), None)
     }
 
     /// Someone else's words made fit to show: short, printable, and with no token or URL query.

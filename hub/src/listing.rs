@@ -96,6 +96,10 @@ impl Listing {
                 let message = format!("the server's listing has an invalid {what} `{}`", path.escape_debug());
                 return Err(Error::environment(message).with_hint(ENDPOINT_HINT));
             }
+            // A length of 0 beside the hash of some content is a mirror's way of not knowing.
+            if size == 0 && file.entry().check(&[]).is_err() {
+                return Ok(false);
+            }
             self.files.insert(path, file);
         }
         Ok(true)

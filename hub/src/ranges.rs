@@ -73,9 +73,11 @@ impl RangeReader {
             (206 | 416, _) => return Err(misbehaved("the server did not send the range asked for")),
             _ => return Err(remote.refusal(&reply, &self.commit)),
         }
+        let url = reply.response.url().clone();
+        let mut content = reply.content();
         while *filled < buffer.len() {
-            let block = read_block(&mut reply.response, &mut buffer[*filled..])
-                .map_err(|cause| remote.http.network_fault(reply.response.url(), &cause))?;
+            let block = read_block(&mut content, &mut buffer[*filled..])
+                .map_err(|cause| remote.http.network_fault(&url, &cause))?;
             if block.is_empty() {
                 return Err(misbehaved("the server's reply ended early"));
             }

@@ -24,11 +24,7 @@ pub(crate) fn explain(http: &Http, reply: &Reply, repo: &str, revision: &str) ->
     let input = |what: String| Error::input(format!("{what} ({facts})"));
     let environment = |what: &str| Error::environment(format!("{} {what} ({facts})", origin(url)));
     let passing = |error| Failure::Passing(error, requested_wait(status, reply.response.headers()));
-    let access = if http.has_token() {
-        "check that your token may read it"
-    } else {
-        "set HF_TOKEN to a token that may read it"
-    };
+    let access = http.access_advice();
 
     let error = match (reply.header("x-error-code").unwrap_or_default(), status) {
         ("EgressLimitReached", _) => environment("says that the download allowance is used up")

@@ -9,7 +9,7 @@ use reqwest::{Method, Url};
 use serde::Deserialize;
 
 use crate::entry::{Entry, HubHash};
-use crate::http::{ENDPOINT_HINT, Http, Reply, header};
+use crate::http::{ENDPOINT_HINT, Http, Reply, header, stated_length};
 use crate::listing::Listing;
 use crate::names::is_git_hash;
 use crate::refusal;
@@ -144,7 +144,7 @@ impl Remote {
         let etag = hub_header("x-linked-etag").or_else(|| served_commit.and(hub_header("etag")));
         let hash =
             etag.and_then(|etag| HubHash::from_name(etag.trim_start_matches("W/").trim_matches('"'), commit));
-        let stated = hub_header("x-linked-size").and_then(|size| size.parse().ok());
+        let stated = stated_length(hub_header("x-linked-size"));
         let bytes = match stated.or_else(|| reply.extent()?.1) {
             Some(bytes) => bytes,
             None => self.measure(url, commit)?,
@@ -157,8 +157,8 @@ impl Remote {
         let mut reply = self.http.send(&Method::GET, url, None)?;
         match (reply.status(), reply.extent()) {
             (200, Some((_, Some(bytes)))) => Ok(bytes),
-            (200, _) => io::copy(&mut reply.response, &mut io::sink())
-                .map_err(|cause| self.http.network_fault(reply.response.url(), &cause)),
+            (200, _) => io::copy(&mut reply.content(), &mut io::sink())
+                .map_err(|cause| self.http.network_fault(url, &cause)),
             _ => Err(self.refusal(&reply, commit)),
         }
     }
@@ -170,7 +170,10 @@ impl Remote {
             return Ok(reply);
         }
         match self.http.send(&Method::GET, url, Some("bytes=0-0"))? {
-            empty_file if empty_file.status() == 416 => self.http.send(&Method::GET, url, None),
+            // An empty file has no first byte, and a compressed one gives no length in part.
+            reply if reply.status() == 416 || reply.extent().is_none() => {
+                self.http.send(&Method::GET, url, None)
+            }
             reply => Ok(reply),
         }
     }

@@ -20,6 +20,8 @@ pub struct Settings {
     /// Sent to the endpoint's origin and nowhere else.
     #[debug("{:?}", token.as_ref().map(|_| "hidden"))]
     pub token: Option<String>,
+    /// Keeps the token back, as `HF_HUB_DISABLE_IMPLICIT_TOKEN` asks of everything but a write.
+    pub withholds_token: bool,
     /// The cache's root, which holds the `models--*` folders.
     pub cache: PathBuf,
     /// Forbids every request.
@@ -40,6 +42,7 @@ impl Settings {
         Self {
             endpoint: endpoint.into(),
             token: None,
+            withholds_token: false,
             cache: cache.into(),
             offline: false,
             certificates: None,
@@ -50,8 +53,8 @@ impl Settings {
     }
 
     /// Reads `HF_ENDPOINT`, `HF_TOKEN`, `HF_TOKEN_PATH`, `HF_HUB_CACHE`, `HF_HOME`, `XDG_CACHE_HOME`,
-    /// `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT`, `D3PACK_HUB_RETRIES` and `SSL_CERT_FILE`. An empty
-    /// variable counts as unset.
+    /// `HF_HUB_OFFLINE`, `HF_HUB_DISABLE_IMPLICIT_TOKEN`, `HF_HUB_DOWNLOAD_TIMEOUT`, `D3PACK_HUB_RETRIES` and
+    /// `SSL_CERT_FILE`. An empty variable counts as unset.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| env::var_os(name), env::home_dir().as_deref())
     }
@@ -74,8 +77,13 @@ impl Settings {
 
         let mut settings = Self::new(text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into()), cache);
         settings.certificates = path("SSL_CERT_FILE");
-        settings.offline = text("HF_HUB_OFFLINE")
-            .is_some_and(|value| matches!(value.to_ascii_lowercase().as_str(), "1" | "on" | "yes" | "true"));
+        let is_on = |name| {
+            text(name).is_some_and(|value| {
+                matches!(value.to_ascii_lowercase().as_str(), "1" | "on" | "yes" | "true")
+            })
+        };
+        settings.offline = is_on("HF_HUB_OFFLINE");
+        settings.withholds_token = is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
         settings.token = match (text("HF_TOKEN"), path("HF_TOKEN_PATH").or_else(|| in_hf_home("token"))) {
             (None, Some(file)) if file.exists() && !settings.offline => read_token(&file)?,
             (token, _) => token,

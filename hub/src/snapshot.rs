@@ -32,6 +32,9 @@ pub struct Hub {
 pub struct Snapshot {
     repo: String,
     commit: String,
+    /// Empty, or the sub-folder that paths are relative to, with a `/` at its end.
+    prefix: String,
+    /// That of the prefix.
     folder: PathBuf,
     cache: RepoCache,
     remote: Option<Remote>,
@@ -101,6 +104,7 @@ impl Hub {
         Ok(Snapshot {
             repo: repo.into(),
             commit,
+            prefix: String::new(),
             folder,
             cache,
             remote,
@@ -125,6 +129,16 @@ fn cached_commit(cache: &RepoCache, repo: &str, revision: &str) -> Result<String
 }
 
 impl Snapshot {
+    /// The same with only this sub-folder in sight, and paths relative to it. `""` is the whole repository.
+    pub fn within(mut self, folder: &str) -> Result<Self> {
+        if !folder.is_empty() {
+            names::check_path(folder)?;
+            self.prefix += &format!("{folder}/");
+            self.folder.push(folder);
+        }
+        Ok(self)
+    }
+
     /// The full commit hash.
     pub fn commit(&self) -> &str {
         &self.commit
@@ -143,21 +157,24 @@ impl Snapshot {
 
     /// Every file, sorted by path. None when neither the server nor the cache has a listing.
     pub fn files(&self) -> Option<Vec<RemoteFile>> {
-        Some(self.listing.as_ref()?.entries().map(|(path, entry)| RemoteFile::new(path, &entry)).collect())
+        let inside =
+            |(path, entry): (&str, Entry)| Some(RemoteFile::new(path.strip_prefix(&self.prefix)?, &entry));
+        Some(self.listing.as_ref()?.entries().filter_map(inside).collect())
     }
 
     /// The file at `path`, or None if the repository has none.
     ///
     /// Without a listing (see [`Self::files`]), None means only that the mirror, or offline the cache, lacks it.
     pub fn file(&self, path: &str) -> Result<Option<RemoteFile>> {
-        let entry = self.entry(path).map_err(|error| error.at(self.place(path)))?;
+        let entry = self.entry(&self.in_repo(path)).map_err(|error| error.at(self.place(path)))?;
         Ok(entry.map(|entry| RemoteFile::new(path, &entry)))
     }
 
     /// What [`Self::fetch`] has still to download. It goes by lengths, so it does not see damage.
     pub fn missing_bytes(&self, file: &RemoteFile) -> u64 {
-        let Ok(Some(entry)) = self.entry(&file.path) else { return file.bytes };
-        let places = self.cache.places(&self.commit, &file.path, &entry);
+        let path = self.in_repo(&file.path);
+        let Ok(Some(entry)) = self.entry(&path) else { return file.bytes };
+        let places = self.cache.places(&self.commit, &path, &entry);
         if places.blob.iter().chain([&places.link]).any(|path| cache::length(path) == Some(entry.bytes)) {
             return 0;
         }
@@ -183,7 +200,8 @@ impl Snapshot {
 
     /// A handle for reading parts of `file` straight from the Hub. Nothing is requested yet.
     pub fn ranges(&self, file: &RemoteFile) -> RangeReader {
-        RangeReader::new(self.remote.clone(), &self.commit, file, self.place(&file.path))
+        let in_repo = RemoteFile { path: self.in_repo(&file.path), ..file.clone() };
+        RangeReader::new(self.remote.clone(), &self.commit, &in_repo, self.place(&file.path))
     }
 
     /// Runs `job` on `file`, once the listing agrees with `pin`, and names the file in any error.
@@ -194,7 +212,8 @@ impl Snapshot {
         progress: &dyn Progress,
         job: impl FnOnce(&Fetch) -> Result<T>,
     ) -> Result<T> {
-        self.with_path(&file.path, pin, progress, job).map_err(|error| error.at(self.place(&file.path)))
+        self.with_path(&self.in_repo(&file.path), pin, progress, job)
+            .map_err(|error| error.at(self.place(&file.path)))
     }
 
     fn with_path<T>(
@@ -244,7 +263,7 @@ impl Snapshot {
 
     /// What the snapshot's folder alone says about `path`.
     fn cached_entry(&self, path: &str) -> Result<Option<Entry>> {
-        let link = self.folder.join(path);
+        let link = self.cache.snapshot(&self.commit).join(path);
         match cache::length(&link) {
             Some(bytes) => Ok(Some(Entry { bytes, hash: self.cache.linked_hash(&self.commit, path) })),
             None if link.is_symlink() => {
@@ -259,7 +278,11 @@ impl Snapshot {
         self.looked_up.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn in_repo(&self, path: &str) -> String {
+        format!("{}{path}", self.prefix)
+    }
+
     fn place(&self, path: &str) -> String {
-        format!("`{}` of `{}`", path.escape_debug(), self.repo)
+        format!("`{}` of `{}`", self.in_repo(path).escape_debug(), self.repo)
     }
 }

@@ -11,6 +11,7 @@ mod model;
 mod op;
 mod package;
 pub mod proto;
+mod stages;
 mod types;
 
 pub use d3pack_kernels::Rounding;

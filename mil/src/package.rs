@@ -8,6 +8,7 @@ use d3pack_base::{Error, Result, files};
 use crate::blob::WeightFile;
 use crate::limits::{self, MAX_MODEL_BYTES};
 use crate::model::MAIN;
+use crate::stages::{Stage, stages};
 use crate::{Data, Graph, Var, decode_model, manifest, proto};
 
 /// An opened package: its model, each function's graph, and its weight files.
@@ -22,13 +23,27 @@ pub struct Package {
 impl Package {
     /// Reads the package in `folder`, changing nothing in it.
     pub fn open(folder: &Path) -> Result<Self> {
-        Self::read(folder).map_err(|error| error.or_hint("convert or download the package again"))
+        let read = || {
+            let model_path = manifest::model_path(folder)?;
+            Self::of_model(folder, &files::read(&model_path, MAX_MODEL_BYTES)?, model_path.clone())
+        };
+        read().map_err(|error| error.or_hint("convert or download the package again"))
     }
 
-    fn read(folder: &Path) -> Result<Self> {
+    /// Each model of a pipeline, or else the only one. One that is no ML Program gives the number of its kind.
+    pub(crate) fn open_stages(folder: &Path) -> Result<Vec<Result<Self, u32>>> {
         let model_path = manifest::model_path(folder)?;
-        let model =
-            decode_model(&files::read(&model_path, MAX_MODEL_BYTES)?, &model_path.display().to_string())?;
+        let bytes = files::read(&model_path, MAX_MODEL_BYTES)?;
+        let open = |stage| match stage {
+            Stage::Program(model) => Self::of_model(folder, model, model_path.clone()).map(Ok),
+            Stage::Other(kind) => Ok(Err(kind)),
+        };
+        // Decoding says best what is wrong with a file that is no model.
+        stages(&bytes).unwrap_or_else(|| vec![Stage::Program(&bytes)]).into_iter().map(open).collect()
+    }
+
+    fn of_model(folder: &Path, model: &[u8], model_path: PathBuf) -> Result<Self> {
+        let model = decode_model(model, &model_path.display().to_string())?;
         let functions = model.program.iter().flat_map(|program| &program.functions);
         let graphs = functions.map(|(name, function)| {
             limits::check_names(function)?;

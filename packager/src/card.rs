@@ -42,10 +42,8 @@ fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
 
 fn about(entry: &Entry) -> String {
     let (source, recipe) = (&entry.source, &entry.recipe);
-    let origin = match (&source.repo, &source.revision) {
-        (Some(repo), Some(revision)) => format!("{} at {}", markdown(repo), markdown(revision)),
-        _ => "a local checkpoint".into(),
-    };
+    let origin =
+        source.location().map_or("a local checkpoint".into(), |location| markdown(&location.in_words()));
     let (origin, adapter) = match &source.adapter {
         Some(adapter) => {
             (format!("A fine-tune: {origin}, with a LoRA adapter merged in"), adapter_rows(adapter))
@@ -72,11 +70,14 @@ fn about(entry: &Entry) -> String {
          | Text weights | {weights}{kept} |\n\
          | Prompt lengths | {buckets} |\n\
          | Image patch counts | {patches} |\n\
+         | Download | {distinct} with `d3pack pull`, which fetches identical files once; {copied} with other tools |\n\
          | Bundle digest | {digest} |\n{parent}",
         name = markdown(&entry.name),
         identity = markdown(&source.model_sha256),
         weights = recipe.weights,
         buckets = text::join(&recipe.buckets, ", "),
+        distinct = text::size(entry.distinct_bytes()),
+        copied = text::size(entry.copied_bytes()),
         digest = markdown(&entry.bundle_digest),
     )
 }

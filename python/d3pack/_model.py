@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Literal, cast
 
@@ -53,7 +54,10 @@ class Model:
             request["assets"] = media.assets(assets)
         if long_context:
             request["long_context"] = long_context
-        return cast(Response, json.loads(self._native.answer(_request.text(request), media.arrays)))
+        response, doubts = self._native.answer(_request.text(request), media.arrays)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
+        return cast(Response, json.loads(response))
 
 
 def load(
@@ -67,9 +71,10 @@ def load(
     permutation_averaging: bool = False,
     threads: int | None = None,
     file_check: bool = True,
+    max_pixels: int | None = None,
 ) -> Model:
     """Opens the bundle in this folder. The settings are `d3run ask`'s flags; `memory_budget` is in bytes."""
-    for name, count in (("memory_budget", memory_budget), ("threads", threads)):
+    for name, count in (("memory_budget", memory_budget), ("threads", threads), ("max_pixels", max_pixels)):
         if count is not None and not (isinstance(count, int) and 0 < count < 2**63):
             raise InputError(f"`{name}` is {count!r}", "give a whole number above zero, or None")
     settings: dict[str, object] = {
@@ -81,5 +86,9 @@ def load(
         "permutation_averaging": bool(permutation_averaging),
         "threads": threads,
         "file_check": bool(file_check),
+        "max_pixels": max_pixels,
     }
-    return Model(_native.Model(os.fsdecode(bundle), settings))
+    native = _native.Model(os.fsdecode(bundle), settings)
+    if native.warning:
+        warnings.warn(native.warning, stacklevel=2)
+    return Model(native)

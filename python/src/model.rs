@@ -45,6 +45,7 @@ struct Settings {
     confidence: String,
     permutation_averaging: bool,
     file_check: bool,
+    max_pixels: Option<usize>,
     threads: Option<usize>,
 }
 
@@ -53,6 +54,8 @@ struct Settings {
 pub struct Model {
     #[pyo3(get)]
     name: String,
+    #[pyo3(get)]
+    warning: Option<String>,
     model: Arc<Mutex<d3pack_runtime::Model>>,
     /// Its own, because rayon's global pool would be dead in every forked child.
     pool: Arc<ThreadPool>,
@@ -66,13 +69,13 @@ impl Model {
         py.detach(|| Self::open(bundle, &settings)).map_err(|error| exception(py, &error))
     }
 
-    /// Answers a request in which the keys of `images` stand for those arrays.
+    /// Answers a request in which the keys of `images` stand for those arrays, and gives its warnings.
     fn answer(
         &self,
         py: Python,
         request: String,
         images: HashMap<String, PyReadonlyArray3<u8>>,
-    ) -> PyResult<String> {
+    ) -> PyResult<(String, Vec<String>)> {
         // The pixels are copied now, since other Python threads may change them once this one lets go.
         let copy = |(name, array): (String, PyReadonlyArray3<u8>)| {
             let view = array.as_array();
@@ -90,7 +93,11 @@ impl Model {
         self.compute(py, move |model| {
             let images = images?;
             let request = Request::parse(&request)?.with_decoded_images(|name| images.get(name).cloned());
-            Ok(serde_json::to_string(&model.answer(&request)?).expect("a response has only string keys"))
+            let response = model.answer(&request)?;
+            Ok((
+                serde_json::to_string(&response).expect("a response has only string keys"),
+                response.warnings,
+            ))
         })
     }
 
@@ -115,8 +122,15 @@ impl Model {
         let mut model = pool.install(|| d3pack_runtime::Model::open(&bundle, &options))?;
         model.set_confidence(confidence);
         model.set_permutation_averaging(settings.permutation_averaging);
-        let name = model.config().model_name.clone();
-        Ok(Self { name, model: Arc::new(Mutex::new(model)), pool: Arc::new(pool), process: process::id() })
+        settings.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels));
+        let (name, warning) = (model.config().model_name.clone(), model.warning().map(String::from));
+        Ok(Self {
+            name,
+            warning,
+            model: Arc::new(Mutex::new(model)),
+            pool: Arc::new(pool),
+            process: process::id(),
+        })
     }
 
     /// Runs `work` on another thread, so that Ctrl-C ends the wait. The work itself goes on to its end.

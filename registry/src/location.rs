@@ -42,6 +42,12 @@ impl HubLocation {
         Ok(Some(Self { repo, revision, folder: folder.into() }))
     }
 
+    /// Such as `OWNER/NAME/FOLDER at REVISION`.
+    #[doc(hidden)]
+    pub fn in_words(&self) -> String {
+        format!("{} at {}", format!("{}/{}", self.repo, self.folder).trim_end_matches('/'), self.revision)
+    }
+
     /// The path in the repository of a file in the folder.
     pub fn path_of(&self, file: &str) -> String {
         if self.folder.is_empty() { file.into() } else { format!("{}/{file}", self.folder) }

@@ -44,6 +44,7 @@ mod model;
 mod native;
 mod open;
 mod options;
+mod oversize;
 mod packing;
 mod positions;
 mod prepare;

@@ -11,7 +11,7 @@ use tokenizers::Tokenizer;
 use crate::check::{self, Checked, Invalid};
 use crate::embed::{self, Passage};
 use crate::engine::{Engine, Tables, VisionInput};
-use crate::media::Visual;
+use crate::media::{HDR_WARNING, Visual};
 use crate::positions::{self, Rotation};
 use crate::prepare::{Prepared, Prompt, Scene};
 use crate::readout::{Readings, Readout};
@@ -27,6 +27,7 @@ pub struct Model {
     pub(crate) engine: Box<dyn Engine>,
     confidence: Confidence,
     permutation_averaging: bool,
+    pub(crate) warning: Option<String>,
 }
 
 /// Why a whole request has no response.
@@ -47,7 +48,14 @@ impl Model {
         engine: Box<dyn Engine>,
     ) -> Self {
         let prompter = Prompter::new(config, tokenizer);
-        Self { prompter, tables, engine, confidence: Confidence::default(), permutation_averaging: false }
+        Self {
+            prompter,
+            tables,
+            engine,
+            confidence: Confidence::default(),
+            permutation_averaging: false,
+            warning: None,
+        }
     }
 
     /// The model's name, shapes and buckets.
@@ -58,6 +66,17 @@ impl Model {
     /// The part of the model that turns requests into token ids.
     pub fn prompter(&self) -> &Prompter {
         &self.prompter
+    }
+
+    /// What whoever uses this model should be told: that its bundle failed its checks.
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
+    }
+
+    /// Shrinks each image that has more than this many pixels, in place of refusing one that the bundle has no
+    /// room for. At first only upstream's own limit applies, which this can lower. Videos keep their size.
+    pub fn set_max_pixels(&mut self, pixels: usize) {
+        self.prompter.set_max_pixels(pixels);
     }
 
     /// Chooses the formula for `confidence`; [`Confidence::Entropy`] at first.
@@ -148,10 +167,17 @@ impl Model {
                 self.read_out(&prepared, batch, &rows, &mut readings);
             }
         }
+        let is_hdr = prepared.scenes.iter().flat_map(|scene| &scene.visuals).any(|visual| visual.is_hdr);
+        let warnings = Vec::from_iter(is_hdr.then(|| HDR_WARNING.into()));
         let answers = prepared.questions.into_iter().zip(readings).map(|((id, question), readings)| {
             (id.into(), question.and_then(|question| readings.answer(question, self.confidence)))
         });
-        Ok(Response { model: self.config().model_name.clone(), answers: answers.collect(), input_tokens })
+        Ok(Response {
+            model: self.config().model_name.clone(),
+            answers: answers.collect(),
+            input_tokens,
+            warnings,
+        })
     }
 
     /// The rows that each prompt reads, from one read of `state`.

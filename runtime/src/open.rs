@@ -6,6 +6,7 @@ use d3pack_base::Result;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_kernels::Rounding;
 use d3pack_registry::BundleConfig;
+use d3pack_registry::format::Entry;
 
 use crate::Model;
 use crate::engine::{Engine, GraphRunner};
@@ -42,7 +43,10 @@ impl Model {
         };
         // A graph's own files are checked when it is first loaded.
         guard.admit(|path| !path.contains('/') || mapped.contains(&bundle.join(path)))?;
-        Ok(Self::from_parts(config, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard))))
+        let mut model =
+            Self::from_parts(config, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard)));
+        model.warning = Entry::read(bundle).ok().and_then(|(entry, _)| entry.failure());
+        Ok(model)
     }
 
     /// Opens a source checkpoint, which the native engine runs in f32 with no limit from buckets.

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Fault, Result};
+use d3pack_registry::BundleConfig;
 
 use crate::budget::Budget;
 use crate::check::{Checked, Questions};
 use crate::limits::{MAX_PROMPT_BYTES, MAX_TRACKED_SECONDS};
 use crate::media::{self, Footage, Visual};
+use crate::oversize::Demand;
 use crate::question::{Kind, Question};
 use crate::wording::{self, OwnText};
 use crate::{Prompter, QuestionErrorKind, Request};
@@ -103,11 +105,24 @@ impl Prompter {
         let reads = if config.d3pack.attention_mode.shares_state() { 1 } else { valid(&questions).count() };
         budget.spend_on_states(reads)?;
 
-        let mut images = media::load_images(sources, config)?;
-        let used = valid(&questions).flat_map(|(_, question)| &question.assets).chain(&state_assets);
-        let assets = (used.copied().collect::<BTreeSet<_>>().into_iter())
-            .map(|asset| Ok((asset, media::load_asset(sources, asset, config)?)))
-            .collect::<Result<BTreeMap<_, _>>>()?;
+        let used: BTreeSet<_> = valid(&questions)
+            .flat_map(|(_, question)| &question.assets)
+            .chain(&state_assets)
+            .copied()
+            .collect();
+        let load = |config: &BundleConfig| -> Result<_> {
+            let assets = used.iter().map(|&asset| Ok((asset, media::load_asset(sources, asset, config)?)));
+            Ok((media::load_images(sources, config)?, assets.collect::<Result<BTreeMap<_, _>>>()?))
+        };
+        let ((mut images, assets), oversized) = match load(config) {
+            // What would serve depends on the prompts' lengths too.
+            Err(error) if matches!(error.fault(), Some(Fault::PictureTooLarge { .. })) => {
+                let unbounded =
+                    BundleConfig { text_buckets: Vec::new(), vision_buckets: Vec::new(), ..config.clone() };
+                (load(&unbounded)?, Some(error))
+            }
+            loaded => (loaded?, None),
+        };
         images.extend(state_assets.iter().map(|asset| assets[asset].clone()));
         let outlines = self.outlines(request, &mut questions, &mut budget)?;
 
@@ -115,7 +130,11 @@ impl Prompter {
         let script = Script { prompter: self, header, state, images, assets, with_reversed, long_context };
         let scenes = outlines.into_iter().map(|outline| script.scene(outline, &mut questions));
         let mut scenes = scenes.collect::<Result<Vec<_>>>()?;
-        script.refuse_long(&scenes, &mut questions);
+        let demand = Demand::of(&scenes, &script.images, &script.assets);
+        if let Some(error) = oversized {
+            return Err(demand.advise(error, self));
+        }
+        script.refuse_long(&scenes, demand.max_pixels(self), &mut questions);
         // A Track that is too long in one window runs in none.
         scenes.retain_mut(|scene| {
             scene.prompts.retain(|prompt| questions[prompt.question].1.is_ok());
@@ -226,7 +245,7 @@ impl Script<'_> {
     }
 
     /// Each question goes by its longest prompt, so that a bucket suggested for a Track holds every window.
-    fn refuse_long(&self, scenes: &[Scene], questions: &mut Questions) {
+    fn refuse_long(&self, scenes: &[Scene], max_pixels: Option<usize>, questions: &mut Questions) {
         let mut longest = vec![0; questions.len()];
         for Scene { state, prompts, .. } in scenes {
             for Prompt { question, tokens, .. } in prompts {
@@ -237,7 +256,9 @@ impl Script<'_> {
             count @ 2.. if !self.header.is_empty() => {
                 format!("; its header lists all {count} questions, so asking fewer at once shortens it")
             }
-            _ => String::new(),
+            _ => max_pixels
+                .map(|pixels| format!("; `--max-pixels {pixels}` shrinks its images to fit"))
+                .unwrap_or_default(),
         };
         for ((_, slot), tokens) in questions.iter_mut().zip(longest) {
             if let Ok(question) = slot

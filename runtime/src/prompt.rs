@@ -36,6 +36,12 @@ impl Prompter {
         &self.config
     }
 
+    /// As [`crate::Model::set_max_pixels`].
+    pub fn set_max_pixels(&mut self, pixels: usize) {
+        let image = &mut self.config.image;
+        image.max_pixels = image.max_pixels.min(pixels);
+    }
+
     /// Refuses from now on what `bundle` has no room for; without one, nothing for its size.
     pub(crate) fn keep_to(&mut self, bundle: Option<&BundleConfig>) {
         let config = &mut self.config;

@@ -11,9 +11,9 @@ use d3pack_packager::destination;
 use d3pack_packager::executable::check_runtime;
 use d3pack_packager::staging::Staging;
 use d3pack_quantise::{CHOICES, Choice};
-use d3pack_registry::Memory;
 use d3pack_registry::format::{CheckLevel, Entry, Recipe, Weights};
 use d3pack_registry::memory::Need;
+use d3pack_registry::{HubLocation, Memory};
 use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options};
 use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::size::parse_bytes;
@@ -34,8 +34,8 @@ pub struct Convert {
     /// One or more members of the family (see `d3pack list`), or `demo`
     #[arg(long, group = "source", value_name = "NAME[,NAME...]", value_delimiter = ',')]
     size: Vec<String>,
-    /// A repository on the Hugging Face Hub
-    #[arg(long, group = "source", value_name = "OWNER/NAME")]
+    /// A repository on the Hugging Face Hub, or a folder inside one
+    #[arg(long, group = "source", value_name = "OWNER/NAME[/FOLDER]")]
     repo: Option<String>,
     /// A local checkpoint folder
     #[arg(long, group = "source", value_name = "DIR")]
@@ -218,14 +218,10 @@ impl Convert {
     }
 
     fn origins(&self) -> Result<Vec<Origin>> {
-        let revision = self.revision.clone().unwrap_or_else(|| "main".into());
-        let mut origins: Vec<_> = self
-            .checkpoint
-            .clone()
-            .map(Origin::Folder)
-            .into_iter()
-            .chain(self.repo.clone().map(|repo| Origin::Repo { repo, revision }))
-            .collect();
+        let repo =
+            self.repo.as_ref().map(|repo| Origin::of_repo(repo, self.revision.as_deref())).transpose()?;
+        let mut origins: Vec<_> =
+            self.checkpoint.clone().map(Origin::Folder).into_iter().chain(repo).collect();
         for size in &self.size {
             let origin = Origin::of_size(size, self.revision.as_deref())?;
             if origins.iter().all(|known| known.name() != origin.name()) {
@@ -287,11 +283,7 @@ fn describe_bundle(entry: &Entry, report: &Report, folder: &Path) -> Vec<(&'stat
 }
 
 fn describe_plan(plan: &Preview) -> Vec<(&'static str, String)> {
-    let source = plan
-        .repo
-        .as_ref()
-        .zip(plan.revision.as_ref())
-        .map_or("local".into(), |(repo, revision)| format!("{repo} at {revision}"));
+    let source = plan.location.as_ref().map_or("local".into(), HubLocation::in_words);
     let mut lines = vec![
         ("model", plan.name.clone()),
         ("source", source),

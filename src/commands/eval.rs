@@ -72,11 +72,19 @@ impl Eval {
         let (permutation_averaging, build) =
             (self.model.permutation_averaging, [env!("CARGO_PKG_VERSION"), crate::TARGET]);
         let mut run = Run { cases: &cases, results, permutation_averaging, build, progress };
-        let identity = format!("{} {options:?}", entry.bundle_digest);
-        let bundle = run.answer(Side::Bundle, &identity, || Model::open(&self.bundle, &options))?;
-        let identity = json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]).to_string();
+        let shrinking = |mut model: Model| {
+            self.model.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels as usize));
+            model
+        };
+        let identity = format!("{} {options:?}{}", entry.bundle_digest, self.shrinking());
+        let bundle =
+            run.answer(Side::Bundle, &identity, || Model::open(&self.bundle, &options).map(shrinking))?;
+        let identity = json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]).to_string()
+            + &self.shrinking();
         let source = source
-            .map(|source| run.answer(Side::Source, &identity, || Model::of_checkpoint(&source)))
+            .map(|source| {
+                run.answer(Side::Source, &identity, || Model::of_checkpoint(&source).map(shrinking))
+            })
             .transpose()?;
         Ok(Evaluated {
             setting: self.setting(&entry),
@@ -109,6 +117,10 @@ impl Eval {
         };
         let averaging =
             if self.model.permutation_averaging { "; both with permutation averaging" } else { "" };
-        format!("{} weights; {engine}{averaging}", entry.recipe.weights)
+        format!("{} weights; {engine}{averaging}{}", entry.recipe.weights, self.shrinking())
+    }
+
+    fn shrinking(&self) -> String {
+        self.model.max_pixels.map(|pixels| format!("; images shrunk to {pixels} pixels")).unwrap_or_default()
     }
 }

@@ -56,7 +56,7 @@ fn block(title: &str, facts: Facts) -> String {
 
 fn bundle_facts(bundle: &BundleFacts) -> Facts {
     let BundleFacts { source, recipe, toolchain, check, memory, .. } = bundle;
-    let origin = source.repo.as_ref().zip(source.revision.as_ref());
+    let origin = source.location();
     let kept: String = recipe.keep_fp16.iter().map(|pattern| format!(", fp16 for {pattern}")).collect();
     let sizes = |sizes: &[usize]| if sizes.is_empty() { "none".into() } else { text::join(sizes, ",") };
     let need = |need: &Need, how: &str| {
@@ -67,7 +67,7 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
     vec![
         (
             "source",
-            origin.map_or("a local checkpoint".into(), |(repo, commit)| format!("{repo} at {commit}"))
+            origin.map_or("a local checkpoint".into(), |location| location.in_words())
                 + if source.adapter.is_some() { ", with a LoRA adapter merged in" } else { "" },
         ),
         ("identity", source.model_sha256.clone()),

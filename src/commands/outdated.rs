@@ -79,6 +79,8 @@ struct Standing {
     bundle_digest: Option<String>,
     repo: Option<String>,
     revision: Option<String>,
+    #[serde(skip)]
+    folder: String,
     /// The SHA-256 of each file of a merged adapter. The verdict is then on its base.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     adapter: BTreeMap<String, String>,
@@ -109,6 +111,9 @@ enum State {
     Unknown,
 }
 
+/// Files that take one another's place, so that a source may have had one that its entry does not record.
+const CONTESTED: [&str; 3] = [names::SINGLE_SHARD, names::INDEX, names::PROCESSOR_CONFIG];
+
 /// A standing to fill in, and the SHA-256 of each of the source's files.
 type Question<'a> = (Standing, BTreeMap<&'a str, &'a str>);
 
@@ -127,9 +132,11 @@ fn compare_all(subjects: Option<&[Subject]>, progress: &dyn Progress) -> Result<
     for (mut standing, recorded) in questions {
         if let Some(repo) = standing.repo.clone() {
             progress.begin(&format!("Asking about {repo}"), 0);
-            let head = heads.entry(repo).or_insert_with_key(|repo| hub.snapshot(repo, "main"));
+            let folder = standing.folder.clone();
+            let at = |revision: &str| hub.snapshot(&repo, revision)?.within(&folder);
+            let head = heads.entry((repo.clone(), folder.clone())).or_insert_with(|| at("main"));
             let compared =
-                head.as_ref().map_err(Error::clone).and_then(|head| standing.compare(&recorded, head));
+                head.as_ref().map_err(Error::clone).and_then(|head| standing.compare(&recorded, head, at));
             standing.error = compared.err();
             progress.end();
         }
@@ -147,6 +154,7 @@ fn compare_all(subjects: Option<&[Subject]>, progress: &dyn Progress) -> Result<
 fn of_entry(entry: &Entry) -> Question<'_> {
     let source = &entry.source;
     let mut standing = Standing::new(&entry.name, source.repo.clone(), source.revision.clone());
+    standing.folder = source.folder.clone().unwrap_or_default();
     standing.bundle_digest = Some(entry.bundle_digest.clone());
     let adapter = source.adapter.iter().flat_map(|adapter| &adapter.files);
     standing.adapter = adapter.map(|(name, file)| (name.clone(), file.sha256.clone())).collect();
@@ -167,18 +175,34 @@ impl Standing {
     /// An adapter fits only the base that it was trained on, so a fine-tune's successor is known by its name.
     fn replaces(&self, older: &Self) -> bool {
         let is_retrained = !self.adapter.is_empty() && !older.adapter.is_empty() && self.name == older.name;
-        self.repo == older.repo && (self.adapter == older.adapter || is_retrained)
+        (&self.repo, &self.folder) == (&older.repo, &older.folder)
+            && (self.adapter == older.adapter || is_retrained)
     }
 
-    fn compare(&mut self, recorded: &BTreeMap<&str, &str>, head: &Snapshot) -> Result<()> {
+    fn compare(
+        &mut self,
+        recorded: &BTreeMap<&str, &str>,
+        head: &Snapshot,
+        at: impl Fn(&str) -> Result<Snapshot>,
+    ) -> Result<()> {
         self.latest = Some(head.commit().into());
         if self.latest != self.revision {
             // New shards need no search, since they come with a new index.
-            let all: BTreeSet<_> =
-                recorded.keys().copied().chain(names::REQUIRED).chain(names::OPTIONAL).collect();
+            let all: BTreeSet<_> = recorded
+                .keys()
+                .copied()
+                .chain(names::REQUIRED)
+                .chain(names::OPTIONAL)
+                .chain(CONTESTED)
+                .collect();
             for name in all.into_iter().filter(|name| is_part_of_model(name)) {
                 let now = head.file(name)?.map(|file| sha256(head, &file)).transpose()?;
-                if now.as_deref() != recorded.get(name).copied() {
+                let mut then = recorded.get(name).map(|sha256| sha256.to_string());
+                if then.is_none() && now.is_some() && CONTESTED.contains(&name) {
+                    let older = at(self.revision.as_deref().unwrap_or_default())?;
+                    then = older.file(name)?.map(|file| sha256(&older, &file)).transpose()?;
+                }
+                if now != then {
                     self.changed.push(name.into());
                 }
             }

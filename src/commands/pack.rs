@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use d3pack_base::{Result, text};
 use d3pack_packager::archive::pack;
-use d3pack_terminal::check_flags::warn_if_failed;
+use d3pack_registry::format::Entry;
 use d3pack_terminal::{self as terminal, Terminal};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ impl Pack {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let Self { bundle, out, force } = self;
         let packed = pack(&bundle, &out, force, terminal)?;
-        warn_if_failed(&bundle, terminal);
+        Entry::read(&bundle)?.0.failure().into_iter().for_each(|failure| terminal.warn(&failure));
         if !packed.left_out.is_empty() {
             terminal.warn(&format!("left out what the entry does not list: {}", packed.left_out.join(", ")));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+use d3pack_base::{Error, Fault, IoContext, Progress, Result, files, text};
 use d3pack_hub::{Commit, CommitFile, CommitPlan, Hub, Settings};
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::staging::Staging;
@@ -43,7 +43,7 @@ pub struct Publish {
     /// Record the commit in this index
     #[arg(long, value_name = "INDEX.json")]
     registry: Option<PathBuf>,
-    /// Check the bundles and print the plan, but change nothing
+    /// Check the bundles and print the plan, but change nothing; it also works offline
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -76,6 +76,8 @@ struct Released {
     /// None for a dry run.
     commit: Option<String>,
     plan: CommitPlan,
+    /// Whether the plan is against what the Hub holds. An offline dry run's is not.
+    is_online: bool,
     bytes_sent: u64,
     bundles: Vec<ReleasedBundle>,
 }
@@ -97,7 +99,7 @@ struct ReleasedBundle {
 fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     let opened = release.open_bundles()?;
     release.registry.iter().try_for_each(|index| Index::check_updatable(index))?;
-    let settings = Settings::from_env()?;
+    let settings = Settings { withholds_token: false, ..Settings::from_env()? };
     if settings.token.is_none() && !settings.offline && !release.dry_run {
         return Err(Error::input(format!("publishing to `{}` needs a token", release.repo))
             .with_hint("set HF_TOKEN to a token that may write to it"));
@@ -109,14 +111,23 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     let titles = opened.iter().map(title);
     let mut commit = Commit::new(&release.repo, format!("Publish {}", text::join(titles, ", ")), Vec::new());
     (commit.branch, commit.private) = (release.branch.clone(), release.private);
-    let repository = Repository::read(&hub, &commit)?;
+    let (repository, is_online) = match Repository::read(&hub, &commit) {
+        Err(error) if release.dry_run && error.fault() == Some(&Fault::Unreachable) => {
+            progress.caution(&format!(
+                "the plan is for a new repository, and the card is not validated ({error})"
+            ));
+            (Repository::at(&commit, None)?, false)
+        }
+        read => (read?, true),
+    };
     commit.parent = repository.commit();
     for bundle in &opened {
         commit.keep.extend(repository.claim(&bundle.location.folder)?);
         commit.replace.push(bundle.location.folder.clone());
     }
 
-    let (mut bundles, mut listed) = (Vec::new(), BTreeMap::new());
+    let (mut bundles, mut listed, mut generated, mut root_card) =
+        (Vec::new(), BTreeMap::new(), Vec::new(), None);
     for Opened { path, contents, inventory, location } in opened {
         let (ran_on_device, tolerance) = require_full_check(release, path, &inventory.entry, progress)?;
         let files = signature::with_signature(&contents, &inventory)?;
@@ -127,7 +138,10 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
             digest,
         };
         commit.files.extend(files.into_iter().map(file));
-        let licence = card::licence(&String::from_utf8_lossy(&inventory.read_file(&contents, layout::CARD)?));
+        let card = String::from_utf8_lossy(&inventory.read_file(&contents, layout::CARD)?).into_owned();
+        let licence = card::licence(&card);
+        root_card = root_card.or(location.folder.is_empty().then_some(card));
+        generated.push(repository.attributes(&location)?);
         listed.insert(location.folder.clone(), Listed { entry: inventory.entry.clone(), licence });
         bundles.push(ReleasedBundle {
             entry: inventory.entry,
@@ -137,18 +151,19 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
             tolerance,
         });
     }
+    let list = repository.card(listed)?;
+    if let Some(card) = root_card.as_ref().or(list.as_ref()).filter(|_| is_online) {
+        hub.validate_card(&commit, card)?;
+    }
+    generated.extend(list.map(|list| (layout::CARD.into(), list)));
     let scratch = Staging::scratch(&std::env::temp_dir())?;
-    if let Some(card) = repository.card(listed)? {
-        let local = scratch.path().join(layout::CARD);
-        std::fs::write(&local, &card).writing(&local)?;
-        commit.files.push(CommitFile {
-            path: layout::CARD.into(),
-            local,
-            digest: FileDigest::of_bytes(card.as_bytes()),
-        });
+    for (number, (path, content)) in generated.into_iter().enumerate() {
+        let local = scratch.path().join(number.to_string());
+        std::fs::write(&local, &content).writing(&local)?;
+        commit.files.push(CommitFile { path, local, digest: FileDigest::of_bytes(content.as_bytes()) });
     }
 
-    let plan = hub.plan_commit(&commit)?;
+    let plan = if is_online { hub.plan_commit(&commit) } else { commit.plan_from_nothing() }?;
     // A repository that did not exist had no parent to guard it, and nobody has looked at what it holds.
     if plan.parent != commit.parent {
         return Err(Error::environment(format!(
@@ -165,7 +180,7 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
         .with_hint("make it private in its settings, or leave out `--private`"));
     }
     if release.dry_run {
-        return Ok(Released { commit: None, plan, bytes_sent: 0, bundles });
+        return Ok(Released { commit: None, plan, is_online, bytes_sent: 0, bundles });
     }
     let committed = hub.commit(&commit, progress)?;
     bundles.iter_mut().for_each(|bundle| bundle.location.revision.clone_from(&committed.commit));
@@ -176,6 +191,7 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     Ok(Released {
         commit: Some(committed.commit),
         plan: committed.plan,
+        is_online,
         bytes_sent: committed.bytes_sent,
         bundles,
     })
@@ -273,6 +289,7 @@ fn as_json(released: &Released) -> Value {
         "commit": released.commit,
         "parent": plan.parent,
         "private": plan.private,
+        "offline": !released.is_online,
         "bundles": released.bundles.iter().map(bundle).collect::<Vec<_>>(),
         "added": plan.added,
         "changed": plan.changed,

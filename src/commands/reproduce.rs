@@ -30,9 +30,9 @@ pub struct Reproduce {
     /// Only the index's bundles with this name or digest
     #[arg(long, value_name = "NAME_OR_DIGEST")]
     only: Option<String>,
-    /// A local copy of the source; with several bundles, it serves those that were converted from a folder
+    /// A local copy of the source; with several bundles, repeat it for those that were converted from a folder
     #[arg(long, value_name = "DIR")]
-    checkpoint: Option<PathBuf>,
+    checkpoint: Vec<PathBuf>,
     /// The adapter that was merged in; with several bundles, repeat it for each of theirs
     #[arg(long, value_name = "DIR")]
     adapter: Vec<PathBuf>,
@@ -163,15 +163,13 @@ impl Reproduce {
 
     /// Among several bundles, `--checkpoint` serves only those whose source can come from nowhere else.
     fn find_source(&self, entry: &Entry, is_alone: bool, progress: &dyn Progress) -> Result<Recorded> {
-        match (&self.checkpoint, &entry.source.repo, &entry.source.revision) {
-            (Some(folder), ..) if is_alone => Recorded::in_folder(folder, entry, progress),
-            (_, Some(repo), Some(revision)) => {
-                Recorded::on_hub(repo, revision, entry, self.no_cache, progress)
-            }
-            (folder, ..) => match (Recorded::demo(entry)?, folder) {
+        match (&self.checkpoint[..], entry.source.location()) {
+            (folders @ [_, ..], _) if is_alone => Recorded::among(folders, entry, progress),
+            (_, Some(location)) => Recorded::on_hub(&location, entry, self.no_cache, progress),
+            (folders, None) => match (Recorded::demo(entry)?, folders) {
                 (Some(demo), _) => Ok(demo),
-                (None, Some(folder)) => Recorded::in_folder(folder, entry, progress),
-                (None, None) => {
+                (None, [_, ..]) => Recorded::among(folders, entry, progress),
+                (None, []) => {
                     let identity = text::short_hash(entry.source.base_sha256());
                     Err(Error::input(format!("the source was a local folder, with the identity {identity}"))
                         .with_hint("name that folder with `--checkpoint DIR`"))

@@ -14,7 +14,7 @@ use d3pack_terminal::Terminal;
 use d3pack_terminal::check_flags::VerifyFlags;
 use d3pack_verify::files::{COMPILED, Contents, Folder};
 use d3pack_verify::report::html;
-use d3pack_verify::{Cause, Options, Report, verify, verify_listing};
+use d3pack_verify::{Cause, Options, Report, UNPINNED, verify, verify_listing};
 
 use crate::place::Place;
 use crate::place::published::Published;
@@ -214,6 +214,7 @@ fn signed(
         skip_rest(&mut report, "the signature must hold before a package is opened", progress);
         (report, entry)
     };
+    report.trusted.retain(|what| what != UNPINNED);
     report.passed &= signature.passed;
     report.steps.splice(0..0, signature.steps);
     report.findings.splice(0..0, signature.findings);
@@ -261,6 +262,7 @@ fn verify_published(published: &Published, options: &Options, progress: &dyn Pro
         .iter()
         .filter(|(path, file)| file.sha256.is_some() && !downloaded.contains_key(*path));
     let trusted = text::count(trusted.count(), "large file");
+    report.trusted.push(format!("the Hub's SHA-256 of {trusted}; `d3pack pull` hashes them"));
     report.skip(
         "large files",
         format!("trusted the Hub's listed SHA-256 of {trusted}, without downloading them"),

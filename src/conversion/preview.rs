@@ -8,12 +8,12 @@ use d3pack_converter::{GraphBuilder, Plan};
 use d3pack_hub::{Hub, Settings};
 use d3pack_packager::BundleWriter;
 use d3pack_registry::format::Recipe;
-use d3pack_registry::{Family, Member, Memory};
+use d3pack_registry::{Family, HubLocation, Member, Memory};
 use d3pack_verify::files::memory;
 use serde::Serialize;
 
 use super::{Conversion, adapted, model_files, room};
-use crate::source::Origin;
+use crate::source::{Origin, pinned_location};
 
 /// What a conversion would fetch and write.
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +21,9 @@ pub struct Preview {
     pub name: String,
     pub repo: Option<String>,
     pub revision: Option<String>,
+    /// The same with any sub-folder.
+    #[serde(skip)]
+    pub location: Option<HubLocation>,
     /// The adapter's folder.
     pub adapter: Option<String>,
     /// The tensors that it changes.
@@ -45,10 +48,8 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
     let (config, place, download_bytes, tokenizer_bytes, upstream_minimum) = match conversion.origin {
         Origin::Pinned(member) => {
             let tokenizer = member.files.get(names::TOKENIZER).and_then(|file| file.bytes);
-            let (place, mut config) = (
-                (member.repo.clone(), member.revision.clone()),
-                Description::of_member(Family::pinned(), member)?.config,
-            );
+            let (place, mut config) =
+                (pinned_location(member), Description::of_member(Family::pinned(), member)?.config);
             config.model_name = conversion.name_for(&config.model_name)?;
             (config, Some(place), uncached_bytes(member), tokenizer, Some(member.upstream_minimum_gib))
         }
@@ -58,7 +59,7 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
                 source.outline.folder.join(names::TOKENIZER).metadata().ok().map(|file| file.len());
             (
                 source.outline.description.config.clone(),
-                source.place(),
+                source.location(),
                 source.bytes_to_download()?,
                 tokenizer,
                 None,
@@ -76,14 +77,16 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
         + files::json_bytes(&plan.tensor_map()).len() as u64
         + conversion.runtime_bytes()?;
     let (out, (repo, revision)): (PathBuf, (Option<String>, _)) =
-        (conversion.destination(&config.model_name), place.unzip());
+        (conversion.destination(&config.model_name), place.clone().map(|at| (at.repo, at.revision)).unzip());
     let cautions = |adapter| adapted::cautions(adapter, &targets, repo.as_deref(), &plan);
     let mut warnings = adapter.as_deref().map(cautions).unwrap_or_default();
+    warnings.extend(plan.caution());
     if conversion.searches() {
         warnings.push("`--keep-fp16 auto` needs the weights, so these figures are for keeping none".into());
     }
     Ok(Preview {
         warnings,
+        location: place,
         compiled_bytes: room::compiled_bytes(conversion, &plan),
         adapter: adapter.map(|adapter| adapter.folder().display().to_string()),
         adapted_tensors: targets.len(),

@@ -122,8 +122,10 @@ impl Fetched<'_> {
             model_files::write(&plan, &self.checkpoint, &mut files, builder, &writer, *progress)?;
         let model_sha256 = self.checkpoint.identify(&files)?;
         source.check_identity(&model_sha256)?;
-        let (repo, revision) = source.place().unzip();
-        let origin = format::Source { repo, revision, model_sha256, files, adapter: None };
+        let location = source.location();
+        let folder = location.as_ref().map(|at| at.folder.clone()).filter(|folder| !folder.is_empty());
+        let (repo, revision) = location.map(|at| (at.repo, at.revision)).unzip();
+        let origin = format::Source { repo, revision, folder, model_sha256, files, adapter: None };
         Ok(Written { plan, staging, writer, footprints, origin, search: None })
     }
 
@@ -157,7 +159,7 @@ impl Fetched<'_> {
         let Resolved { conversion, progress, .. } = self.resolved;
         let Written { plan, writer, footprints, origin, .. } = &written;
         let upstream_minimum = origin.member(Family::pinned()).map(|member| member.upstream_minimum_gib);
-        let (source, warnings) = self.with_adapter(origin.clone(), plan)?;
+        let ((source, warnings), plan_warning) = (self.with_adapter(origin.clone(), plan)?, plan.caution());
         let mut entry = Entry {
             format_version: FORMAT_VERSION,
             name: plan.config.model_name.clone(),
@@ -180,7 +182,7 @@ impl Fetched<'_> {
             .take()
             .into_iter()
             .for_each(|found| report.step("search", found, Vec::new(), progress));
-        report.warnings.extend(warnings);
+        report.warnings.extend(warnings.into_iter().chain(plan_warning));
         entry.check.passed = report.passed;
         Ok(Checked { written, entry, report, reference })
     }

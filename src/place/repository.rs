@@ -14,6 +14,10 @@ use super::published::{bundle_folders, within};
 
 const MARK: &str = "<!-- d3pack publish rewrites this list. Delete this line to keep your own edits. -->";
 
+const ATTRIBUTES: &str = ".gitattributes";
+/// Keeps git from changing line endings, and so hashes, in a clone on Windows.
+const NO_CONVERSION: &str = "* -text";
+
 /// A bundle as the root card lists it.
 pub struct Listed {
     pub entry: Entry,
@@ -33,8 +37,14 @@ pub struct Repository {
 impl Repository {
     /// `commit` names the repository and the branch.
     pub fn read(hub: &Hub, commit: &Commit) -> Result<Self> {
-        let snapshot =
-            hub.plan_commit(commit)?.parent.map(|parent| hub.snapshot(&commit.repo, &parent)).transpose()?;
+        Self::at(
+            commit,
+            hub.plan_commit(commit)?.parent.map(|parent| hub.snapshot(&commit.repo, &parent)).transpose()?,
+        )
+    }
+
+    /// Without a snapshot it is empty.
+    pub fn at(commit: &Commit, snapshot: Option<Snapshot>) -> Result<Self> {
         let files = snapshot.as_ref().and_then(Snapshot::files).unwrap_or_default();
         let (name, branch) = (commit.repo.clone(), commit.branch.clone());
         let mut repository = Self { name, branch, snapshot, files, has_foreign_card: false };
@@ -72,7 +82,7 @@ impl Repository {
             bundles.iter().filter(|&&other| other != folder && within(other, folder).is_some()).collect();
         let holds_bundle = self.holds_bundle(folder)?;
         let is_in_the_way = |file: &&RemoteFile| {
-            within(&file.path, folder).is_some_and(|path| path != ".gitattributes" && !is_finders(path))
+            within(&file.path, folder).is_some_and(|path| path != ATTRIBUTES && !is_finders(path))
                 && nested.iter().all(|other| within(&file.path, other).is_none())
                 && (file.path != layout::CARD || self.has_foreign_card)
         };
@@ -84,6 +94,17 @@ impl Repository {
             .with_hint("choose another folder with `--folder`, or delete the file on the Hub")),
             None => Ok(nested.into_iter().map(|&other| other.to_owned()).collect()),
         }
+    }
+
+    /// The path and content of a bundle's `.gitattributes`: whatever it has now, such as the Hub's rules for large
+    /// files, and ours.
+    pub fn attributes(&self, bundle: &HubLocation) -> Result<(String, String)> {
+        let path = bundle.path_of(ATTRIBUTES);
+        let mut rules = self.text(&path)?.unwrap_or_default();
+        if !rules.lines().any(|rule| rule == NO_CONVERSION) {
+            rules = rules.lines().chain([NO_CONVERSION, ""]).collect::<Vec<_>>().join("\n");
+        }
+        Ok((path, rules))
     }
 
     /// The card that lists `bundles` and those already there. None if the root's README is not d3pack's list.

@@ -15,7 +15,7 @@ use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_checkpoint::{Checkpoint, Description, Outline, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot};
 use d3pack_packager::staging::Staging;
-use d3pack_registry::{Family, Member};
+use d3pack_registry::{Family, HubLocation, Member};
 
 pub const DOWNLOADS_AT_ONCE: usize = 4;
 
@@ -27,7 +27,7 @@ pub enum Origin {
     /// A member of the family at its pinned revision, every file held to its pinned hash.
     Pinned(&'static Member),
     /// Any repository on the Hub, every file held to the Hub's hash.
-    Repo { repo: String, revision: String },
+    Repo(HubLocation),
     /// A local folder.
     Folder(PathBuf),
 }
@@ -38,9 +38,7 @@ impl Origin {
         let family = Family::pinned();
         match (family.by_size(size), revision) {
             (Some(member), None) => Description::of_member(family, member).map(|_| Self::Pinned(member)),
-            (Some(member), Some(revision)) => {
-                Ok(Self::Repo { repo: member.repo.clone(), revision: revision.into() })
-            }
+            (Some(member), Some(revision)) => Self::of_repo(&member.repo, Some(revision)),
             (None, None) if demo::is_named(size) => Ok(Self::Demo),
             (None, _) if demo::is_named(size) => {
                 Err(Error::input("the demo has no revisions").with_hint("leave out `--revision`"))
@@ -53,12 +51,32 @@ impl Origin {
         }
     }
 
+    /// What `--repo` names: `OWNER/NAME`, perhaps with a sub-folder, or the same as an `hf://` place.
+    pub fn of_repo(given: &str, revision: Option<&str>) -> Result<Self> {
+        let mut location = HubLocation::parse(given)?.unwrap_or_else(|| {
+            let parts: Vec<_> = given.trim_end_matches('/').split('/').collect();
+            let (repo, folder) = parts.split_at(parts.len().min(2));
+            HubLocation { repo: repo.join("/"), revision: "main".into(), folder: folder.join("/") }
+        });
+        if let Some(revision) = revision {
+            if !["main", revision].contains(&location.revision.as_str()) {
+                return Err(Error::input("`--repo` and `--revision` name different revisions")
+                    .with_hint("keep one of them"));
+            }
+            location.revision = revision.into();
+        }
+        Ok(Self::Repo(location))
+    }
+
     /// The model's name, unless its manifest gives another.
     pub fn name(&self) -> String {
         match self {
             Self::Demo => demo::NAME.into(),
             Self::Pinned(member) => member.name.clone(),
-            Self::Repo { repo, .. } => repo.rsplit('/').next().unwrap_or(repo).into(),
+            Self::Repo(HubLocation { repo, folder, .. }) => {
+                let path = if folder.is_empty() { repo } else { folder };
+                path.rsplit('/').next().unwrap_or(path).into()
+            }
             Self::Folder(folder) => Outline::default_name(folder),
         }
     }
@@ -72,7 +90,8 @@ pub struct Source {
 }
 
 struct Remote {
-    repo: String,
+    /// With the full commit as its revision.
+    location: HubLocation,
     snapshot: Snapshot,
     pins: Option<&'static Member>,
     /// Those of the files fetched so far.
@@ -85,7 +104,7 @@ impl Source {
         let local = |folder: &std::path::Path| {
             Ok(Checkpoint::open(Outline::read(folder, &origin.name())?)?.outline().clone())
         };
-        let (repo, revision, pins) = match origin {
+        let (given, pins) = match origin {
             Origin::Folder(folder) => {
                 return local(folder).map(|outline| Self { outline, remote: None, _unpacked: None });
             }
@@ -97,12 +116,15 @@ impl Source {
                     _unpacked: Some(folder),
                 });
             }
-            Origin::Pinned(member) => (&member.repo, &member.revision, Some(*member)),
-            Origin::Repo { repo, revision } => (repo, revision, None),
+            Origin::Pinned(member) => (pinned_location(member), Some(*member)),
+            Origin::Repo(location) => (location.clone(), None),
         };
+        let repo = &given.repo;
         progress.begin(&format!("Resolving {repo}"), 0);
-        let snapshot = Hub::new(Settings::from_env()?)?.snapshot(repo, revision)?;
-        let remote = Remote { repo: repo.clone(), snapshot, pins, digests: Mutex::default() };
+        let snapshot =
+            Hub::new(Settings::from_env()?)?.snapshot(repo, &given.revision)?.within(&given.folder)?;
+        let location = HubLocation { revision: snapshot.commit().into(), ..given.clone() };
+        let remote = Remote { location, snapshot, pins, digests: Mutex::default() };
         let is_pinned = |name: &str| pins.is_some_and(|member| member.files.contains_key(name));
         let find = |name: &str| {
             if is_pinned(name) || name == names::CONFIG {
@@ -136,9 +158,9 @@ impl Source {
         Ok(Self { outline, remote: Some(remote), _unpacked: None })
     }
 
-    /// Its repository and commit, unless it is local.
-    pub fn place(&self) -> Option<(String, String)> {
-        self.remote.as_ref().map(|remote| (remote.repo.clone(), remote.snapshot.commit().to_owned()))
+    /// Its repository, commit and sub-folder, unless it is local.
+    pub fn location(&self) -> Option<HubLocation> {
+        self.remote.as_ref().map(|remote| remote.location.clone())
     }
 
     /// The bytes that are not in the cache yet.
@@ -196,6 +218,11 @@ impl Source {
     }
 }
 
+/// Where a member's pinned files are.
+pub fn pinned_location(member: &Member) -> HubLocation {
+    HubLocation { repo: member.repo.clone(), revision: member.revision.clone(), folder: String::new() }
+}
+
 const UNPINNED: &str =
     "if HF_ENDPOINT is a mirror, check it; to accept other files than the pinned ones, pass `--revision`";
 
@@ -203,16 +230,31 @@ impl Remote {
     fn require(&self, name: &str) -> Result<RemoteFile> {
         self.snapshot.file(name)?.ok_or_else(|| {
             let message = format!(
-                "`{name}` is missing from {} at {}",
-                self.repo,
+                "`{}` is missing from {} at {}",
+                self.location.path_of(name),
+                self.location.repo,
                 text::short_hash(self.snapshot.commit())
             );
             match self.snapshot.files() {
                 Some(_) if self.pins.is_some() => {
                     Error::check(format!("{message}, but it is pinned")).with_hint(UNPINNED)
                 }
-                Some(_) => {
-                    Error::input(message).with_hint("name a repository that holds a complete d3 checkpoint")
+                Some(files) => {
+                    let folders = files
+                        .iter()
+                        .filter_map(|file| file.path.strip_suffix(names::DECISION_CONFIG)?.strip_suffix('/'));
+                    let flags: Vec<_> = folders
+                        .take(5)
+                        .map(|folder| {
+                            format!("`--repo {}/{}`", self.location.repo, self.location.path_of(folder))
+                        })
+                        .collect();
+                    Error::input(message).with_hint(match flags.is_empty() {
+                        true => "name a repository that holds a complete d3 checkpoint".into(),
+                        false => {
+                            format!("name the sub-folder that holds the checkpoint: {}", flags.join(" or "))
+                        }
+                    })
                 }
                 None => Error::environment(format!(
                     "{message}, or from the cache or mirror that stands in for it"

@@ -1,17 +1,18 @@
 //! Getting hold of the very checkpoint that an entry records.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::jobs::{self, Job};
-use d3pack_base::{Error, Progress, Result, Silent, text};
+use d3pack_base::{Error, Progress, Result, Silent, files, text};
 use d3pack_checkpoint::{Checkpoint, Outline, WeightFile, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot, blame_network};
 use d3pack_packager::disk;
 use d3pack_packager::staging::Staging;
+use d3pack_registry::HubLocation;
 use d3pack_registry::format::Entry;
 use rayon::prelude::*;
 
@@ -33,7 +34,7 @@ pub fn is_part_of_model(name: &str) -> bool {
 }
 
 impl Recorded {
-    pub fn in_folder(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Result<Self> {
+    fn in_folder(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Result<Self> {
         let checkpoint = Checkpoint::open(Outline::recorded(folder, entry, progress)?)?;
         let paths: Vec<_> = checkpoint.files().map(|name| (name, folder.join(name))).collect();
         progress
@@ -58,6 +59,25 @@ impl Recorded {
         Ok(Self { checkpoint, digests, _temporary: None })
     }
 
+    /// Whichever of `folders`, at least one, is the entry's source.
+    pub fn among(folders: &[PathBuf], entry: &Entry, progress: &dyn Progress) -> Result<Self> {
+        /// The configs and the readout are under this, and mostly tell fine-tunes apart without hashing them whole.
+        const SMALL_BYTES: u64 = 8 << 20;
+        let differences = |folder: &&PathBuf| {
+            let differs = |(name, recorded): &(&String, &FileDigest)| match recorded.bytes {
+                _ if !files::is_contained(name) => true,
+                ..SMALL_BYTES => FileDigest::of_file(&folder.join(name), &Silent).as_ref() != Ok(recorded),
+                bytes => folder.join(name).metadata().ok().is_none_or(|file| file.len() != bytes),
+            };
+            entry.source.files.iter().filter(differs).count()
+        };
+        let mut folders: Vec<_> = folders.iter().collect();
+        folders.sort_by_cached_key(differences);
+        let mut tries = folders.into_iter().map(|folder| Self::in_folder(folder, entry, progress));
+        let likeliest = tries.next().expect("there is a folder");
+        likeliest.or_else(|error| tries.find_map(Result::ok).ok_or(error))
+    }
+
     /// None unless the entry's source has the demo's identity and configs.
     pub fn demo(entry: &Entry) -> Result<Option<Self>> {
         let folder = demo::unpack()?;
@@ -67,15 +87,14 @@ impl Recorded {
 
     /// Through the Hub's cache, or with `streams` through no more disk than the small files take.
     pub fn on_hub(
-        repo: &str,
-        revision: &str,
+        HubLocation { repo, revision, folder }: &HubLocation,
         entry: &Entry,
         streams: bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let start = Instant::now();
         progress.begin(&format!("Resolving {repo}"), 0);
-        let snapshot = &Hub::new(Settings::from_env()?)?.snapshot(repo, revision)?;
+        let snapshot = &Hub::new(Settings::from_env()?)?.snapshot(repo, revision)?.within(folder)?;
         let upstream = Upstream { snapshot, repo, recorded: &entry.source.files };
         let temporary = streams.then(|| Staging::scratch(&std::env::temp_dir())).transpose()?;
         let folder = &temporary.as_ref().map_or(snapshot.folder().to_owned(), Staging::path);

@@ -1,12 +1,12 @@
 //! The flags that say how a bundle is checked, and the verdict that both programs print.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use d3pack_base::{Error, Result, hash};
 use d3pack_eval::Cases;
-use d3pack_registry::format::{CheckLevel, Entry};
+use d3pack_registry::format::CheckLevel;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{Options, Report};
 
@@ -119,14 +119,6 @@ pub fn local_options(level: CheckLevel, skip_device: bool) -> Result<Options<'st
     })
 }
 
-/// Warns if the bundle in this folder was kept although it failed its checks.
-pub fn warn_if_failed(bundle: &Path, terminal: &Terminal) {
-    Entry::read(bundle)
-        .iter()
-        .filter_map(|(entry, _)| entry.failure())
-        .for_each(|failure| terminal.warn(&failure));
-}
-
 impl VerifyFlags {
     /// The library's options for these flags.
     pub fn options(&self) -> Result<Options<'static>> {
@@ -152,7 +144,8 @@ impl VerifyFlags {
             output::print_json_line(report)?;
             return report.outcome(format!("`{}`", self.bundle.display()));
         }
-        output::print_summary(report.describe_drift())?;
+        let trusted = report.trusted.iter().filter(|_| report.passed).map(|what| ("on trust", what.clone()));
+        output::print_summary(report.describe_drift().into_iter().chain(trusted).collect())?;
         if report.passed {
             output::print(&format!(
                 "{} passes `--check {}`; its digest is {}",

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, value_parser};
 use d3pack_base::{Error, Result};
 use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
 
@@ -49,6 +49,9 @@ pub struct ModelFlags {
     /// Also run each choice with its options reversed, and average the two
     #[arg(long)]
     pub permutation_averaging: bool,
+    /// Shrink each image that has more pixels than this, so that it fits the bundle; answers then differ from upstream's
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1024..))]
+    pub max_pixels: Option<u32>,
 }
 
 /// The settings of each backend.
@@ -145,6 +148,7 @@ impl ModelFlags {
             ))
             .with_hint("leave out `--permutation-averaging`"));
         }
+        self.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels as usize));
         model.set_permutation_averaging(self.permutation_averaging);
         model.set_confidence(match self.confidence {
             ConfidenceFlag::Entropy => Confidence::Entropy,

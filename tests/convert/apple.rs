@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use d3pack_testkit::cli::{Run, Scratch, cache_dir};
+use d3pack_testkit::cli::{Run, Scratch, cache_dir, d3pack};
 use d3pack_testkit::{Recipe, Requests};
 
 use crate::support::{names, probabilities, tree};
@@ -99,4 +99,17 @@ fn the_same_programs_through_apples_passes_give_the_same_answers() {
         ours.len() == theirs.len() && ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() < 1e-4),
         "{ours:?}\n{theirs:?}"
     );
+}
+
+#[test]
+fn a_pipeline_is_inspected_model_by_model() {
+    let scratch = Scratch::with_demo_bundle("--buckets 64 --patches none --check none");
+    let package = scratch.join("detector.mlpackage");
+    stock("pipeline").arg(&package).succeeds();
+    let inspect = |status| d3pack().args(["inspect", "--json"]).arg(&package).exits(status);
+    let found = &inspect(0).says("model 2 of 2 is no ML Program").json()["packages"][0];
+    assert_eq!(found["functions"]["main"]["ops"]["linear"], 1);
+    fs::write(package.join("Data/com.apple.CoreML/weights/weight.bin"), [1, 0, 0, 0, 2, 0, 0, 0].repeat(8))
+        .unwrap();
+    inspect(1).says("cut off");
 }

@@ -88,3 +88,14 @@ fn the_config_has_every_key_that_d3manager_requires() {
         assert!(config.pointer(&format!("/{key}")).is_some_and(|value| !value.is_null()), "{key}")
     });
 }
+
+#[test]
+fn a_vision_graph_that_no_bucket_can_hold_is_written_with_a_warning() {
+    let scratch = varied(|_| {});
+    let convert =
+        |flags: &str| scratch.convert(&format!("--buckets 64 --check none --force {flags}")).succeeds();
+    convert("--patches 128,256 --dry-run").says("fills vision_P256: that takes up to 64 tokens");
+    convert("--patches 128,256").says("fills vision_P256");
+    assert!(scratch.bundle().join("vision_P256.mlpackage").exists());
+    assert!(!convert("--patches 128").stderr.contains("warning"));
+}

@@ -8,6 +8,7 @@ mod forms;
 mod hub;
 mod interruption;
 mod parts;
+mod pictures;
 mod reproducible;
 mod resaved;
 mod shared_state;

@@ -1,4 +1,4 @@
-"""Stock coremltools on d3pack's packages: `read BUNDLE`, `quantise INT8 FP16` or `reconvert BUNDLE`."""
+"""Stock coremltools on d3pack's packages: each task at the end takes paths, and prints JSON."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 import coremltools as ct
 import coremltools.optimize.coreml as cto
 import numpy as np
+from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.frontend.milproto.load import load
 
 WEIGHTS = "Data/com.apple.CoreML/weights"
@@ -75,6 +76,20 @@ def reconvert(bundle):
         model.save(str(package))
 
 
+def pipeline(package):
+    """A program and then non-maximum suppression, as an object detector is exported."""
+
+    @mb.program(input_specs=[mb.TensorSpec(shape=(4, 16))])
+    def scores(x):
+        return mb.linear(x=x, weight=np.arange(256, dtype=np.float32).reshape(16, 16))
+
+    model = ct.convert(scores, skip_model_load=True)
+    spec = ct.proto.Model_pb2.Model(specificationVersion=model.get_spec().specificationVersion)
+    spec.pipeline.models.append(model.get_spec())
+    spec.pipeline.models.add(specificationVersion=5).nonMaximumSuppression.iouThreshold = 0.45
+    ct.models.MLModel(spec, weights_dir=model.weights_dir, skip_model_load=True).save(str(package))
+
+
 if __name__ == "__main__":
-    task = {"read": read, "quantise": quantise, "reconvert": reconvert}[sys.argv[1]]
+    task = {"read": read, "quantise": quantise, "reconvert": reconvert, "pipeline": pipeline}[sys.argv[1]]
     print(json.dumps(task(*map(Path, sys.argv[2:]))))

@@ -26,7 +26,7 @@ pub fn check_and_run(file: &Path) -> Result<()> {
         package.iter().flat_map(|it| it.graphs().values()).map(|it| footprint(it).peak_live_bytes);
     let is_small = live_bytes.max().is_some_and(|bytes| bytes <= MOST_LIVE_BYTES);
     let executor = Executor::open(folder)?;
-    let graph = package.as_ref().expect("the checker opens what the executor does").main()?;
+    let graph = package.first().expect("the checker opens what the executor does").main()?;
     let output = graph.outputs.first().filter(|_| is_small).ok_or_else(|| Error::input("it is not run"))?;
     let inputs = graph.inputs.iter().map(|&id| {
         let (name, kind) = (&graph.vars[id].name, graph.vars[id].kind.as_ref().unwrap());

@@ -1,7 +1,9 @@
+use std::process::Command;
 use std::thread;
 
 use d3pack_mock_hub::Fault;
 use d3pack_registry::entry::CheckLevel;
+use d3pack_testkit::cli::Run;
 use serde_json::json;
 
 use crate::world::*;
@@ -36,7 +38,16 @@ fn several_bundles_make_one_commit_and_share_their_uploads() {
 fn the_card_gives_memory_parity_and_use() {
     let card = text(&WHOLE["README.md"]);
     assert!(card.starts_with("---\nlibrary_name: coreml\n"), "{card}");
-    for words in ["- d3pack\n---", "`vision_P320` alone", "| answers | Passed |", "Swift", "Python", "Rust"] {
+    for words in [
+        "- d3pack\n---",
+        "`vision_P320` alone",
+        "| d3_E256 |",
+        "| Download | ",
+        "| answers | Passed |",
+        "Swift",
+        "Python",
+        "Rust",
+    ] {
         assert!(card.contains(words), "no {words:?} in {card}");
     }
 }
@@ -56,7 +67,7 @@ fn a_dry_run_changes_nothing_and_foretells_the_real_one() {
     let world = World::new();
     let dry_run = format!("{PUBLISH} --registry index.json --dry-run");
     world.finish(world.command(&dry_run).env_remove("HF_TOKEN"), 0).says("a new public repository");
-    assert_eq!((world.hub.head(REPO, "main"), world.count("POST", "")), (None, 0));
+    assert_eq!((world.hub.head(REPO, "main"), world.count("POST", "/commit/")), (None, 0));
 
     world.put("other", &OTHER);
     world.ok("publish other --repo acme/coreml");
@@ -67,7 +78,7 @@ fn a_dry_run_changes_nothing_and_foretells_the_real_one() {
     assert_eq!(world.names(), ["bundle", "other"]);
     let done = world.ok(&format!("{PUBLISH} --json")).json();
     assert_eq!((&planned["commit"], &planned["bytes_sent"]), (&json!(null), &json!(0)));
-    assert_eq!(planned["added"].as_array().unwrap().len(), WHOLE.len());
+    assert_eq!(planned["added"].as_array().unwrap().len(), WHOLE.len() + 1);
     assert_eq!((&planned["added"], &planned["bytes_to_send"]), (&done["added"], &done["bytes_sent"]));
 }
 
@@ -217,4 +228,67 @@ fn an_entrys_claim_of_a_full_check_is_no_evidence() {
     TEXT.iter().for_each(|weights| world.flip(&format!("bundle/{weights}")));
     world.reseal("bundle", |entry| entry.check.level = CheckLevel::Full);
     world.exits(PUBLISH, 1).says("its full check runs now").says("weights: ");
+}
+
+#[test]
+fn a_dry_run_needs_no_hub() {
+    let world = World::new();
+    let dry_run = || world.command(&format!("{PUBLISH} --dry-run --json"));
+    let online = world.finish(&mut dry_run(), 0).json();
+    world.hub.inject(Fault::HangUp);
+    for (name, value) in [("HF_HUB_OFFLINE", "1"), ("D3PACK_HUB_RETRIES", "0")] {
+        let offline = world.finish(dry_run().env(name, value), 0).says("for a new repository").json();
+        assert_eq!((&offline["offline"], &offline["added"]), (&json!(true), &online["added"]));
+    }
+    world.flip("bundle/embeddings.f16");
+    world.finish(dry_run().env("HF_HUB_OFFLINE", "1"), 1).says("embeddings.f16: changed");
+}
+
+#[test]
+fn a_card_that_the_hub_refuses_stops_everything_before_an_upload() {
+    let world = World::new();
+    let body = json!({"errors": [{"message": "\"license\" must be one of"}]}).to_string();
+    world.hub.inject_at("validate-yaml", usize::MAX, Fault::Reply { status: 400, headers: Vec::new(), body });
+    for flags in ["", "--folder .", "--dry-run"] {
+        world.exits(&format!("{PUBLISH} {flags}"), 2).says("\"license\" must be one of");
+    }
+    assert_eq!((world.hub.head(REPO, "main"), world.count("PUT", "")), (None, 0));
+}
+
+#[test]
+fn a_clone_that_converts_line_endings_still_verifies() {
+    const RULE: &str = "*.onnx filter=lfs diff=lfs merge=lfs -text";
+    for folder in [".", "d3-demo"] {
+        let world = World::new();
+        world.write("theirs/.gitattributes", RULE);
+        world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
+        world.ok(&format!("{PUBLISH} --folder {folder}"));
+        world.ok(&format!("{PUBLISH} --folder {folder}")).says("Already published");
+        for (path, source) in world.hub.files(REPO, "main") {
+            world.write(&format!("origin/{path}"), std::fs::read(source).unwrap());
+        }
+        assert_eq!(text(&world.read("origin/.gitattributes")).lines().next(), Some(RULE));
+        for git in [
+            "-C origin init",
+            "-C origin add .",
+            "-C origin -c user.name=a -c user.email=a@localhost commit -m all",
+            "clone -c core.autocrlf=true origin clone",
+        ] {
+            world.inside(Command::new("git"), git).env("GIT_CONFIG_GLOBAL", "/dev/null").succeeds();
+        }
+        world.ok(&format!("verify clone/{folder} --check none"));
+    }
+}
+
+#[test]
+fn a_withheld_token_goes_only_with_writes() {
+    let world = World::new();
+    let run = |arguments: &str, status| {
+        world.finish(world.command(arguments).env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"), status)
+    };
+    run(PUBLISH, 0);
+    world.forget();
+    run(PULL, 0);
+    run("pull hf://acme/private", 2).says("unset HF_HUB_DISABLE_IMPLICIT_TOKEN");
+    assert!(world.hub.requests().iter().all(|request| request.authorization.is_none()));
 }

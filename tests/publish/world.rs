@@ -220,12 +220,17 @@ impl World {
         names
     }
 
-    /// The files below `prefix` on the Hub's `main`.
+    /// The files below `prefix` on the Hub's `main`, but for git's own.
     pub fn on_hub(&self, prefix: &str) -> Files {
         let read = |(path, source): (String, _)| {
             Some((path.strip_prefix(prefix)?.into(), fs::read(source).unwrap()))
         };
-        self.hub.files(REPO, "main").into_iter().filter_map(read).collect()
+        self.hub
+            .files(REPO, "main")
+            .into_iter()
+            .filter(|(path, _)| !path.ends_with(".gitattributes"))
+            .filter_map(read)
+            .collect()
     }
 
     pub fn head(&self) -> String {

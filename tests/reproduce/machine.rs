@@ -91,3 +91,24 @@ fn bash_completes_both_programs() {
     assert_eq!(complete("d3pack", "convert --buck"), "--buckets\n");
     assert_eq!(complete("d3run", "ask --back"), "--backend\n");
 }
+
+#[test]
+fn doctor_knows_which_ffmpeg_is_too_old() {
+    let scratch = Scratch::empty();
+    for (version, is_usable) in [
+        ("4.4.2-0ubuntu0.22.04.1", false),
+        ("n5.0.3", false),
+        ("5.1.6", true),
+        ("N-117770-g322b240cea", true),
+    ] {
+        for program in ["ffmpeg", "ffprobe"] {
+            write(&scratch.join(program), format!("#!/bin/sh\necho {program} version {version} Copyright\n"));
+            fs::set_permissions(scratch.join(program), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+                .unwrap();
+        }
+        let path = format!("{}:{}", scratch.join("").display(), std::env::var("PATH").unwrap());
+        let found = inside(&scratch, "doctor --json").env("PATH", path).succeeds().json();
+        let items = found.as_array().unwrap();
+        assert_eq!(items.iter().find(|item| item["name"] == "ffmpeg").unwrap()["ok"], is_usable, "{version}");
+    }
+}

@@ -26,6 +26,8 @@ fn only_changes_to_the_model_count_and_no_weight_is_downloaded() {
     }
     let name = "preprocessor_config.json";
     assert_eq!(after(7, 1, &|at| write(&at.join(name), "{}")), json!([name]));
+    let name = "processor_config.json";
+    assert_eq!(after(9, 1, &|at| write(&at.join(name), "{}")), json!([name]));
     let name = "readout.safetensors";
     assert_eq!(after(8, 1, &|at| fs::remove_file(at.join(name)).unwrap()), json!([name]));
 

@@ -137,3 +137,40 @@ fn entries_that_misstate_their_origin_are_refused() {
         world.d3pack(&format!("reproduce {target}")).exits(2).says(message);
     }
 }
+
+#[test]
+fn a_source_may_lie_in_a_sub_folder_of_its_repository() {
+    let world = World { hub: MockHub::start(), scratch: Scratch::empty() };
+    copy_demo(&world.scratch.checkpoint().join("runs/best"));
+    world.hub.add_folder(REPO, &commit(1), &world.scratch.checkpoint());
+    let convert = |source: &str| world.d3pack(&format!("convert {source} {SMALL} --force --json"));
+    convert(&format!("--repo {REPO}")).exits(2).says("`--repo acme/model/runs/best`");
+    let expected = convert("--checkpoint source/runs/best").succeeds().json();
+    for place in [format!("{REPO}/runs/best"), format!("hf://{REPO}@{}/runs/best", commit(1))] {
+        assert_eq!(
+            convert(&format!("--repo {place}")).succeeds().json()["bundle_digest"],
+            expected["bundle_digest"]
+        );
+    }
+    let out = expected["out"].as_str().unwrap();
+    for flags in ["", "--no-cache"] {
+        world.forget();
+        world.d3pack(&format!("reproduce {out} {flags}")).succeeds();
+    }
+    flip(&world.scratch.checkpoint().join("runs/best/readout.safetensors"), 4000);
+    world.hub.add_folder(REPO, &commit(2), &world.scratch.checkpoint());
+    world.d3pack(&format!("outdated {out}")).exits(1).says("outdated: readout.safetensors");
+}
+
+#[test]
+fn an_index_takes_a_checkpoint_for_each_local_source() {
+    let scratch = Scratch::empty();
+    for (name, offset) in [("a", 4000), ("b", 4004)] {
+        copy_demo(&scratch.join(name));
+        flip(&scratch.join(name).join("readout.safetensors"), offset);
+        inside(&scratch, &format!("convert --checkpoint {name} --registry index.json {SMALL}")).succeeds();
+    }
+    inside(&scratch, "reproduce index.json --checkpoint b").exits(2).says("differs in `readout.safetensors`");
+    let found = inside(&scratch, "reproduce index.json --checkpoint b --checkpoint a --json").succeeds();
+    assert_eq!(found.json_lines().len(), 2);
+}

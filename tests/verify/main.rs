@@ -12,3 +12,4 @@ mod planted;
 mod search;
 mod shared_state;
 mod specimen;
+mod trust;

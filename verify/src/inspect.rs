@@ -142,19 +142,22 @@ fn inspect_package(
 ) -> PackageFacts {
     let name = folder.file_name().unwrap_or_default().display().to_string();
     progress.begin(&format!("Checking {name}"), 0);
-    let (findings, package) = checker.check(folder, rules);
+    let (findings, programs) = checker.check(folder, rules);
     progress.end();
-    let rules = if rules == Rules::Policy { "policy" } else { "format" };
-    let unopened = PackageFacts { name, rules, findings, ..PackageFacts::default() };
-    let Some(package) = package else { return unopened };
-    let functions = package.model().program.iter().flat_map(|program| &program.functions);
+    let mut functions = BTreeMap::new();
+    for (number, package) in (1..).zip(&programs) {
+        let stage = if programs.len() > 1 { format!("program {number}: ") } else { String::new() };
+        for (name, function) in package.model().program.iter().flat_map(|program| &program.functions) {
+            functions.insert(format!("{stage}{name}"), describe(&package.graphs()[name], &function.opset));
+        }
+    }
     PackageFacts {
-        specification_version: Some(package.model().specification_version),
-        functions: functions
-            .map(|(name, function)| (name.clone(), describe(&package.graphs()[name], &function.opset)))
-            .collect(),
-        weights: weights(&package),
-        ..unopened
+        name,
+        rules: if rules == Rules::Policy { "policy" } else { "format" },
+        specification_version: programs.iter().map(|package| package.model().specification_version).max(),
+        functions,
+        weights: weights(&programs),
+        findings,
     }
 }
 
@@ -177,9 +180,9 @@ fn describe(graph: &Graph, opset: &str) -> FunctionFacts {
 }
 
 /// A tensor that several constants or functions share counts once.
-fn weights(package: &Package) -> BTreeMap<String, BTreeMap<String, Stored>> {
+fn weights(programs: &[Package]) -> BTreeMap<String, BTreeMap<String, Stored>> {
     let (mut files, mut seen) = (BTreeMap::<String, BTreeMap<String, Stored>>::new(), BTreeSet::new());
-    for var in package.graphs().values().flat_map(|graph| &graph.vars) {
+    for var in programs.iter().flat_map(|package| package.graphs().values()).flat_map(|graph| &graph.vars) {
         if let (Some(Data::Blob { file, offset }), Some(kind)) = (&var.data, &var.kind)
             && seen.insert((file, offset))
         {

@@ -13,4 +13,4 @@ pub mod witnessed;
 
 pub use options::Options;
 pub use report::{Cause, Finding, Outcome, Report};
-pub use run::{check_new, verify, verify_listing};
+pub use run::{UNPINNED, check_new, verify, verify_listing};

@@ -12,6 +12,10 @@ use crate::parity::{self, Original, Reference};
 use crate::recorded_limit;
 use crate::report::{Cause, Report};
 
+/// What is taken on trust without a digest or a signature to hold the entry to.
+pub const UNPINNED: &str =
+    "that the entry is the publisher's; `--expect-digest` or `d3pack verify --key` shows it";
+
 /// Checks the bundle in `folder`. An error means that it could not be checked; a bad bundle gives a failed report.
 pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Result<Report> {
     let contents = Folder::open(folder)?;
@@ -86,7 +90,21 @@ pub fn verify_listing(
     });
     report.step("entry", format!("digest {}", text::short_hash(&entry.bundle_digest)), findings, progress);
     recorded_limit::settle(recorded, &entry, options, &mut report, progress);
+    report.trusted = taken_on_trust(options);
     Ok((report, Some(entry)))
+}
+
+fn taken_on_trust(options: &Options) -> Vec<String> {
+    let source = match (options.level, &options.checkpoint) {
+        (CheckLevel::None, _) => Some(
+            "the entry's word for its source and its checks; `d3pack reproduce` tests the first, and `--check quick` the second",
+        ),
+        (_, None) => Some(
+            "the entry's word for its source, and the bundle's record of that source's weights and answers; `--checkpoint` needs neither",
+        ),
+        (_, Some(_)) => None,
+    };
+    source.into_iter().chain(options.expect_digest.is_none().then_some(UNPINNED)).map(String::from).collect()
 }
 
 /// Checks model files that were just written and hashed, and returns the source's answers if any were recorded.

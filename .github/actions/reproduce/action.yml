@@ -8,7 +8,7 @@ inputs:
     description: Only the index's bundles with this name or digest
     default: ""
   checkpoint:
-    description: The source of the bundles that were converted from a folder
+    description: The sources of the bundles that were converted from folders, one a line
     default: ""
   adapters:
     description: The folders of the adapters that were merged in, one a line

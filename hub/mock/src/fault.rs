@@ -53,6 +53,12 @@ pub enum Fault {
     NoHubHeaders,
     /// A mirror that refuses `HEAD`.
     NoHead,
+    /// A mirror that compresses every small file with gzip, whatever the client accepts.
+    Gzip,
+    /// A mirror that gives every length as 0 in its listing and in reply to `HEAD`.
+    ZeroLengths,
+    /// Answers 401 to every request that has a token.
+    ExpiredToken,
     /// Gives files, and the hashes of large ones, only to the bearer of `token`.
     Gated {
         /// The token that has access.

@@ -2,8 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 use std::sync::Mutex;
 
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -46,9 +50,12 @@ pub(crate) fn answer(logged: &Mutex<Request>, body: Option<Upload>, shared: &Sha
             Fault::Status(status) => Reply::text(*status, ""),
             Fault::RateLimit { retry_after } => Reply::text(429, "").with("Retry-After", retry_after),
             Fault::NoHead if request.method == "HEAD" => Reply::text(405, ""),
+            Fault::ExpiredToken if request.authorization.is_some() => {
+                refusal(401, "RepoNotFound", "Invalid credentials in Authorization header")
+            }
             Fault::NoApi if request.target.starts_with("/api/models/") => Reply::text(404, ""),
             Fault::Reply { status, headers, body } => {
-                Reply { status: *status, headers: headers.clone(), body: Body::Text(body.clone()) }
+                Reply { status: *status, headers: headers.clone(), body: Body::Bytes(body.clone().into()) }
             }
             _ => return None,
         }))
@@ -65,6 +72,14 @@ pub(crate) fn answer(logged: &Mutex<Request>, body: Option<Upload>, shared: &Sha
         }
         if state.faults.strikes(&request.target, &Fault::NoHubHeaders) {
             reply.headers.retain(|(name, _)| !name.starts_with("X-") && *name != "ETag");
+        }
+        if request.method == "HEAD" && state.faults.strikes(&request.target, &Fault::ZeroLengths) {
+            reply
+                .headers
+                .iter_mut()
+                .filter(|(name, _)| *name == "X-Linked-Size")
+                .for_each(|header| header.1 = "0".into());
+            reply.body = Body::Bytes(Vec::new());
         }
         Answer::Reply(reply)
     })
@@ -142,14 +157,18 @@ impl<'a> Exchange<'a> {
         });
         let next = first.saturating_add(page_size.unwrap_or(1000));
         let masked = self.pass_gate().is_err();
+        let hides_lengths = self.faults.strikes(&self.request.target, &Fault::ZeroLengths);
 
         let folders: BTreeSet<&str> =
             at.tree.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end])).collect();
-        let entries: Vec<Value> = (folders.into_iter())
-            .map(|path| json!({"type": "directory", "oid": at.commit, "size": 0, "path": path}))
-            .chain(at.tree.iter().map(|(path, file)| listed(path, file, masked)))
-            .filter(|entry| recursive || entry["path"].as_str().is_some_and(|path| !path.contains('/')))
-            .collect();
+        let entries: Vec<Value> =
+            (folders.into_iter())
+                .map(|path| json!({"type": "directory", "oid": at.commit, "size": 0, "path": path}))
+                .chain(at.tree.iter().map(|(path, file)| {
+                    listed(path, file, masked, if hides_lengths { 0 } else { file.bytes })
+                }))
+                .filter(|entry| recursive || entry["path"].as_str().is_some_and(|path| !path.contains('/')))
+                .collect();
         let reply = json_reply(&entries.iter().take(next).skip(first).cloned().collect());
         if next >= entries.len() {
             return reply;
@@ -176,6 +195,12 @@ impl<'a> Exchange<'a> {
 
     fn content(&mut self, path: &str, file: &StoredFile) -> Reply {
         let target = &self.request.target;
+        if file.lfs.is_none() && self.faults.strikes(target, &Fault::Gzip) {
+            let (source, mut bytes) = (File::open(&file.source).expect("a stored file"), Vec::new());
+            GzEncoder::new(source, Compression::fast()).read_to_end(&mut bytes).expect("a stored file");
+            return Reply { status: 200, headers: Vec::new(), body: Body::Bytes(bytes) }
+                .with("Content-Encoding", "gzip");
+        }
         let range = self.request.range.as_deref().and_then(|range| parse_range(range, file.bytes));
         let range = range.filter(|_| !self.faults.strikes(target, &Fault::IgnoreRange));
         let (start, end) = range.unwrap_or((0, file.bytes));
@@ -218,8 +243,8 @@ fn info(at: &Revision) -> Reply {
     json_reply(&json!({"id": at.repo, "sha": at.commit, "private": at.private, "siblings": siblings}))
 }
 
-fn listed(path: &str, file: &StoredFile, masked: bool) -> Value {
-    let mut entry = json!({"type": "file", "oid": file.oid, "size": file.bytes, "path": path});
+fn listed(path: &str, file: &StoredFile, masked: bool, bytes: u64) -> Value {
+    let mut entry = json!({"type": "file", "oid": file.oid, "size": bytes, "path": path});
     if let Some(lfs) = &file.lfs {
         let oid = if masked { "*".repeat(64) } else { lfs.sha256.clone() };
         entry["lfs"] = json!({"oid": oid, "size": file.bytes, "pointerSize": lfs.pointer_bytes});

@@ -29,7 +29,7 @@ pub(crate) struct Reply {
 }
 
 pub(crate) enum Body {
-    Text(String),
+    Bytes(Vec<u8>),
     File(Box<Slice>),
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Slice {
 
 impl Reply {
     pub fn text(status: u16, text: impl Into<String>) -> Self {
-        Self { status, headers: Vec::new(), body: Body::Text(text.into()) }
+        Self { status, headers: Vec::new(), body: Body::Bytes(text.into().into()) }
     }
 
     pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -84,7 +84,7 @@ pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> i
     locked(&logged).status = reply.status;
 
     let length = match &reply.body {
-        Body::Text(text) => text.len() as u64,
+        Body::Bytes(bytes) => bytes.len() as u64,
         Body::File(slice) => slice.length,
     };
     let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
@@ -94,9 +94,9 @@ pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> i
     stream.write_all(head.as_bytes())?;
     match reply.body {
         _ if request.method == "HEAD" => Ok(()),
-        Body::Text(text) => {
+        Body::Bytes(bytes) => {
             locked(&logged).bytes_sent = length;
-            stream.write_all(text.as_bytes())
+            stream.write_all(&bytes)
         }
         Body::File(slice) => send_slice(&mut stream, &slice, &logged, shared),
     }

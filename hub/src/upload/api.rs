@@ -1,7 +1,7 @@
 //! The Hub's API for writers: finding or making a branch, and learning how files are to be sent.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Result, text};
 use reqwest::{Method, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -128,6 +128,23 @@ impl Api<'_> {
             answer if answer.reply.status() == 409 => Ok(()),
             answer => self.accepted(answer, false).map(drop),
         })
+    }
+
+    /// Only a verdict counts. A server that gives none will judge the commit itself.
+    pub fn validate_card(&self, card: &str) -> Result<()> {
+        let (http, question) = (&self.remote.http, json!({"content": card, "repoType": "model"}));
+        let url = http.url(["api", "validate-yaml"]);
+        let answer = self.retry(|| self.send_json(&Outgoing::post(&url, JSON), &question))?;
+        let verdict: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let Some(errors) = verdict["errors"].as_array().filter(|_| answer.reply.status() == 400) else {
+            return Ok(());
+        };
+        let errors = errors.iter().map(|error| http.quote(error["message"].as_str().unwrap_or_default()));
+        Err(Error::input(format!(
+            "the Hub refuses the card, so nothing was uploaded: {}",
+            text::join(errors, "; ")
+        ))
+        .with_hint("give the repository a README.md of your own, and publish into a folder"))
     }
 
     /// Asks how each new or changed file is to be sent. This changes nothing on the Hub.

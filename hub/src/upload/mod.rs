@@ -10,15 +10,16 @@ mod send;
 use std::path::PathBuf;
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, Progress, Result, Silent};
+use d3pack_base::{Error, Fault, Progress, Result, Silent};
 
 use crate::Hub;
 use crate::download::Meter;
+use crate::listing::Listing;
 use crate::remote::Remote;
 use crate::wait::Waiter;
 use api::Api;
 use lfs::Uploader;
-use plan::{Changes, Transfer};
+use plan::{Base, Changes, Transfer};
 
 const DEFAULT_BRANCH: &str = "main";
 const RERUN_HINT: &str = "check the network and run it again; finished uploads are not sent twice";
@@ -105,6 +106,15 @@ impl Commit {
             parent: None,
         }
     }
+
+    /// Its plan for a repository that does not exist yet, which needs no Hub.
+    pub fn plan_from_nothing(&self) -> Result<CommitPlan> {
+        plan::check(self)?;
+        let base =
+            Base { parent: None, branch_exists: false, private: self.private, listing: Listing::new() };
+        let changes = Changes::between(self, &base.listing)?;
+        Ok(changes.plan(&base, &Transfer { large: changes.to_send().collect(), inline: Vec::new() }))
+    }
 }
 
 impl CommitPlan {
@@ -129,6 +139,11 @@ impl Hub {
             _ => Transfer { large: changes.to_send().collect(), inline: Vec::new() },
         };
         Ok(changes.plan(&base, &transfer))
+    }
+
+    /// Has the Hub judge the front matter of the root's card, which it would otherwise do after the uploads.
+    pub fn validate_card(&self, commit: &Commit, card: &str) -> Result<()> {
+        Api { remote: &self.remote_for(commit)?, waiter: &Waiter::new(&Silent) }.validate_card(card)
     }
 
     /// Uploads what the Hub lacks, makes one commit if anything changed, and checks the published listing.
@@ -162,6 +177,7 @@ impl Hub {
         self.remote(&commit.repo).ok_or_else(|| {
             Error::environment(format!("cannot publish to `{}`: offline mode is on", commit.repo))
                 .with_hint("unset HF_HUB_OFFLINE")
+                .because(Fault::Unreachable)
         })
     }
 }

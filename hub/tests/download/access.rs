@@ -39,7 +39,11 @@ fn a_gated_repository_says_where_to_ask() {
 fn refusals_are_not_retried_and_show_no_secret() {
     let echo = format!("bad {TOKEN} for /file?{SIGNATURE}");
     for (fault, kind, word) in [
-        (reply(401, &[("X-Error-Message", &echo)], ""), ErrorKind::Input, "bad [token] for /file"),
+        (
+            reply(403, &[("X-Error-Code", "Other"), ("X-Error-Message", &echo)], ""),
+            ErrorKind::Input,
+            "bad [token] for /file",
+        ),
         (reply(429, &[("X-Error-Code", "EgressLimitReached")], ""), ErrorKind::Environment, "allowance"),
         (Fault::Status(418), ErrorKind::Environment, "HTTP 418"),
         (reply(302, &[], ""), ErrorKind::Environment, "not a plain http"),
@@ -95,4 +99,15 @@ fn an_endpoint_may_end_in_a_slash_and_a_timeout_may_be_huge() {
         settings.stall_timeout = Duration::MAX;
     });
     assert_eq!(hub.snapshot(REPO, "main").unwrap().commit(), COMMIT);
+}
+
+#[test]
+fn an_expired_token_blocks_only_what_needs_one() {
+    let world = World::with([Fault::ExpiredToken]);
+    let hub = world.signed_in();
+    world.fetch(&hub.snapshot(REPO, "main").unwrap(), WEIGHTS, None).unwrap();
+    assert_eq!(world.mock.requests().iter().filter(|request| request.authorization.is_some()).count(), 1);
+    for hub in [hub, world.signed_in()] {
+        assert_fails(hub.snapshot("acme/private", "main"), ErrorKind::Input, &["may have expired"]);
+    }
 }

@@ -71,3 +71,17 @@ fn an_answer_for_another_commit_is_refused() {
     world.mock.inject_at(CONFIG, 1, reply(200, &[("X-Repo-Commit", OTHER_SHA256)], ""));
     assert_fails(world.snapshot().file(CONFIG), ErrorKind::Environment, &[OTHER_SHA256, COMMIT]);
 }
+
+#[test]
+fn a_mirror_may_compress_files_or_not_know_their_lengths() {
+    for fault in [Fault::Gzip, Fault::ZeroLengths] {
+        for extra in [vec![], vec![Fault::NoApi], vec![Fault::NoApi, Fault::NoHubHeaders, Fault::NoHead]] {
+            let world = World::with([fault.clone()].into_iter().chain(extra));
+            let snapshot = world.snapshot();
+            for path in [WEIGHTS, NESTED, "empty"] {
+                world.fetch(&snapshot, path, None).unwrap();
+            }
+            assert_eq!(world.fetch(&snapshot, CONFIG, None).unwrap().digest.sha256, CONFIG_SHA256);
+        }
+    }
+}

@@ -48,28 +48,43 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// The findings, errors first, and the package if it could be opened.
-    pub fn check(&mut self, folder: &Path, rules: Rules) -> (Vec<Finding>, Option<Package>) {
-        let mut findings = Findings::default();
+    /// The findings, errors first, and the ML Programs that could be opened. Only [`Rules::Format`] allows a
+    /// pipeline, which may have any number of them.
+    pub fn check(&mut self, folder: &Path, rules: Rules) -> (Vec<Finding>, Vec<Package>) {
+        let (mut findings, mut programs) = (Findings::default(), Vec::new());
         files::links(folder, &mut findings);
-        let package =
-            Package::open(folder).map_err(|error| findings.error("package", error.to_string())).ok();
-        if let Some(package) = &package {
-            interface::check(package, &mut findings);
-            let blobs = files::blobs(package, &mut findings);
-            package.graphs().values().for_each(|graph| program::check(package, graph, rules, &mut findings));
-            if rules == Rules::Policy {
-                files::canonical(package, &blobs, &mut findings);
-                for graph in package.graphs().values() {
-                    policy::check(package, graph, &mut findings);
-                    // Records that overlap could have the same bytes scanned any number of times.
-                    if !findings.counts.contains_key(&(Severity::Error, "blob")) {
-                        numerics::check(package, graph, &mut self.extremes, &mut findings);
-                    }
+        let stages = match rules {
+            Rules::Format => Package::open_stages(folder),
+            Rules::Policy => Package::open(folder).map(|package| vec![Ok(package)]),
+        };
+        let stages = stages.map_err(|error| findings.error("package", error.to_string())).unwrap_or_default();
+        let count = stages.len();
+        for (number, stage) in (1..).zip(stages) {
+            match stage {
+                Ok(package) => {
+                    self.check_program(&package, rules, &mut findings);
+                    programs.push(package);
+                }
+                Err(kind) => findings.warning("unchecked", format!("model {number} of {count} is no ML Program (it is field {kind} of `Model`), so it was not checked")),
+            }
+        }
+        (findings.finish(), programs)
+    }
+
+    fn check_program(&mut self, package: &Package, rules: Rules, findings: &mut Findings) {
+        interface::check(package, findings);
+        let blobs = files::blobs(package, findings);
+        package.graphs().values().for_each(|graph| program::check(package, graph, rules, findings));
+        if rules == Rules::Policy {
+            files::canonical(package, &blobs, findings);
+            for graph in package.graphs().values() {
+                policy::check(package, graph, findings);
+                // Records that overlap could have the same bytes scanned any number of times.
+                if !findings.counts.contains_key(&(Severity::Error, "blob")) {
+                    numerics::check(package, graph, &mut self.extremes, findings);
                 }
             }
         }
-        (findings.finish(), package)
     }
 }
 

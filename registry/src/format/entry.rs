@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Adapter;
 use crate::family::{Family, Member};
-use crate::layout;
 use crate::memory::Memory;
+use crate::{HubLocation, layout};
 
 /// The version of the bundle format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -52,6 +52,9 @@ pub struct Source {
     pub repo: Option<String>,
     /// A full commit hash.
     pub revision: Option<String>,
+    /// Present only if the checkpoint lies in a sub-folder of that repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
     /// Upstream's identity of the weights, tokenizer and decision settings. With an adapter, the merged model's.
     pub model_sha256: String,
     #[cfg_attr(test, schemars(with = "BTreeMap<String, super::FileDigest>"))]
@@ -62,6 +65,12 @@ pub struct Source {
 }
 
 impl Source {
+    /// Where it is on the Hub, unless it was a local folder.
+    pub fn location(&self) -> Option<HubLocation> {
+        let (repo, revision) = self.repo.clone().zip(self.revision.clone())?;
+        Some(HubLocation { repo, revision, folder: self.folder.clone().unwrap_or_default() })
+    }
+
     /// The member of `family` that this is.
     pub fn member<'a>(&self, family: &'a Family) -> Option<&'a Member> {
         family.with_files(&self.model_sha256, &self.files)

@@ -8,9 +8,9 @@ use d3pack_registry::BundleConfig;
 use rayon::prelude::*;
 
 use super::{Lab, Watch, Weights, tapped_native};
-use crate::Request;
 use crate::engine::TextInput;
 use crate::native::NativeEngine;
+use crate::{Precision, Request};
 
 /// Some prompts on their way through the text model, to try its projections one at a time from the first layer
 /// to the last. No layer before a projection's own runs again, which halves the work.
@@ -25,7 +25,7 @@ impl Lab {
     /// Answers from now on as the bundle would with just these projections of its source kept in fp16.
     pub fn keep_fp16(&mut self, source: &Checkpoint, projections: BTreeSet<String>) -> Result<()> {
         let (config, weights) = self.mixed(source, projections)?;
-        self.model.engine = tapped_native(&config, weights, &self.tap);
+        self.model.engine = tapped_native(&config, weights, Precision::Fp32, &self.tap);
         Ok(())
     }
 

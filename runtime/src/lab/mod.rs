@@ -29,7 +29,7 @@ use crate::open::graph_runner;
 use crate::prompt::read_tokenizer;
 use crate::tables::FileTables;
 pub use crate::weights::Weights;
-use crate::{Model, Options, Request, Response, positions, readout};
+use crate::{Model, Options, Precision, Request, Response, positions, readout};
 
 /// A model on the exact native engine, free of buckets, whose layers can be watched.
 pub struct Lab {
@@ -100,7 +100,7 @@ impl Lab {
         bundle: Option<PathBuf>,
     ) -> Self {
         let tap = Tap::default();
-        let engine = tapped_native(&config, weights, &tap);
+        let engine = tapped_native(&config, weights, Precision::Fp32, &tap);
         let mut model = Model::from_parts(config, tokenizer, Box::new(tables), engine);
         model.prompter.keep_to(None);
         Self { model, tap, bundle }
@@ -109,6 +109,14 @@ impl Lab {
     /// Refuses from now on what `bundle` has no room for, as its hosts do; without one, nothing for its size.
     pub fn keep_to(&mut self, bundle: Option<&BundleConfig>) {
         self.model.prompter.keep_to(bundle);
+    }
+
+    /// Runs the bundle's weights in this arithmetic from now on.
+    pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        let config = BundleConfig::read(self.bundle()?)?;
+        let weights = Weights::of_bundle(self.bundle()?, &config)?;
+        self.model.engine = tapped_native(&config, weights, precision, &self.tap);
+        Ok(())
     }
 
     /// Gives back the memory of the weights that have been read.
@@ -231,8 +239,18 @@ impl Lab {
     }
 }
 
-fn tapped_native(config: &BundleConfig, weights: Weights, tap: &Tap) -> Box<dyn Engine> {
-    let engine = NativeEngine { config: config.clone(), weights, exact: true, tap: Some(tap.clone()) };
+fn tapped_native(
+    config: &BundleConfig,
+    weights: Weights,
+    precision: Precision,
+    tap: &Tap,
+) -> Box<dyn Engine> {
+    let engine = NativeEngine {
+        config: config.clone(),
+        weights,
+        exact: precision == Precision::Fp32,
+        tap: Some(tap.clone()),
+    };
     let depth = config.d3pack.text.layer_types.len();
     Box::new(Tapped { engine: Box::new(engine), tap: tap.clone(), depth, bucket: None })
 }

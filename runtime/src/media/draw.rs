@@ -98,7 +98,7 @@ fn draw_on_video(
     each: &mut (impl FnMut(Drawing) -> Result<()> + Send),
 ) -> Result<()> {
     let frames = OnceLock::new();
-    let choose = |Timing { frames: total, fps }| {
+    let choose = |Timing { frames: total, fps, .. }| {
         // A moment lies on a frame or half-way to the next, and its time has been rounded.
         let frame = |mark: &Mark| ((mark.time * fps + 0.25) as usize).min(total - 1);
         let frames: &Vec<_> = frames.get_or_init(|| marks.iter().map(frame).collect());

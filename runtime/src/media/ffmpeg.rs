@@ -41,6 +41,8 @@ pub(super) struct Video {
 pub(super) struct Timing {
     pub frames: usize,
     pub fps: f64,
+    /// Whether its transfer function is PQ or HLG.
+    pub is_hdr: bool,
 }
 
 impl Video {
@@ -60,7 +62,7 @@ impl Video {
 
     /// Refuses a video past the limits on pixels and length, or one that ends early.
     pub fn timing(&self) -> Result<Timing> {
-        let entries = "stream=index,width,height,nb_frames,avg_frame_rate,r_frame_rate,duration:format=duration,format_name";
+        let entries = "stream=index,width,height,nb_frames,avg_frame_rate,r_frame_rate,duration,color_transfer:format=duration,format_name";
         let report = self.probe(&["-show_entries", entries])?;
         let stream = &report["streams"][0];
         if stream.is_null() {
@@ -100,7 +102,8 @@ impl Video {
         if frames as usize != timeline.packets && timeline.is_uneven(fps) {
             self.uneven.get_or_init(|| (timeline, fps));
         }
-        Ok(Timing { frames: frames as usize, fps })
+        let is_hdr = matches!(stream["color_transfer"].as_str(), Some("smpte2084" | "arib-std-b67"));
+        Ok(Timing { frames: frames as usize, fps, is_hdr })
     }
 
     fn check_length(&self, seconds: f64) -> Result<()> {

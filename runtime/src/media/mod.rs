@@ -32,6 +32,7 @@ pub use source::MediaPolicy;
 pub(crate) use source::Sources;
 pub(crate) use windows::Footage;
 
+pub(crate) const HDR_WARNING: &str = "a video is HDR, whose colours upstream converts in another way, so a probability may differ from its by 0.08; convert the video to SDR first";
 pub(crate) const IMAGE_PAD: &str = "<|image_pad|>";
 pub(crate) const VIDEO_PAD: &str = "<|video_pad|>";
 const VISION_START: &str = "<|vision_start|>";
@@ -41,6 +42,8 @@ const VISION_END: &str = "<|vision_end|>";
 #[derive(Clone)]
 pub(crate) struct Visual {
     pub grid: Grid,
+    /// Whether it is from an HDR video.
+    pub is_hdr: bool,
     frames: Frames,
     /// The time of each pair in seconds; `None` for an image.
     times: Option<Vec<f64>>,
@@ -160,7 +163,12 @@ fn from_image(image: &RgbImage, config: &BundleConfig) -> Result<Visual> {
     let size = sizing::image_size(image.size, &config.image)?;
     let grid = Grid::of(size);
     check_bucket(grid, config)?;
-    Ok(Visual { grid, frames: Frames::Held(vec![resize::resize(image, size); 2]), times: None })
+    Ok(Visual {
+        grid,
+        is_hdr: false,
+        frames: Frames::Held(vec![resize::resize(image, size); 2]),
+        times: None,
+    })
 }
 
 fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {
@@ -174,8 +182,8 @@ fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {
         None => "the bundle has no vision graph".into(),
     };
     let buckets = buckets_serving(&config.vision_buckets, patches);
-    Err(Error::input(format!("it needs {patches} patches, but {bundle}; `--patches {buckets}` would serve"))
-        .with_hint("convert the model again with that option, or scale the picture down yourself")
+    Err(Error::input(format!("it needs {patches} patches, but {bundle}"))
+        .with_hint(format!("convert the model again with `--patches {buckets}`"))
         .because(Fault::PictureTooLarge { patches, largest: largest.copied() }))
 }
 

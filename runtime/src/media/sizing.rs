@@ -15,7 +15,13 @@ pub(super) const MIN_SAMPLED_FRAMES: usize = 4;
 
 pub(super) fn image_size(size: Size, image: &Image) -> Result<Size> {
     check_aspect_ratio(size)?;
-    Ok(fit(size, 1, image.min_pixels, image.max_pixels))
+    let fitted = fit(size, 1, image.min_pixels.min(image.max_pixels), image.max_pixels);
+    // Enlarging rounds up, which only a lowered maximum notices.
+    Ok(if fitted.width * fitted.height > image.max_pixels {
+        fit(fitted, 1, 0, image.max_pixels)
+    } else {
+        fitted
+    })
 }
 
 /// The size for each of a video's `frames`, an even number.

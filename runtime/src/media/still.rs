@@ -3,13 +3,11 @@
 use std::io::Cursor;
 
 use d3pack_base::{Error, Result, files};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
 
 use super::locate::{self, Location};
 use super::source::ImageSource;
 use super::{MediaPolicy, RgbImage};
-
-const FORMAT_HINT: &str = "give a whole PNG, JPEG or WebP image";
 
 /// Decodes an image and hands it to `then`. An error of either names the file, where there is one.
 pub(super) fn read<T>(
@@ -23,41 +21,82 @@ pub(super) fn read<T>(
         ImageSource::Named(name) => name,
     };
     match locate::locate(name, policy, locate::IMAGE_TYPES, limits.image_bytes)? {
-        Location::Bytes(bytes) => decode(&bytes, limits.image_pixels).and_then(then),
+        Location::Bytes(bytes) => decode(&bytes, policy).and_then(then),
         Location::File(path) => {
             let bytes =
                 files::read(&path, limits.image_bytes).map_err(|error| error.or_hint("make it smaller"))?;
             let named = |error: Error| error.at(format_args!("`{}`", path.display()));
-            decode(&bytes, limits.image_pixels).and_then(then).map_err(named)
+            decode(&bytes, policy).and_then(then).map_err(named)
         }
     }
 }
 
-pub(super) fn decode(bytes: &[u8], max_pixels: u64) -> Result<RgbImage> {
-    let unusable = |problem: String| Error::input(problem).with_hint(FORMAT_HINT);
+pub(super) fn decode(bytes: &[u8], policy: &MediaPolicy) -> Result<RgbImage> {
+    // Upstream's server takes fewer formats than its library.
+    let is_local = *policy != MediaPolicy::DataUrls;
+    let formats = if is_local { "PNG, JPEG, WebP, GIF, TIFF or BMP" } else { "PNG, JPEG or WebP" };
+    let unusable = |problem: String| Error::input(problem).with_hint(format!("give a whole {formats} image"));
     let format = match (image::guess_format(bytes), files::impostor(bytes)) {
         (Ok(format @ (ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::WebP)), _) => format,
+        (Ok(format @ (ImageFormat::Gif | ImageFormat::Tiff | ImageFormat::Bmp)), _) if is_local => format,
         (_, Some(what)) => return Err(unusable(format!("it is {what}, not an image"))),
-        _ => return Err(unusable("it is not a PNG, JPEG or WebP image".into())),
+        _ => return Err(unusable(format!("it is not a {formats} image"))),
     };
     if is_cut_off(bytes, format) {
         return Err(unusable("the image is cut off".into()));
     }
-    let corrupt =
-        |cause: image::ImageError| unusable(format!("the image is corrupt: {}", cause.to_string().trim()));
-    let decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(corrupt)?;
+    let max_pixels = policy.limits().image_pixels;
+    let corrupt = |cause: &dyn std::error::Error| {
+        unusable(format!("the image is corrupt: {}", cause.to_string().trim()))
+    };
+    if format == ImageFormat::Gif {
+        return first_gif_frame(bytes, max_pixels).map_err(|cause| corrupt(&cause))?;
+    }
+    let unread = |cause: ImageError| match cause {
+        ImageError::Unsupported(cause) => {
+            Error::input(format!("this kind of image cannot be read: {cause}")).with_hint("save it as PNG")
+        }
+        cause => corrupt(&cause),
+    };
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(unread)?;
     let (width, height) = decoder.dimensions();
     locate::check_pixels(width.into(), height.into(), max_pixels)?;
-    let image = DynamicImage::from_decoder(decoder).map_err(corrupt)?;
-    let pixels = if image.color().bytes_per_pixel() == image.color().channel_count() {
-        image.into_rgb8().into_raw()
-    } else if is_grey_png(bytes) {
+    // Of these formats Pillow turns only TIFF upright.
+    let orientation =
+        (format == ImageFormat::Tiff).then(|| decoder.orientation()).transpose().map_err(unread)?;
+    let mut image = DynamicImage::from_decoder(decoder).map_err(unread)?;
+    orientation.into_iter().for_each(|orientation| image.apply_orientation(orientation));
+    let (width, height, colour) = (image.width(), image.height(), image.color());
+    let is_grey = if format == ImageFormat::Png { is_grey_png(bytes) } else { !colour.has_color() };
+    let pixels = match colour.bytes_per_pixel() / colour.channel_count() {
+        1 => image.into_rgb8().into_raw(),
         // Pillow reads these as integers, and clips them where it would otherwise scale.
-        image.into_rgb16().iter().map(|&value| value.min(255) as u8).collect()
-    } else {
-        image.into_rgb16().iter().map(|&value| (value >> 8) as u8).collect()
+        2 if is_grey => image.into_rgb16().iter().map(|&value| value.min(255) as u8).collect(),
+        2 => image.into_rgb16().iter().map(|&value| (value >> 8) as u8).collect(),
+        _ => return Err(Error::input("its pixels are floating-point numbers").with_hint("save it as PNG")),
     };
     RgbImage::new(width as usize, height as usize, pixels)
+}
+
+/// As Pillow has it: a transparent pixel keeps its colour, and so does the screen around a smaller frame.
+fn first_gif_frame(bytes: &[u8], max_pixels: u64) -> Result<Result<RgbImage>, gif::DecodingError> {
+    let mut decoder = gif::DecodeOptions::new().read_info(bytes)?;
+    let frame = decoder.next_frame_info()?.ok_or(gif::DecodingError::UnexpectedEof)?;
+    let [left, top, columns, rows] = [frame.left, frame.top, frame.width, frame.height].map(usize::from);
+    let background = frame.transparent.unwrap_or(0);
+    let (width, height) =
+        (usize::from(decoder.width()).max(left + columns), usize::from(decoder.height()).max(top + rows));
+    if let Err(error) = locate::check_pixels(width as u64, height as u64, max_pixels) {
+        return Ok(Err(error));
+    }
+    let (mut indices, mut screen) = (vec![0; columns * rows], vec![background; width * height]);
+    decoder.read_into_buffer(&mut indices)?;
+    for (row, indices) in (top..).zip(indices.chunks_exact(columns.max(1))) {
+        screen[row * width + left..][..columns].copy_from_slice(indices);
+    }
+    let palette = decoder.palette()?.as_chunks::<3>().0;
+    let colour = |&index: &u8| palette.get(usize::from(index)).copied().unwrap_or_default();
+    Ok(RgbImage::new(width, height, screen.iter().flat_map(colour).collect()))
 }
 
 /// From the header's colour type, since the decoder reports a transparent grey as an alpha channel.

@@ -41,11 +41,11 @@ pub(super) fn open<T>(name: &str, policy: &MediaPolicy, work: impl FnOnce(&Video
 }
 
 pub(super) fn sample(video: &Video) -> Result<Visual> {
-    let Timing { frames, fps } = video.timing()?;
+    let Timing { frames, fps, is_hdr } = video.timing()?;
     let indices = sizing::sample_video(frames, fps);
     let mut clip = Clip::default();
     video.frames(&indices, |frame| clip.push(frame))?;
-    clip.finish(&indices, fps)
+    Ok(Visual { is_hdr, ..clip.finish(&indices, fps)? })
 }
 
 /// Only the frames that are sampled are read. Errors name the video as `name`, or a frame as `name[3]`.
@@ -83,7 +83,7 @@ pub(super) fn pick(
             Err(Error::input("it has no frames").with_hint("give at least one image"))
         }
         VideoSource::Frames(frames) => {
-            let timing = Timing { frames: frames.len(), fps: VIDEO_FRAMES_PER_SECOND as f64 };
+            let timing = Timing { frames: frames.len(), fps: VIDEO_FRAMES_PER_SECOND as f64, is_hdr: false };
             choose(timing).into_iter().try_for_each(|index| {
                 still::read(&frames[index], &sources.policy, |frame| each(index, frame))
                     .map_err(|error| error.at(format_args!("frame {index}")))
@@ -130,6 +130,7 @@ impl Clip {
         let size = sizing::frame_size(original, timed.len())?;
         Ok(Visual {
             grid: Grid::of(size),
+            is_hdr: false,
             frames: Frames::Held(timed.iter().map(|(frame, _)| resize(frame, size)).collect()),
             times: Some(timed.chunks_exact(2).map(|pair| (pair[0].1 + pair[1].1) / 2.0).collect()),
         })

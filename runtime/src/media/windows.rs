@@ -42,7 +42,7 @@ impl Footage {
         let mut file = tempfile::tempfile().writing(&folder)?;
         let (mut footage, mut indices) = (Self { timing: Timing::default(), spool: None }, Vec::new());
         let (mut original, mut size) = (None, None);
-        let choose = |timing @ Timing { frames, fps }| {
+        let choose = |timing @ Timing { frames, fps, .. }| {
             footage.timing = timing;
             let needed = rates.iter().filter(|_| !footage.is_too_long());
             let needed: BTreeSet<_> =
@@ -74,7 +74,9 @@ impl Footage {
 
     /// In time order; none for a video that is too long. Frames that did not decode are left out.
     pub fn windows(&self, rate: usize) -> Vec<Visual> {
-        let (Timing { frames, fps }, Some(spool)) = (self.timing, &self.spool) else { return Vec::new() };
+        let (Timing { frames, fps, is_hdr }, Some(spool)) = (self.timing, &self.spool) else {
+            return Vec::new();
+        };
         let places: Vec<_> = sizing::sample_moments(frames, fps, rate)
             .filter_map(|index| spool.indices.binary_search(&index).ok())
             .collect();
@@ -84,6 +86,7 @@ impl Footage {
             padded.resize(places.len().next_multiple_of(2).max(MIN_SAMPLED_FRAMES), places[places.len() - 1]);
             Visual {
                 grid: Grid::of(spool.size),
+                is_hdr,
                 times: Some(
                     padded.chunks_exact(2).map(|pair| (seconds(pair[0]) + seconds(pair[1])) / 2.0).collect(),
                 ),

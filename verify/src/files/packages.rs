@@ -45,7 +45,7 @@ pub fn check(folder: &Path, config: &BundleConfig) -> Checked {
             };
             checked.findings.push(cause.finding(&name, finding));
         }
-        if let Some(main) = package.as_ref().and_then(|package| package.main().ok()) {
+        if let Some(main) = package.first().and_then(|package| package.main().ok()) {
             checked.footprints.insert(graph, footprint(main));
             let faults = interface_faults(main, graph, config);
             checked.findings.extend(

@@ -7,6 +7,7 @@ use d3pack_base::{Progress, Result, text};
 use d3pack_checkpoint::Checkpoint;
 use d3pack_eval::{AnswerPair, Case, option_names};
 use d3pack_registry::BundleConfig;
+use d3pack_runtime::Precision;
 use d3pack_runtime::lab::{Lab, Trace};
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +64,15 @@ impl Respondent {
     /// For when its weights have changed.
     pub fn forget(&mut self) {
         self.known.clear();
+    }
+
+    /// As [`Self::answer`], in the arithmetic that `d3run` uses by default. These answers are not kept.
+    pub fn answer_in_16_bits(&mut self, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
+        let exact = std::mem::take(&mut self.known);
+        self.lab.set_precision(Precision::Fp16)?;
+        let answers = self.answer(set, progress);
+        self.known = exact;
+        self.lab.set_precision(Precision::Fp32).and(answers)
     }
 
     /// The answer to each question, in order. The memory of the weights is then given back.

@@ -14,7 +14,7 @@ use super::audit::Audit;
 use super::device::Device;
 use super::gate::{self, Limit};
 use super::trials::{Trial, trials};
-use super::{Reference, graphs, probes, source, upstream};
+use super::{Reference, arithmetic, graphs, probes, source, upstream};
 use crate::limits;
 use crate::options::Options;
 use crate::report::{Answers, Cause, DEVICE_STEP, Finding, Parity, Questions, Report};
@@ -95,6 +95,10 @@ impl<'a> Comparison<'a> {
         } else {
             let (family, readiness) = (self.options.family, reference.readiness.as_deref());
             parity.upstream = upstream::check(self.entry, family, readiness, &mut bundle, report, progress)?;
+            match self.audit.is_quantised() {
+                true => arithmetic::check(&mut bundle, &probes::parse(&reference.probes)?, report, progress)?,
+                false => report.skip(arithmetic::STEP, "only quantised weights use them", progress),
+            }
             for trial in trials(&self.config, &prompts, report.level) {
                 let (runs, output) = graphs::check(&mut bundle.lab, &trial, report, progress)?;
                 parity.graphs.extend(runs);

@@ -5,11 +5,13 @@
 //! | config, tokenizer and tables, with the source's | host files |
 //! | every stored weight, with the source's | weights |
 //! | the native engine on the bundle, with itself on the source | quantisation |
+//! | the same in its default 16-bit arithmetic, with itself in fp32 | fp16 |
 //! | each graph in fp32, with the native engine on the bundle | the graph |
 //! | each graph in fp16, with the same | fp16 |
 //! | the source's run, with upstream's published answers | how the source was read |
 //! | Core ML, with the source and the bundle | the device |
 
+mod arithmetic;
 pub(crate) mod asking;
 mod audit;
 mod blame;
@@ -129,8 +131,14 @@ pub(crate) fn replay(
             [&entry.source.model_sha256, &entry.source.identity_with(entry.source.base_sha256().into())];
         if identities == [&reference.model_sha256; 2] { Ok(reference) } else { Err(foreign()) }
     }) {
-        Ok(reference) => Comparison::open(folder, entry, &reference.config, options, report, progress)?
-            .map_or(Ok(()), |comparison| comparison.run(&reference, None, report)),
+        Ok(reference) => {
+            if !probes::are_a_releases(&reference.probes, entry.check.level, !entry.recipe.patches.is_empty())
+            {
+                report.warnings.push(format!("{PROBES_FILE} is not what this or an earlier release records, so it may have been chosen to pass; `--checkpoint` asks the built-in probes"));
+            }
+            Comparison::open(folder, entry, &reference.config, options, report, progress)?
+                .map_or(Ok(()), |comparison| comparison.run(&reference, None, report))
+        }
         Err(error) => {
             let finding = Cause::Entry
                 .finding(REFERENCE_FILE, error)

@@ -29,6 +29,9 @@ pub struct Report {
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
+    /// What the verdict rests on, and this run could not check.
+    #[serde(default)]
+    pub trusted: Vec<String>,
     /// The bundle against its source: on the user's cases if there were any, and otherwise on the probes.
     pub drift: Option<Drift>,
     /// What `drift` is held to. Null for answers that release 1 recorded, which keep its limits.
@@ -171,6 +174,7 @@ impl Report {
             steps: Vec::new(),
             findings: Vec::new(),
             warnings: Vec::new(),
+            trusted: Vec::new(),
             drift: None,
             tolerance: None,
             cases: None,

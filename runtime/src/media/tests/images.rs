@@ -44,16 +44,18 @@ fn images_decode_as_in_pillow() {
 
 #[test]
 fn a_cut_off_image_is_never_filled_in() {
-    for name in ["rgb.png", "turned.jpg", "progressive.jpg", "lossy.webp", "lossless.webp"] {
+    for name in
+        ["rgb.png", "turned.jpg", "progressive.jpg", "lossy.webp", "lossless.webp", "animated.gif", "rgb.bmp"]
+    {
         let (whole, image) = (bytes(name), decoded(name));
         for end in 0..whole.len() {
             // A PNG's pixels are complete before its last chunk.
             assert!(
-                still::decode(&whole[..end], u64::MAX).ok().is_none_or(|cut| cut == image),
+                still::decode(&whole[..end], &fixtures()).ok().is_none_or(|cut| cut == image),
                 "{name} at {end}"
             );
         }
-        assert_eq!(still::decode(&[&whole[..], b"trailer"].concat(), u64::MAX), Ok(image));
+        assert_eq!(still::decode(&[&whole[..], b"trailer"].concat(), &fixtures()), Ok(image));
     }
 }
 
@@ -64,7 +66,8 @@ fn a_bad_image_is_named() {
     for (content, cause) in [
         (&b""[..], "an empty file"),
         (b"<html>", "an HTML page"),
-        (b"GIF89a....", "not a PNG, JPEG or WebP"),
+        (b"GIF89a....", "corrupt"),
+        (b"%PDF-1.7", "not a PNG, JPEG, WebP, GIF, TIFF or BMP"),
         (&bytes("rgb.png")[..90], "corrupt"),
         (&bytes("grey.jpg")[..400], "cut off"),
     ] {
@@ -108,6 +111,8 @@ fn the_servers_policy_takes_only_strict_data_urls() {
         assert_eq!(frames(&source, &local), expected);
         assert_says(&refusal(json!({"images": [source]}), &server), &["images[0]", cause]);
     }
+    let bitmap = json!({"images": [data_url("image/png", &bytes("rgb.bmp"))]});
+    assert_says(&refusal(bitmap, &server), &["not a PNG, JPEG or WebP"]);
     assert_says(&refusal(json!({"videos": ["plain.mp4"]}), &server), &["videos[0]", "never opened"]);
     assert_says(&refusal(json!({"videos": [["rgb.png"]]}), &server), &["videos[0][0]", "never opened"]);
     assert_says(&refusal(json!({"images": ["data:image/png,abc"]}), &local), &["not base64"]);

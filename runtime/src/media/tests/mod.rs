@@ -19,7 +19,7 @@ fn bytes(name: &str) -> Vec<u8> {
 }
 
 fn decoded(name: &str) -> RgbImage {
-    still::decode(&bytes(name), u64::MAX).unwrap()
+    still::decode(&bytes(name), &fixtures()).unwrap()
 }
 
 fn data_url(media_type: &str, bytes: &[u8]) -> String {

@@ -1,0 +1,60 @@
+//! What `verify` takes on trust, and the arithmetic that `d3run` really uses.
+
+use d3pack_testkit::cli::Run;
+use d3pack_testkit::probabilities;
+use d3pack_verify::Report;
+
+use crate::specimen::Specimen;
+
+fn report(specimen: &Specimen, flags: &str) -> Report {
+    serde_json::from_value(specimen.0.d3pack("verify", &format!("--json {flags}")).succeeds().json()).unwrap()
+}
+
+#[test]
+fn nothing_is_on_trust_only_with_the_source_and_a_digest() {
+    let specimen = Specimen::new();
+    specimen.0.d3run("verify", "").succeeds().says("on trust").says("the bundle's record of that source");
+    let alone = report(&specimen, "--check none");
+    assert_eq!(alone.trusted.len(), 2);
+    let flags =
+        format!("--checkpoint {} --expect-digest {}", specimen.0.checkpoint().display(), alone.bundle_digest);
+    assert_eq!(report(&specimen, &flags).trusted, [""; 0]);
+}
+
+#[test]
+fn probes_that_no_release_records_draw_a_warning() {
+    let specimen = Specimen::new();
+    assert_eq!(report(&specimen, "").warnings, [""; 0]);
+    let mut kept = String::new();
+    specimen.edit("checks/probes.jsonl", |bytes| {
+        bytes.truncate(bytes.iter().position(|&byte| byte == b'\n').unwrap() + 1);
+        kept = serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["id"].as_str().unwrap().to_owned()
+            + "/";
+    });
+    specimen.edit_json("checks/reference.json", |reference| {
+        reference["answers"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|answer| answer["id"].as_str().unwrap().starts_with(&kept));
+    });
+    specimen.reseal();
+    assert!(report(&specimen, "").warnings[0].contains("may have been chosen to pass"));
+}
+
+#[test]
+fn the_16_bit_check_sees_what_the_host_computes() {
+    let specimen = Specimen::new();
+    let step = report(&specimen, "--check full")
+        .steps
+        .into_iter()
+        .find(|step| step.name == "16-bit products")
+        .unwrap();
+    let [rounded, exact] = ["fp16", "fp32"].map(|precision| {
+        let mut ask = specimen.0.d3run("ask", &format!("--backend native --precision {precision}"));
+        let responses = ask.arg(specimen.path("checks/probes.jsonl")).succeeds().json_lines();
+        let answers = responses.iter().flat_map(|response| response["answers"].as_object().unwrap().values());
+        answers.flat_map(probabilities).collect::<Vec<_>>()
+    });
+    let largest = d3pack_eval::Gap::between(&exact, &rounded);
+    assert!(largest.0 > 0.0 && step.detail.contains(&format!("largest {largest},")), "{largest} in {step:?}");
+}
