@@ -161,7 +161,7 @@ fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
         let world = World::new();
         world.hub.inject_at(&sha256_hex(&WHOLE[VISION[0]]), usize::MAX, fault);
         world.exits(&format!("{PUBLISH} --registry index.json"), 3).says(VISION[0]);
-        assert!(world.on_hub("").keys().eq([".gitattributes"]));
+        assert!(world.hub.files(REPO, "main").into_iter().map(|(path, _)| path).eq([".gitattributes"]));
         assert_eq!(world.names(), ["bundle"]);
         assert_eq!(world.uploaded(&WHOLE[TEXT[0]]), WHOLE[TEXT[0]].len());
         world.hub.clear_faults();
@@ -276,8 +276,11 @@ fn offline_mode_makes_no_request() {
     let world = World::published();
     world.ok(PULL);
     world.hub.clear_requests();
-    for arguments in [PULL, &verify(), PUBLISH, &format!("{PUBLISH} --dry-run")] {
+    for arguments in [PULL, &verify(), PUBLISH] {
         world.finish(world.command(arguments).env("HF_HUB_OFFLINE", "1"), 3).says("offline mode is on");
     }
+    world
+        .finish(world.command(&format!("{PUBLISH} --dry-run")).env("HF_HUB_OFFLINE", "1"), 0)
+        .says("offline mode is on");
     assert!(world.hub.requests().is_empty());
 }

@@ -23,7 +23,7 @@ fn bad_media_fails_its_own_line_by_name() {
         ("videos", "cut.mp4", &mp4[..200], 0, "corrupt"),
         ("videos", "empty.mp4", b"", 0, "an empty file"),
         ("videos", "heavy.mp4", &mp4, 16_000_000_001, "over the limit of 16.00 GB"),
-        ("videos", "large.mp4", &media("large.mp4"), 0, "`--patches 320,"),
+        ("videos", "large.mp4", &media("large.mp4"), 0, "it needs 720 patches"),
     ];
     let mut lines = String::new();
     for (field, name, bytes, length, _) in cases {
@@ -42,6 +42,7 @@ fn bad_media_fails_its_own_line_by_name() {
         d3run("ask", "").arg(scratch.join("requests.jsonl")).exits(2).says("8 of 16 requests failed");
     let replies = outcome.json_lines();
     assert_eq!(replies.len(), 16);
+    assert!(replies[14]["hint"].as_str().unwrap().contains("`--patches 320,"));
     for (index, ((field, name, .., cause), pair)) in cases.into_iter().zip(replies.chunks(2)).enumerate() {
         let (message, place) =
             (pair[0]["message"].as_str().unwrap(), format!("line {}: {field}[0]", 2 * index + 1));

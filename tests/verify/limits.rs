@@ -53,7 +53,7 @@ fn ask_under_a_cap(specimen: &Specimen) -> Command {
     let requests = specimen.0.join("requests.jsonl");
     std::fs::write(&requests, &Requests::Text.lines()[0]).unwrap();
     // macOS may refuse the first.
-    let script = r#"ulimit -v 2000000; ulimit -t 20; exec "$0" ask --backend mil "$@""#;
+    let script = r#"ulimit -v 2000000; ulimit -t 20; exec "$0" ask --backend mil --no-file-check "$@""#;
     let mut shell = Command::new("sh");
     shell.args(["-c", script]).arg(d3run().get_program()).args([specimen.0.bundle(), requests]);
     // Each thread reserves address space.

@@ -44,13 +44,17 @@ fn probes_that_no_release_records_draw_a_warning() {
 #[test]
 fn the_16_bit_check_sees_what_the_host_computes() {
     let specimen = Specimen::new();
+    // The native engine answers alike under any buckets, and these hold every probe.
+    let roomy = specimen.0.join("roomy");
+    specimen.0.convert_to(&roomy, "--buckets 1024 --patches 1024 --check none").succeeds();
     let step = report(&specimen, "--check full")
         .steps
         .into_iter()
         .find(|step| step.name == "16-bit products")
         .unwrap();
     let [rounded, exact] = ["fp16", "fp32"].map(|precision| {
-        let mut ask = specimen.0.d3run("ask", &format!("--backend native --precision {precision}"));
+        let mut ask = d3pack_testkit::cli::d3run();
+        ask.args(["ask", "--backend", "native", "--precision", precision]).arg(&roomy);
         let responses = ask.arg(specimen.path("checks/probes.jsonl")).succeeds().json_lines();
         let answers = responses.iter().flat_map(|response| response["answers"].as_object().unwrap().values());
         answers.flat_map(probabilities).collect::<Vec<_>>()

@@ -30,6 +30,11 @@ fn resizing_equals_torchvision_bit_for_bit() {
 #[test]
 fn images_decode_as_in_pillow() {
     for (name, sha256) in recorded::<(String, String)>("media.json", "stills") {
+        if name == "palette.tiff" {
+            // No Rust decoder reads these.
+            assert_eq!(still::decode(&bytes(&name), &fixtures()).unwrap_err().hint(), Some("save it as PNG"));
+            continue;
+        }
         let image = decoded(&name);
         if name.ends_with(".jpg") {
             let pillow = decoded(&format!("{name}.png"));
@@ -140,10 +145,12 @@ fn an_image_must_fit_a_vision_graph() {
     };
     assert_eq!(load_for(&bundle(&[280]), &request).unwrap()[0].grid.patches(), 280);
     let refusal = |config| load_for(&config, &request).err().unwrap();
-    assert_says(
-        &refusal(bundle(&[64, 256])),
-        &["images[0]", "280 patches", "takes 256", "`--patches 64,256,320`"],
-    );
-    assert_says(&refusal(bundle(&[])), &["no vision graph", "`--patches 320`"]);
+    for (buckets, cause, flag) in
+        [(&[64, 256][..], "takes 256", "`--patches 64,256,320`"), (&[], "no vision graph", "`--patches 320`")]
+    {
+        let refusal = refusal(bundle(buckets));
+        assert_says(&refusal, &["images[0]", "280 patches", cause]);
+        assert!(refusal.hint().unwrap().contains(flag), "{refusal:?}");
+    }
     assert_says(&refusal(BundleConfig { vision: None, ..config() }), &["d3-test reads only text"]);
 }

@@ -41,6 +41,11 @@ fn clips_give_opencvs_frames_and_times() {
             Ok(())
         };
         video.frames(&sizing::sample_video(total, fps), keep).unwrap();
+        if name == "paused.mkv" {
+            // OpenCV runs out of frames here, and loses the video's second half.
+            assert_eq!((count, frames.len()), (4, 7));
+            continue;
+        }
         let opencv = decoded(&format!("{name}.png"));
         assert_eq!((frames.len(), frames[0].width()), (count, opencv.width()), "{name}");
         let pixels: Vec<_> = frames.iter().flat_map(RgbImage::pixels).copied().collect();
