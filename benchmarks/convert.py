@@ -1,8 +1,11 @@
 """Times `d3pack convert` and `d3pack verify` beside the cost of only hashing and copying the same bytes.
 
-usage: convert.py BIN_DIR CHECKPOINT... [--runs N] [--check LEVEL] [--baseline COMMAND] [--scratch DIR]
+usage: convert.py BIN_DIR CHECKPOINT... [--runs N] [--check LEVEL] [--flags FLAGS] [--beside BIN_DIR]
+                  [--baseline COMMAND] [--scratch DIR]
 
 LEVEL is the conversion's own check: by default `none`, as the floor and the baseline check nothing.
+FLAGS are more of its flags. `--beside` names another build, such as release 1, to time in turn with this one.
+Start-up is `d3run tokens` on one short request, and a warm `d3run ask` of it on the native engine.
 COMMAND is another converter, such as conventional.py, run once for each text bucket of the first checkpoint;
 {config}, {length} and {out} in it are filled in. One line of JSON is printed for each checkpoint. Times are
 medians with the page cache warm, and memory is the largest resident size.
@@ -53,8 +56,8 @@ def sha256(file: Path) -> None:
             digest.update(memoryview(block)[:length])
 
 
-def measure(d3pack: Path, checkpoint: Path, check: str, scratch: Path) -> dict[str, float]:
-    bundle, copy = scratch / "bundle", scratch / "copy"
+def measure(programs: Path, checkpoint: Path, flags: list[str], scratch: Path) -> dict[str, float]:
+    d3pack, bundle, copy = programs / "d3pack", scratch / "bundle", scratch / "copy"
     sources = [file for file in checkpoint.iterdir() if file.is_file()]
     timed(sha256, sources)
     hash_source = timed(sha256, sources)
@@ -66,8 +69,7 @@ def measure(d3pack: Path, checkpoint: Path, check: str, scratch: Path) -> dict[s
         checkpoint,
         "--buckets",
         buckets,
-        "--check",
-        check,
+        *flags,
         "--out",
         bundle,
     )
@@ -78,6 +80,12 @@ def measure(d3pack: Path, checkpoint: Path, check: str, scratch: Path) -> dict[s
     timed(sha256, distinct)
     hash_bundle = timed(sha256, distinct)
     verify, _ = run(d3pack, "verify", bundle, "--check", "none")
+    request = scratch / "request.json"
+    request.write_text(json.dumps({"state": "It is down.", "questions": {"q": {"type": "noul"}}}))
+    starts = {
+        f"{verb}_s": statistics.median(run(programs / "d3run", verb, bundle, request, *own)[0] for _ in range(5))
+        for verb, own in (("tokens", []), ("ask", ["--backend", "native"]))
+    }
     copy.mkdir()
     copy_bundle = timed(lambda file: shutil.copyfile(file, copy / str(distinct.index(file))), distinct)
     figures = {
@@ -85,6 +93,7 @@ def measure(d3pack: Path, checkpoint: Path, check: str, scratch: Path) -> dict[s
         "floor_s": hash_source + copy_bundle,
         "convert_peak_bytes": convert_memory,
         "verify_s": verify,
+        **starts,
         "hash_bundle_s": hash_bundle,
         "distinct_bytes": sum(file.stat().st_size for file in distinct),
         "copied_bytes": sum(record["bytes"] for record in records.values()),
@@ -115,18 +124,26 @@ def main() -> None:
     cli.add_argument("checkpoints", type=Path, nargs="+")
     cli.add_argument("--runs", type=int, default=3)
     cli.add_argument("--check", default="none")
+    cli.add_argument("--flags", default="")
+    cli.add_argument("--beside", type=Path, action="append", default=[])
     cli.add_argument("--baseline")
     cli.add_argument("--scratch", type=Path)
     options = cli.parse_args()
-    d3pack = options.bin_dir / "d3pack"
-    # This installs the Python packages, which is not what is being timed.
-    run(d3pack, "convert", "--size", "demo", "--dry-run")
+    builds, flags = [options.bin_dir, *options.beside], ["--check", options.check, *shlex.split(options.flags)]
+    for programs in builds:
+        # This installs the Python packages, which is not what is being timed.
+        run(programs / "d3pack", "convert", "--size", "demo", "--dry-run")
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         for checkpoint in options.checkpoints:
-            runs = [measure(d3pack, checkpoint, options.check, Path(scratch)) for _ in range(options.runs)]
-            figures = {key: round(statistics.median(run[key] for run in runs), 2) for key in runs[0]}
-            figures["convert_peak_bytes"] = max(run["convert_peak_bytes"] for run in runs)
-            print(json.dumps({"checkpoint": checkpoint.name, "check": options.check, **figures}), flush=True)
+            rounds = [
+                [measure(programs, checkpoint, flags, Path(scratch)) for programs in builds]
+                for _ in range(options.runs)
+            ]
+            for programs, *runs in zip(builds, *rounds, strict=True):
+                figures = {key: round(statistics.median(run[key] for run in runs), 2) for key in runs[0]}
+                figures["convert_peak_bytes"] = max(run["convert_peak_bytes"] for run in runs)
+                setting = {"build": str(programs), "checkpoint": checkpoint.name, "flags": shlex.join(flags)}
+                print(json.dumps(setting | figures), flush=True)
         if options.baseline:
             print(json.dumps(baseline(options.baseline, options.checkpoints[0], Path(scratch))))
 

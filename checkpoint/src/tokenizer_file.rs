@@ -1,59 +1,125 @@
-//! Loading a `tokenizer.json`, kept clear of the inputs on which the `tokenizers` crate panics.
-
-use std::collections::HashMap;
+//! Loading a `tokenizer.json` in one pass, kept clear of the inputs on which the `tokenizers` crate panics.
+//!
+//! That crate's own reader copies the merges into a tree before it looks at them, which doubles a host's start-up.
 
 use d3pack_base::{Error, Result, files};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use tokenizers::models::bpe::BPE;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::{PostProcessorWrapper, PreTokenizerWrapper, Tokenizer, TokenizerImpl};
+use tokenizers::{AddedToken, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer, TokenizerBuilder};
 
 /// The readers for any kind of normaliser or decoder unwrap their errors, and those for one kind do not.
-type Qwen = TokenizerImpl<BPE, NFC, PreTokenizerWrapper, PostProcessorWrapper, ByteLevel>;
-
 #[derive(Deserialize)]
 struct File {
+    #[serde(default)]
+    added_tokens: Vec<AddedToken>,
+    normalizer: Option<NFC>,
+    pre_tokenizer: Option<PreTokenizerWrapper>,
+    post_processor: Option<PostProcessorWrapper>,
+    decoder: Option<ByteLevel>,
     model: Model,
 }
 
-/// What the crate slices a buffer by, unchecked, as it joins each merge.
 #[derive(Deserialize)]
 struct Model {
-    vocab: HashMap<String, IgnoredAny>,
+    #[serde(rename = "type")]
+    _kind: Option<Kind>,
+    vocab: Vocab,
     merges: Vec<Merge>,
+    dropout: Option<f32>,
+    unk_token: Option<String>,
     continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    fuse_unk: Option<bool>,
+    byte_fallback: Option<bool>,
+    ignore_merges: Option<bool>,
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a merge must be a pair of tokens")]
-enum Merge {
-    Pair(String, String),
-    Line(String),
+enum Kind {
+    #[serde(rename = "BPE")]
+    Bpe,
 }
 
-/// The byte-level BPE tokenizer in the file called `name`.
+/// None for the line that states a version.
+struct Merge(Option<(String, String)>);
+
+/// The byte-level BPE tokenizer in the file called `name`. It neither pads nor truncates, whatever the file says.
 pub fn parse_tokenizer(bytes: &[u8], name: &str) -> Result<Tokenizer> {
-    if let Some(fault) = files::parse_json::<File>(bytes, name)?.model.fault() {
-        return Err(Error::input(format!("`{name}` cannot be used: {fault}"))
-            .with_hint("restore the file from its origin"));
+    files::parse_json::<File>(bytes, name)?.build().map_err(|fault| {
+        Error::input(format!("`{name}` cannot be used: {fault}"))
+            .with_hint("restore the file from its origin")
+    })
+}
+
+impl File {
+    fn build(self) -> tokenizers::Result<Tokenizer> {
+        let mut tokenizer = TokenizerBuilder::new()
+            .with_model(self.model.build()?)
+            .with_normalizer(self.normalizer)
+            .with_pre_tokenizer(self.pre_tokenizer)
+            .with_post_processor(self.post_processor)
+            .with_decoder(self.decoder)
+            .build()?;
+        tokenizer.add_tokens(self.added_tokens)?;
+        Ok(tokenizer.into())
     }
-    files::parse_json::<Qwen>(bytes, name).map(Tokenizer::from)
 }
 
 impl Model {
-    fn fault(self) -> Option<String> {
+    fn build(self) -> tokenizers::Result<BPE> {
+        // The crate slices a buffer by these two, unchecked, as it joins each merge.
         if self.continuing_subword_prefix.is_some_and(|prefix| !prefix.is_empty()) {
-            return Some("it has a `continuing_subword_prefix`, which Qwen's tokenizer does not".into());
+            return Err("it has a `continuing_subword_prefix`, which Qwen's tokenizer does not".into());
         }
         let longest = self.vocab.keys().map(String::len).max().unwrap_or_default();
-        let mut joined = self.merges.into_iter().filter_map(|merge| match merge {
-            Merge::Pair(first, second) => Some(first + &second),
-            Merge::Line(line) => (!line.starts_with("#version")).then(|| line.replacen(' ', "", 1)),
-        });
-        let overlong = joined.find(|token| token.len() > longest)?;
-        Some(format!("a merge gives {overlong:?}, which is not in the vocabulary"))
+        let merges: Vec<_> = self.merges.into_iter().filter_map(|merge| merge.0).collect();
+        if let Some((first, second)) =
+            merges.iter().find(|(first, second)| first.len() + second.len() > longest)
+        {
+            return Err(format!(
+                "a merge gives {:?}, which is not in the vocabulary",
+                first.clone() + second
+            )
+            .into());
+        }
+        let mut model = BPE::builder()
+            .vocab_and_merges(self.vocab, merges)
+            .dropout(self.dropout.unwrap_or(0.0))
+            .fuse_unk(self.fuse_unk.unwrap_or(false))
+            .byte_fallback(self.byte_fallback.unwrap_or(false))
+            .ignore_merges(self.ignore_merges.unwrap_or(false))
+            .build()?;
+        (model.unk_token, model.end_of_word_suffix) = (self.unk_token, self.end_of_word_suffix);
+        Ok(model)
+    }
+}
+
+impl<'de> Deserialize<'de> for Merge {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(None))
+    }
+}
+
+impl<'de> Visitor<'de> for Merge {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a merge, which is a pair of tokens")
+    }
+
+    fn visit_str<E: de::Error>(self, line: &str) -> Result<Self, E> {
+        match line.split_once(' ') {
+            _ if line.starts_with("#version") => Ok(Self(None)),
+            Some((first, second)) if !second.contains(' ') => Ok(Self(Some((first.into(), second.into())))),
+            _ => Err(E::invalid_value(de::Unexpected::Str(line), &self)),
+        }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<Self, A::Error> {
+        Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair)).map(|pair| Self(Some(pair)))
     }
 }
 

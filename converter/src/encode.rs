@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use d3pack_base::{Error, Result};
-use d3pack_checkpoint::SourceTensor;
+use d3pack_checkpoint::{Factors, SourceTensor};
 use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_registry::format::{StoredTensor, Transform};
 use half::f16;
+
+use crate::calibration::Calibrated;
 
 /// Values decoded at a time: few enough to stay in the second-level cache from read to write.
 const STEP_VALUES: usize = 32 << 10;
@@ -17,6 +19,7 @@ pub struct Slice<'a> {
     pub name: &'a str,
     pub source: &'a SourceTensor,
     pub stored: &'a StoredTensor,
+    pub calibrated: Option<&'a Calibrated>,
     pub rows: Range<usize>,
 }
 
@@ -40,14 +43,12 @@ impl Slice<'_> {
         let (step, row_bytes) = ((STEP_VALUES / columns).max(1), encoding.row_bytes(columns));
         encoded.bytes.resize(self.rows.len() * row_bytes, 0);
         encoded.scales.clear();
-        let factors = self.source.update().map(|update| update.factors(self.rows.clone())).transpose()?;
+        let factors = self.factors()?;
         BUFFERS.with_borrow_mut(|(raw, values)| {
             for (index, bytes) in encoded.bytes.chunks_mut(step * row_bytes).enumerate() {
                 let first = (self.rows.start + index * step) * columns;
                 values.resize(bytes.len() / row_bytes * columns, 0.0);
-                self.source.read_base(first, raw, values)?;
-                factors.iter().for_each(|factors| factors.add_to(first / columns, values));
-                self.check_range(first, values)?;
+                self.read(first, factors.as_ref(), raw, values)?;
                 match self.stored.transform {
                     Transform::None => {}
                     Transform::OnePlus => values.iter_mut().for_each(|value| *value += 1.0),
@@ -58,8 +59,37 @@ impl Slice<'_> {
                 }
                 encoding.encode(values, columns, bytes, &mut encoded.scales);
             }
-            Ok(())
+            self.calibrated.map_or(Ok(()), |calibrated| calibrated.replace(self, &mut encoded.bytes))
         })
+    }
+
+    /// The source's values, with any adapter merged in.
+    pub fn values(&self) -> Result<Vec<f32>> {
+        let columns = row_length(self.stored);
+        let mut values = vec![0.0; self.rows.len() * columns];
+        self.read(self.rows.start * columns, self.factors()?.as_ref(), &mut Vec::new(), &mut values)
+            .map(|()| values)
+    }
+
+    /// Where it starts among its tensor's stored values.
+    pub fn first_byte(&self) -> u64 {
+        (self.rows.start * d3pack_quantise::of(self.stored.storage).row_bytes(row_length(self.stored))) as u64
+    }
+
+    fn factors(&self) -> Result<Option<Factors>> {
+        self.source.update().map(|update| update.factors(self.rows.clone())).transpose()
+    }
+
+    fn read(
+        &self,
+        first: usize,
+        factors: Option<&Factors>,
+        raw: &mut Vec<u8>,
+        values: &mut [f32],
+    ) -> Result<()> {
+        self.source.read_base(first, raw, values)?;
+        factors.iter().for_each(|factors| factors.add_to(first / row_length(self.stored), values));
+        self.check_range(first, values)
     }
 
     /// Refuses values that would be NaN or infinite in the graph.

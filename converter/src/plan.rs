@@ -6,7 +6,7 @@ use d3pack_base::{Error, Result, text};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_mil::blob::BLOCK;
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{Recipe, Storage, StoredTensor, TensorMap, Transform};
+use d3pack_registry::format::{Config, Layout, Recipe, Storage, StoredTensor, TensorMap, Transform};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::tensors::{self, VISION_WEIGHTS};
 
@@ -20,7 +20,7 @@ const TABLE_LIMIT: u64 = 1 << 34;
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The bundle's `coreml_config.json`.
-    pub config: BundleConfig,
+    pub config: Config,
     /// As it applies: a model without a tower has no patch counts.
     pub recipe: Recipe,
     /// Largest first.
@@ -34,17 +34,21 @@ pub struct TensorFile {
     pub paths: Vec<String>,
     pub bytes: u64,
     pub(crate) is_blob: bool,
-    pub(crate) tensors: Vec<(String, StoredTensor)>,
+    /// In the order that they lie in.
+    pub tensors: Vec<(String, StoredTensor)>,
 }
 
 impl Plan {
     /// The plan for converting a model that has this config.
     pub fn new(source: &BundleConfig, recipe: &Recipe) -> Result<Self> {
-        let (mut config, mut recipe) = (source.clone(), recipe.clone());
+        let (mut config, mut recipe) =
+            (Config { model: source.clone(), layout: recipe.layout }, recipe.clone());
         if config.vision.is_none() || recipe.patches.is_empty() {
             (config.vision, recipe.patches) = (None, Vec::new());
         }
         (config.text_buckets, config.vision_buckets) = (recipe.buckets.clone(), recipe.patches.clone());
+        config =
+            config.validated().map_err(|error| error.with_hint("convert it with `--layout d3manager`"))?;
         let expected = architecture::tensors(&config);
         let is_matched = |pattern: &&String| {
             expected
@@ -105,6 +109,14 @@ impl Plan {
         ))
     }
 
+    /// The text model's projections that are stored as integers.
+    pub fn quantised_projections(&self) -> impl Iterator<Item = (&String, &StoredTensor)> {
+        let tensors = self.files.iter().filter(|file| file.is_text()).flat_map(|file| &file.tensors);
+        tensors
+            .map(|(name, stored)| (name, stored))
+            .filter(|(_, stored)| d3pack_quantise::of(stored.storage).is_quantised())
+    }
+
     /// The size of the weight file of one of its graphs.
     pub fn weight_bytes(&self, graph: Graph) -> u64 {
         let pattern = tensors::weights_of(graph);
@@ -129,7 +141,15 @@ impl TensorFile {
     }
 
     fn append(&mut self, tensor: Expected, file: &str, storage: Storage, transform: Transform) -> Result<()> {
-        let parts = d3pack_quantise::of(storage).parts(&tensor.shape);
+        let encoding = d3pack_quantise::of(storage);
+        let (parts, block) = (encoding.parts(&tensor.shape), encoding.column_multiple());
+        if let Some(columns) = tensor.shape.last().filter(|columns| !columns.is_multiple_of(block)) {
+            let (name, kind) = (&tensor.name, tensor.name.rsplit('.').nth(1).unwrap_or_default());
+            return Err(Error::input(format!(
+                "{storage} has blocks of {block}, which do not divide the {columns} inputs of `{name}`"
+            ))
+            .with_hint(format!("add `--keep-fp16 {kind}`, or choose other `--weights`")));
+        }
         // A quantised matrix is still fp16 to the graph.
         let declared = parts[0].bytes().max(tensor.elements().saturating_mul(2));
         let limit = if self.is_blob { GRAPH_TENSOR_LIMIT } else { TABLE_LIMIT };
@@ -184,16 +204,23 @@ fn layer_of(tensor: &Expected, config: &BundleConfig) -> usize {
 fn placement(tensor: &Expected, recipe: &Recipe) -> (Option<&'static str>, Storage, Transform) {
     let stays_fp16 = || recipe.keep_fp16.iter().any(|pattern| recipe::matches(pattern, &tensor.name));
     match tensor.role {
-        Role::Embeddings => (Some(layout::EMBEDDINGS), Storage::Fp16, Transform::None),
+        Role::Embeddings => {
+            let (file, storage) = recipe.layout.embeddings();
+            (Some(file), storage, Transform::None)
+        }
         Role::Readout => (Some(layout::READOUT), Storage::Fp32, Transform::None),
         Role::PositionRows => (Some(layout::POSITION_ROWS), Storage::Fp32, Transform::None),
         Role::Projection if !stays_fp16() => {
-            (None, d3pack_quantise::choice(recipe.weights).projections, Transform::None)
+            (None, d3pack_quantise::choice(recipe.weights).storage_of(&tensor.name), Transform::None)
         }
         Role::Projection | Role::SmallMatrix => (None, Storage::Fp16, Transform::None),
         Role::OffsetGain => (None, Storage::Fp32, Transform::OnePlus),
         Role::LogDecayRate => (None, Storage::Fp32, Transform::NegativeExp),
         Role::Vector => (None, Storage::Fp32, Transform::None),
+        // `linear` takes weights and a bias of another type than its input, and `layer_norm` does not.
+        Role::Tower if recipe.layout == Layout::Compact && !tensor.name.contains(".norm") => {
+            (Some(VISION_WEIGHTS), Storage::Fp16, Transform::None)
+        }
         Role::Tower => (Some(VISION_WEIGHTS), Storage::Fp32, Transform::None),
     }
 }

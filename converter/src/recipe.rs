@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 
 use d3pack_base::{Error, Result};
-use d3pack_registry::format::{Recipe, Weights};
+use d3pack_registry::format::{Layout, Recipe};
 use d3pack_registry::text_graph::{CHUNK, MAX_BUCKET};
 
-/// Raise this whenever the same source and recipe would give other model files.
-pub const GRAPH_VERSION: u32 = 2;
+/// Give a layout an unused number whenever the same source and recipe would give other model files.
+pub fn graph_version(layout: Layout) -> u32 {
+    match layout {
+        Layout::D3manager => 2,
+        Layout::Compact => 3,
+    }
+}
 
 /// The vision graph's mask has an fp32 for each pair of patches, and is 1 GiB here. Upstream's largest image has 6,400.
 pub const MAX_PATCHES: usize = 16_384;
@@ -28,23 +33,20 @@ pub fn parse_sizes(list: &str, flag: &str) -> Result<Vec<usize>> {
     list.split(',').map(parse).collect()
 }
 
-/// The recipe for these choices, with sizes sorted and repeats dropped.
-pub fn new(buckets: &[usize], patches: &[usize], weights: Weights, keep_fp16: &[String]) -> Result<Recipe> {
-    if buckets.is_empty() {
+/// The recipe that was asked for, with sizes sorted, repeats dropped and this release's graph version.
+pub fn checked(mut asked: Recipe) -> Result<Recipe> {
+    if asked.buckets.is_empty() {
         return Err(
             Error::input("`--buckets` needs at least one length").with_hint("try `--buckets 1536,4096`")
         );
     }
-    let mut keep_fp16 = keep_fp16.to_vec();
-    keep_fp16.sort();
-    keep_fp16.dedup();
+    asked.keep_fp16.sort();
+    asked.keep_fp16.dedup();
     Ok(Recipe {
-        buckets: sizes(buckets, "--buckets", CHUNK, MAX_BUCKET)?,
-        patches: sizes(patches, "--patches", 4, MAX_PATCHES)?,
-        weights,
-        keep_fp16,
-        part_size: None,
-        graph_version: GRAPH_VERSION,
+        buckets: sizes(&asked.buckets, "--buckets", CHUNK, MAX_BUCKET)?,
+        patches: sizes(&asked.patches, "--patches", 4, MAX_PATCHES)?,
+        graph_version: graph_version(asked.layout),
+        ..asked
     })
 }
 
@@ -112,7 +114,7 @@ mod tests {
     use super::*;
 
     fn buckets(list: &str) -> Result<Vec<usize>> {
-        Ok(new(&parse_sizes(list, "--buckets")?, &[], Weights::default(), &[])?.buckets)
+        Ok(checked(Recipe { buckets: parse_sizes(list, "--buckets")?, ..Recipe::default() })?.buckets)
     }
 
     #[test]

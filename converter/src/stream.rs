@@ -9,6 +9,7 @@ use d3pack_mil::blob::{self, BLOCK};
 use rayon::prelude::*;
 
 use crate::TensorFile;
+use crate::calibration::Calibrated;
 use crate::encode::{Encoded, Slice, row_length};
 
 /// Output bytes per slice. With the size of a batch, it bounds memory whatever the model's size.
@@ -26,10 +27,11 @@ impl TensorFile {
     pub fn write(
         &self,
         checkpoint: &Checkpoint,
+        calibrated: Option<&Calibrated>,
         output: &mut (dyn Write + Send),
         progress: &dyn Progress,
     ) -> Result<()> {
-        let pieces = self.pieces(checkpoint)?;
+        let pieces = self.pieces(checkpoint, calibrated)?;
         let batch_length = (4 * rayon::current_num_threads()).min(64);
         let buffers = || std::iter::repeat_with(Encoded::default).take(batch_length).collect::<Vec<_>>();
         let (mut ready, mut coming, mut scales) = (buffers(), buffers(), Vec::new());
@@ -62,7 +64,11 @@ impl TensorFile {
         write(previous, &ready)
     }
 
-    fn pieces<'a>(&'a self, checkpoint: &'a Checkpoint) -> Result<Vec<Piece<'a>>> {
+    fn pieces<'a>(
+        &'a self,
+        checkpoint: &'a Checkpoint,
+        calibrated: Option<&'a Calibrated>,
+    ) -> Result<Vec<Piece<'a>>> {
         let mut pieces = Vec::new();
         if self.is_blob {
             let records =
@@ -84,7 +90,7 @@ impl TensorFile {
             let row_bytes = d3pack_quantise::of(stored.storage).row_bytes(row_length(stored));
             let step = (SLICE_BYTES / row_bytes).max(1);
             let slice = |first: usize| {
-                Piece::Slice(Slice { name, source, stored, rows: first..rows.min(first + step) })
+                Piece::Slice(Slice { name, source, stored, calibrated, rows: first..rows.min(first + step) })
             };
             for (index, (part, offset)) in d3pack_quantise::placed(stored).enumerate() {
                 let (mut values, mut scales) =

@@ -1,5 +1,7 @@
 //! How much of an adapter's update is left once the merged weights are rounded.
 //!
+//! Calibration is left out, since the base was never calibrated: the figures are for rounding to nearest.
+//!
 //! The shipped change is the rounded merged weights less the rounded base. It is split into its projection on the
 //! true update and the rest. Both are needed: fp16 drops a small update, since a bf16 base lies on its grid, while
 //! quantising keeps one on average by moving a few weights a whole step, which is mostly noise.

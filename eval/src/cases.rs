@@ -1,6 +1,5 @@
 //! A file of the user's own requests, labelled or not.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::sha256_hex;
@@ -30,7 +29,12 @@ pub struct Cases {
 impl Cases {
     /// Reads every case, or lists the lines that are wrong. Each is named by its line, and its `id` if it has one.
     pub fn read(path: &Path) -> Result<Self> {
-        let (bytes, requests) = requests(path)?;
+        Self::parse(path, &contents(path)?)
+    }
+
+    /// The same from the content of the file at `path`.
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let requests = requests(path, bytes)?;
         let lines: Vec<_> = requests.iter().map(|(line, _)| *line).collect();
         let case = |(index, (line, request)): (usize, (usize, Request))| {
             require_valid(&request).map_err(|error| error.at(format!("line {line}")))?;
@@ -47,7 +51,7 @@ impl Cases {
             Ok(Case { name, request })
         };
         let cases = all(path, requests.into_iter().enumerate().map(case))?;
-        Ok(Self { path: path.into(), sha256: sha256_hex(&bytes), cases })
+        Ok(Self { path: path.into(), sha256: sha256_hex(bytes), cases })
     }
 
     /// What `check` gives for every case, or a list of those that it refuses.
@@ -59,21 +63,24 @@ impl Cases {
 /// A request, after the line that it starts on.
 type Numbered = (usize, Request);
 
-/// The file's bytes and its requests, of which there is at least one.
-pub(crate) fn requests(path: &Path) -> Result<(Vec<u8>, Vec<Numbered>)> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).reading(path)?;
+/// It may be a pipe.
+pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).reading(path)
+}
+
+/// The requests in the file at `path`, of which there is at least one.
+pub(crate) fn requests(path: &Path, bytes: &[u8]) -> Result<Vec<Numbered>> {
     if let Some(error) =
-        files::impostor_error(&bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
+        files::impostor_error(bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
     {
         return Err(error);
     }
-    let reader = RequestReader::new(&bytes[..], MediaPolicy::Files(folder_of(path).into()));
+    let reader = RequestReader::new(bytes, MediaPolicy::Files(folder_of(path).into()));
     let requests = all(path, reader.map(|item| Ok((item.line, item.request?))))?;
-    if requests.is_empty() { Err(not_cases(path)) } else { Ok((bytes, requests)) }
+    if requests.is_empty() { Err(not_cases(path)) } else { Ok(requests) }
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
+fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new(""))
 }
 

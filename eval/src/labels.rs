@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, Result, Silent, text};
+use d3pack_base::{Error, Result, text};
 use d3pack_runtime::Request;
 use serde_json::{Value, json};
 
-use crate::cases::{all, folder_of, not_cases, requests, require_valid};
+use crate::cases::{all, contents, not_cases, requests, require_valid};
 use crate::written::{self, Fields};
 
 const GOLD_HINT: &str = r#"label every question, as in "gold": {"team": "billing", "urgent": true, "severity": 2}: a choice's key, true or false, or a score's level from 0"#;
@@ -32,7 +31,8 @@ pub struct Label {
 
 /// Reads every case, or lists the lines that are wrong.
 pub fn read(path: &Path) -> Result<Vec<Case>> {
-    let ((bytes, requests), folder) = (requests(path)?, folder_of(path));
+    let bytes = contents(path)?;
+    let requests = requests(path, &bytes)?;
     let written = written::cases(&bytes).map_err(|error| error.at(format!("`{}`", path.display())))?;
     if requests.len() != written.len() {
         return Err(not_cases(path));
@@ -40,7 +40,10 @@ pub fn read(path: &Path) -> Result<Vec<Case>> {
     let case = |((line, request), fields): ((usize, Request), Fields)| {
         let on_line = |error: Error| error.at(format!("line {line}"));
         let labels = labels(&request, &fields).map_err(on_line)?;
-        Ok(Case { line, request, labels, sha256: digest(&fields, folder).map_err(on_line)? })
+        let fingerprint = request.fingerprint().map_err(|error| {
+            on_line(error).with_hint("give media as data URLs, or as paths from the label file's folder")
+        })?;
+        Ok(Case { line, request, labels, sha256: fingerprint.whole })
     };
     all(path, requests.into_iter().zip(written).map(case))
 }
@@ -101,28 +104,4 @@ fn position(given: &Value, options: &[Value], criteria: &Value) -> Option<usize>
     // With levels "1" to "5", the text "2" could be a level's name or another's index.
     let named = criteria.as_array().and_then(|levels| levels.iter().position(|level| level == given));
     (!given.is_string() || named.is_none_or(|named| named == position)).then_some(position)
-}
-
-fn digest(fields: &Fields, folder: &Path) -> Result<String> {
-    let mut parts: Vec<String> = ["state", "questions", "images", "videos"]
-        .map(|name| fields.get(name).map_or("", |raw| raw.get()).into())
-        .into();
-    parts.extend(["assets", "long_context"].iter().filter_map(|name| Some(fields.get(*name)?.get().into())));
-    let mut media = vec![field(fields, "images")?, field(fields, "videos")?, field(fields, "assets")?];
-    while let Some(item) = media.pop() {
-        match item {
-            Value::Array(items) => media.extend(items),
-            Value::Object(assets) => media.extend(assets.into_values()),
-            Value::String(source)
-                if !source.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("data:")) =>
-            {
-                let file = FileDigest::of_file(&folder.join(source), &Silent).map_err(|error| {
-                    error.with_hint("give media as data URLs, or as paths from the label file's folder")
-                })?;
-                parts.push(file.sha256);
-            }
-            _ => {}
-        }
-    }
-    Ok(sha256_hex(json!(parts).to_string().as_bytes()))
 }

@@ -1,10 +1,11 @@
 //! Asking a model the cases that have no result yet.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Progress, Result};
-use d3pack_runtime::{Failure, Model};
+use d3pack_runtime::{Failure, Model, Response};
 use serde_json::json;
 
 use crate::labels::Case;
@@ -22,41 +23,58 @@ pub struct Run<'a> {
 
 impl Run<'_> {
     /// A record for each case. The model is opened only if one is missing, and is gone on return.
+    ///
+    /// If it `packs`, cases share its calls, and those that finish together share the time that they took.
     pub fn answer(
         &mut self,
         side: Side,
         identity: &str,
+        packs: bool,
         open: impl Fn() -> Result<Model>,
     ) -> Result<Vec<Record>> {
-        let averaging = self.permutation_averaging;
+        let (averaging, cases) = (self.permutation_averaging, self.cases);
         // Threads change no answer, but a latency is a result too.
         let setting = json!([self.build[0], self.build[1], rayon::current_num_threads(), averaging]);
-        let (mut model, mut records, mut reused) = (None, Vec::new(), 0);
-        for (index, case) in self.cases.iter().enumerate() {
-            self.progress.keep_going()?;
-            let key = sha256_hex(json!([side, identity, setting, case.sha256]).to_string().as_bytes());
-            if let Some(record) = self.results.get(&key).filter(|record| fits(record, case)) {
-                records.push(record.clone());
-                reused += 1;
-                continue;
-            }
-            self.progress.begin(&format!("Asking the {side} case {} of {}", index + 1, self.cases.len()), 0);
-            let model = match &mut model {
-                Some(model) => model,
-                None => model.insert(open()?),
-            };
+        let key =
+            |case: &Case| sha256_hex(json!([side, identity, setting, case.sha256]).to_string().as_bytes());
+        let mut asked = HashSet::new();
+        let is_missing = |case: &&Case| {
+            self.results.get(&key(case)).is_none_or(|record| !fits(record, case))
+                && asked.insert(case.sha256.clone())
+        };
+        let missing: Vec<_> = cases.iter().filter(is_missing).collect();
+        if !missing.is_empty() {
+            let mut model = open()?;
             model.set_permutation_averaging(averaging);
-            let start = Instant::now();
-            let answers = ask(model, case)?;
-            let record =
-                Record { key, model: side, line: case.line, seconds: start.elapsed().as_secs_f64(), answers };
-            self.results.append(record.clone())?;
-            records.push(record);
+            let (mut queue, mut unfinished, mut start) = (model.queue(), missing.iter(), Instant::now());
+            for (number, case) in (1..).zip(&missing) {
+                self.progress.keep_going()?;
+                self.progress.begin(&format!("Asking the {side} case {number} of {}", missing.len()), 0);
+                queue.push(&case.request);
+                if !packs || number == missing.len() {
+                    queue.flush();
+                }
+                let finished: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
+                let seconds = start.elapsed().as_secs_f64() / finished.len() as f64;
+                for (outcome, case) in finished.into_iter().zip(&mut unfinished) {
+                    let answers = replies(outcome, case)?;
+                    self.results.append(Record {
+                        key: key(case),
+                        model: side,
+                        line: case.line,
+                        seconds,
+                        answers,
+                    })?;
+                    start = Instant::now();
+                }
+            }
         }
         self.progress.end();
-        self.progress
-            .status("Evaluated", &format!("the {side}: {} run, {reused} reused", records.len() - reused));
-        Ok(records)
+        self.progress.status(
+            "Evaluated",
+            &format!("the {side}: {} run, {} reused", missing.len(), cases.len() - missing.len()),
+        );
+        Ok(cases.iter().filter_map(|case| self.results.get(&key(case)).cloned()).collect())
     }
 }
 
@@ -70,8 +88,8 @@ fn fits(record: &Record, case: &Case) -> bool {
 }
 
 /// A request that the model refuses fails each of its questions. A fault of the machine stops the run.
-fn ask(model: &mut Model, case: &Case) -> Result<Vec<Reply>> {
-    match model.try_answer(&case.request) {
+fn replies(outcome: Result<Response, Failure>, case: &Case) -> Result<Vec<Reply>> {
+    match outcome {
         Ok(response) => Ok(Vec::from_iter(response.answers.iter().map(|(_, answer)| match answer {
             Ok(answer) => Reply::Probabilities(answer.probabilities()),
             Err(error) => Reply::Error(error.to_string()),

@@ -1,5 +1,4 @@
-//! The cases as they are written. A `Request` shows neither its options nor its media's paths, which
-//! labels and result keys need.
+//! The cases as they are written. A `Request` does not show its options, which labels need.
 
 use std::collections::BTreeMap;
 

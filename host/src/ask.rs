@@ -1,17 +1,21 @@
 //! `d3run ask` and `d3run tokens`.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::collections::VecDeque;
+use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_runtime::{MediaPolicy, Prompter, Request, RequestItem, RequestReader};
+use d3pack_runtime::{Failure, Prompter, Queue, Request, RequestItem, Response};
 use d3pack_terminal::flags::ModelFlags;
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::arrivals::Arrivals;
 use crate::drawings::Drawings;
+
+/// Requests that fail have no prompts, so without this any number could wait behind one that does.
+const MOST_WAITING: usize = 256;
 
 #[derive(Args)]
 pub struct Requests {
@@ -34,23 +38,42 @@ pub struct Ask {
 
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let (items, mut model) = (read_requests(&self.input.requests)?, self.model.open(&self.input.bundle)?);
+        let (mut arrivals, mut model) =
+            (Arrivals::open(&self.input.requests)?, self.model.open(&self.input.bundle)?);
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let (mut drawings, mut undrawn) = (self.draw.map(Drawings::create).transpose()?, None);
-        let answered = for_each(items, terminal, |position, request| {
-            let response = model.answer(request)?;
-            response
-                .warnings
-                .iter()
-                .for_each(|warning| terminal.warn(&format!("request {position}: {warning}")));
-            // An answer is worth printing even when its picture cannot be saved.
-            if let Some(Err(error)) =
-                drawings.as_mut().map(|drawings| drawings.save(position, request, &response))
-            {
-                undrawn.get_or_insert(error.at(format!("drawing request {position}")));
+        let (mut queue, mut waiting, mut output) = (model.queue(), VecDeque::new(), Output::new(terminal));
+        // Only what has already arrived is packed, so no answer waits for a later request.
+        loop {
+            let item = if waiting.is_empty() { arrivals.next() } else { arrivals.ready() };
+            if item.is_none() && waiting.is_empty() {
+                break;
             }
-            Ok((response.has_errors(), response))
-        });
+            terminal.begin(&format!("Request {}", output.total + 1), 0);
+            item.iter().flat_map(|item| &item.request).for_each(|request| queue.push(request));
+            if item.is_none() || waiting.len() >= MOST_WAITING {
+                queue.flush();
+            }
+            waiting.extend(item);
+            terminal.end();
+            while let Some((line, answered)) = finished(&mut waiting, &mut queue) {
+                let position = output.total + 1;
+                let reply = answered.map(|(request, response)| {
+                    response
+                        .warnings
+                        .iter()
+                        .for_each(|warning| terminal.warn(&format!("request {position}: {warning}")));
+                    // An answer is worth printing even when its picture cannot be saved.
+                    if let Some(Err(error)) =
+                        drawings.as_mut().map(|drawings| drawings.save(position, &request, &response))
+                    {
+                        undrawn.get_or_insert(error.at(format!("drawing request {position}")));
+                    }
+                    (response.has_errors(), response)
+                });
+                output.print(line, reply)?;
+            }
+        }
         match drawings {
             Some(Drawings { saved: 0, .. }) if undrawn.is_none() => {
                 terminal.warn("no answer has a box to draw")
@@ -61,47 +84,63 @@ impl Ask {
             }
             None => {}
         }
-        undrawn.map_or(answered, Err)
+        undrawn.map_or(output.outcome(), Err)
     }
+}
+
+/// The oldest request's line, and the request with its response, if it is finished.
+fn finished(
+    waiting: &mut VecDeque<RequestItem>,
+    queue: &mut Queue,
+) -> Option<(usize, Result<(Request, Response)>)> {
+    let response = match waiting.front()?.request {
+        Ok(_) => Some(queue.pop()?),
+        Err(_) => None,
+    };
+    let RequestItem { line, request, .. } = waiting.pop_front()?;
+    let on_line = |failure: Failure| failure.into_error().at(format!("line {line}"));
+    Some((
+        line,
+        request.and_then(|request| Ok((request, response.expect("it was queued").map_err(on_line)?))),
+    ))
 }
 
 impl Requests {
     pub fn print_tokens(self, terminal: &Terminal) -> Result<()> {
-        let (items, prompter) = (read_requests(&self.requests)?, Prompter::open(&self.bundle)?);
-        for_each(items, terminal, |_, request| {
-            prompter.tokens(request).map(|tokens| (tokens.has_errors(), tokens))
-        })
+        let (items, prompter) = (Arrivals::open(&self.requests)?, Prompter::open(&self.bundle)?);
+        let mut output = Output::new(terminal);
+        for RequestItem { line, request, .. } in items {
+            let tokens = request.and_then(|request| {
+                prompter.tokens(&request).map_err(|error| error.at(format!("line {line}")))
+            });
+            output.print(line, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
+        }
+        // Freeing a vocabulary takes a fifth as long as reading it, and the process is about to end.
+        std::mem::forget(prompter);
+        output.outcome()
     }
 }
 
-/// The requests in a file, or on standard input for `-`.
-pub fn read_requests(path: &Path) -> Result<Box<dyn Iterator<Item = RequestItem>>> {
-    Ok(if path == Path::new("-") {
-        Box::new(RequestReader::new(io::stdin().lock(), MediaPolicy::default()))
-    } else {
-        Box::new(RequestReader::open(path)?)
-    })
+/// One line for every request, failed or not, so that output lines pair with input lines.
+struct Output<'a> {
+    terminal: &'a Terminal,
+    total: usize,
+    failures: Vec<Error>,
 }
 
-/// Prints one line for every request, failed or not, so that output lines pair with input lines.
-/// `reply` is given each request with its position, from 1.
-fn for_each<T: Serialize>(
-    items: impl Iterator<Item = RequestItem>,
-    terminal: &Terminal,
-    mut reply: impl FnMut(usize, &Request) -> Result<(bool, T)>,
-) -> Result<()> {
-    let (mut total, mut failures) = (0, Vec::new());
-    for RequestItem { line, request, .. } in items {
-        total += 1;
-        terminal.begin(&format!("Request {total}"), 0);
-        let outcome = request
-            .and_then(|request| reply(total, &request).map_err(|error| error.at(format!("line {line}"))));
-        terminal.end();
-        match outcome {
+impl<'a> Output<'a> {
+    fn new(terminal: &'a Terminal) -> Self {
+        Self { terminal, total: 0, failures: Vec::new() }
+    }
+
+    /// A reply comes with whether any of its questions failed.
+    fn print(&mut self, line: usize, reply: Result<(bool, impl Serialize)>) -> Result<()> {
+        self.total += 1;
+        match reply {
             Ok((has_errors, reply)) => {
                 terminal::print_json_line(&reply)?;
                 if has_errors {
-                    terminal
+                    self.terminal
                         .warn(&format!("line {line}: a question was not answered; its `message` says why"));
                 }
             }
@@ -111,16 +150,20 @@ fn for_each<T: Serialize>(
                 terminal::print_json_line(
                     &json!({"error": kind, "message": error.to_string(), "hint": error.hint()}),
                 )?;
-                failures.push(error);
+                self.failures.push(error);
             }
         }
+        Ok(())
     }
-    let summary = format!("{} of {} failed", failures.len(), text::count(total, "request"));
-    match failures.into_iter().next() {
-        Some(first) if total > 1 => Err(first.at(summary)),
-        Some(only) => Err(only),
-        None if total == 0 => Err(Error::input("there is no request in the input")
-            .with_hint("give a JSON object with `state` and `questions`")),
-        None => Ok(()),
+
+    fn outcome(self) -> Result<()> {
+        let summary = format!("{} of {} failed", self.failures.len(), text::count(self.total, "request"));
+        match self.failures.into_iter().next() {
+            Some(first) if self.total > 1 => Err(first.at(summary)),
+            Some(only) => Err(only),
+            None if self.total == 0 => Err(Error::input("there is no request in the input")
+                .with_hint("give a JSON object with `state` and `questions`")),
+            None => Ok(()),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The `d3run` command line, a file for each command. It links no Python.
 
+mod arrivals;
 mod ask;
 mod bench;
 mod drawings;

@@ -18,5 +18,5 @@ pub use rounding::Rounding;
 pub use simd::Simd;
 #[doc(hidden)]
 pub use simd::run_vectorised;
-pub use stored::{Float, Stored};
+pub use stored::{Float, NIBBLE_BLOCK, Stored};
 pub use transpose::transpose;

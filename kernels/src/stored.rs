@@ -5,6 +5,9 @@ use half::slice::HalfFloatSliceExt;
 
 use crate::vectorised;
 
+/// The 4-bit values that share a scale.
+pub const NIBBLE_BLOCK: usize = 16;
+
 /// A floating-point storage type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Float {
@@ -57,6 +60,7 @@ pub struct Stored<'a> {
 pub(crate) enum Encoding<'a> {
     Float(Float),
     Int8 { scale_type: Float, scales: &'a [u8] },
+    Int4 { scales: &'a [u8] },
 }
 
 impl<'a> Stored<'a> {
@@ -76,6 +80,16 @@ impl<'a> Stored<'a> {
         let rows = scales.len() / scale_type.width();
         assert!(rows > 0 && bytes.len().is_multiple_of(rows));
         Self { bytes, encoding: Encoding::Int8 { scale_type, scales }, rows, columns: bytes.len() / rows }
+    }
+
+    /// Signed 4-bit values, the low half of each byte first, with an fp16 scale for each [`NIBBLE_BLOCK`].
+    pub fn nibbles(bytes: &'a [u8], scales: &'a [u8], columns: usize) -> Self {
+        assert!(
+            columns > 0
+                && columns.is_multiple_of(NIBBLE_BLOCK)
+                && bytes.len() == scales.len() * NIBBLE_BLOCK / 4
+        );
+        Self { bytes, encoding: Encoding::Int4 { scales }, rows: 2 * bytes.len() / columns, columns }
     }
 
     /// The number of outputs.
@@ -105,6 +119,7 @@ impl<'a> Stored<'a> {
                 let (bytes, scale) = (&self.bytes[start..][..values.len()], self.scale(row));
                 vectorised!(each(bytes, values, |[byte]| f32::from(byte as i8) * scale));
             }
+            Encoding::Int4 { scales } => read_nibbles(self.bytes, scales, start, values),
         }
     }
 
@@ -121,5 +136,30 @@ impl<'a> Stored<'a> {
             scale_type.decode(&scales[row * scale_type.width()..][..scale_type.width()], &mut scale);
         }
         scale[0]
+    }
+}
+
+/// Decodes values from number `start` on: whole blocks at speed, and any others one by one.
+fn read_nibbles(bytes: &[u8], scales: &[u8], start: usize, values: &mut [f32]) {
+    let signed = |byte: u8, index: usize| f32::from((byte << (4 - 4 * (index % 2))) as i8 >> 4);
+    let whole =
+        if start.is_multiple_of(NIBBLE_BLOCK) { values.len() / NIBBLE_BLOCK * NIBBLE_BLOCK } else { 0 };
+    let (blocks, rest) = values.split_at_mut(whole);
+    for (first, blocks) in
+        (start / NIBBLE_BLOCK..).step_by(16).zip(blocks.as_chunks_mut::<NIBBLE_BLOCK>().0.chunks_mut(16))
+    {
+        let mut steps = [0.0; 16];
+        Float::F16.decode(&scales[2 * first..][..2 * blocks.len()], &mut steps[..blocks.len()]);
+        let words = bytes[first * NIBBLE_BLOCK / 2..].as_chunks::<4>().0;
+        vectorised!(for (index, (eight, word)) in
+            blocks.as_flattened_mut().as_chunks_mut::<8>().0.iter_mut().zip(words).enumerate()
+        {
+            let (word, step) = (i32::from_le_bytes(*word), steps[index / 2 % 16]);
+            *eight = std::array::from_fn(|lane| (word << (28 - 4 * lane) >> 28) as f32 * step);
+        });
+    }
+    for (index, value) in (start + whole..).zip(rest) {
+        let scale = f16::from_le_bytes(scales.as_chunks().0[index / NIBBLE_BLOCK]);
+        *value = signed(bytes[index / 2], index) * scale.to_f32();
     }
 }

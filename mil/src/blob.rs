@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, IoContext, Result, files};
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 use crate::{DataType, TensorType};
 
@@ -66,6 +66,12 @@ impl WeightFile {
     /// The whole file, mapped.
     pub fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    /// Gives back the pages read so far, so that one pass over every weight takes little memory.
+    pub fn release(&self) {
+        // SAFETY: the map is shared and read-only, so dropped pages read back the same from the file.
+        let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     /// Where the file is.

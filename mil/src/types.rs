@@ -23,6 +23,7 @@ impl DataType {
     pub const F32: Self = Self::new("fp32", 32, 11, Some(2), Some(0x10020));
     pub const F64: Self = Self::new("fp64", 64, 12, None, Some(0x10040));
     pub const I8: Self = Self::new("int8", 8, 21, Some(4), Some(0x20008));
+    pub const I4: Self = Self::new("int4", 4, 25, Some(8), None);
     pub const I32: Self = Self::new("int32", 32, 23, Some(14), Some(0x20020));
 
     const ALL: [Self; 22] = [
@@ -36,7 +37,7 @@ impl DataType {
         Self::new("bf16", 16, 13, Some(5), None),
         Self::new("int16", 16, 22, Some(6), None),
         Self::new("int64", 64, 24, None, None),
-        Self::new("int4", 4, 25, Some(8), None),
+        Self::I4,
         Self::new("uint8", 8, 31, Some(3), None),
         Self::new("uint16", 16, 32, Some(7), None),
         Self::new("uint32", 32, 33, Some(15), None),

@@ -45,9 +45,10 @@ fn about(entry: &Entry) -> String {
     let origin =
         source.location().map_or("a local checkpoint".into(), |location| markdown(&location.in_words()));
     let (origin, adapter) = match &source.adapter {
-        Some(adapter) => {
-            (format!("A fine-tune: {origin}, with a LoRA adapter merged in"), adapter_rows(adapter))
-        }
+        Some(adapter) => (
+            format!("A fine-tune: {origin}, with a LoRA adapter merged in"),
+            adapter_rows(adapter, recipe.rounding()),
+        ),
         None => (origin, String::new()),
     };
     let kept = if recipe.keep_fp16.is_empty() {
@@ -67,7 +68,8 @@ fn about(entry: &Entry) -> String {
          | | |\n|---|---|\n\
          | Source | {origin} |\n\
          | Source identity | {identity} |\n{adapter}\
-         | Text weights | {weights}{kept} |\n\
+         | Text weights | {weights}{kept}{calibrated} |\n\
+         | Layout | {layout} |\n\
          | Prompt lengths | {buckets} |\n\
          | Image patch counts | {patches} |\n\
          | Download | {distinct} with `d3pack pull`, which fetches identical files once; {copied} with other tools |\n\
@@ -75,6 +77,12 @@ fn about(entry: &Entry) -> String {
         name = markdown(&entry.name),
         identity = markdown(&source.model_sha256),
         weights = recipe.weights,
+        layout = recipe.layout,
+        calibrated = recipe
+            .calibration
+            .as_ref()
+            .map(|requests| markdown(&format!(", calibrated on {requests}")))
+            .unwrap_or_default(),
         buckets = text::join(&recipe.buckets, ", "),
         distinct = text::size(entry.distinct_bytes()),
         copied = text::size(entry.copied_bytes()),
@@ -82,14 +90,14 @@ fn about(entry: &Entry) -> String {
     )
 }
 
-fn adapter_rows(adapter: &Adapter) -> String {
+fn adapter_rows(adapter: &Adapter, rounding: &str) -> String {
     let files = adapter
         .files
         .iter()
         .map(|(name, file)| format!("| {} | {} |\n", markdown(name), markdown(&file.sha256)));
     let survival = adapter.survival.iter().map(|survival| {
         let verdict = if survival.is_weak() { ". **Little of it stands out from rounding.**" } else { "" };
-        format!("| The update after rounding | {}{verdict} |\n", survival.overall)
+        format!("| The update after {rounding} | {}{verdict} |\n", survival.overall)
     });
     let base = format!("| The base's identity | {} |\n", markdown(&adapter.base_sha256));
     std::iter::once(base).chain(files).chain(survival).collect()

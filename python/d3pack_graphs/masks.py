@@ -32,7 +32,7 @@ class PromptMasks:
 
     def of_read(self, onehot: Var, sizes: Sequence[int]) -> list[Var]:
         """The last token sees every real token under either attention mode."""
-        return [self._padding]
+        return [self._padding] * len(sizes)
 
 
 class BlockMasks:
@@ -45,7 +45,7 @@ class BlockMasks:
         self._b, self._is_causal = b, is_causal
         self._queries = b.reshape(blocks, blocks.shape[0], 1)
         self._keys = b.reshape(blocks, 1, 1, 1, blocks.shape[0])
-        self._outside_state = b.mul(self._nonzero(self._keys), -MASK)
+        self._outside_state = b.mul(_nonzero(b, self._keys), -MASK)
 
     def of_all(self, sizes: Sequence[int]) -> list[Var]:
         """One for each slice of the queries."""
@@ -63,13 +63,54 @@ class BlockMasks:
         return self._of(self._b.matmul(onehot, self._queries), sizes)
 
     def _of(self, queries: Var, sizes: Sequence[int]) -> list[Var]:
-        b = self._b
-        apart = (self._nonzero(b.sub(own, self._keys)) for own in b.split(queries, sizes, 0))
-        return [b.mul(differs, self._outside_state) for differs in apart]
+        apart = _apart(self._b, queries, self._keys, sizes)
+        return [self._b.mul(differs, self._outside_state) for differs in apart]
 
-    def _nonzero(self, whole_numbers: Var) -> Var:
-        sign = self._b.clip(whole_numbers, -1, 1)
-        return self._b.mul(sign, sign)
+
+class PackedMasks:
+    """For prompts side by side, numbered from 0, with -1 for padding. A query sees only its own prompt, and
+    there what `within` lets it.
+    """
+
+    def __init__(self, b: Builder, prompts: Var, within: PromptMasks | BlockMasks | None) -> None:
+        self._b, self._within = b, within
+        self._queries = b.reshape(prompts, prompts.shape[0], 1)
+        self._keys = b.reshape(prompts, 1, 1, 1, prompts.shape[0])
+
+    def of_all(self, sizes: Sequence[int]) -> list[Var]:
+        """One for each slice of the queries."""
+        return self._of(self._queries, sizes, self._within.of_all(sizes) if self._within else None)
+
+    def of_read(self, onehot: Var, sizes: Sequence[int]) -> list[Var]:
+        """The same for the rows that are read."""
+        within = self._within.of_read(onehot, sizes) if self._within else None
+        return self._of(self._b.matmul(onehot, self._queries), sizes, within)
+
+    def _of(self, queries: Var, sizes: Sequence[int], within: list[Var] | None) -> list[Var]:
+        b = self._b
+        masks = [b.mul(differs, -MASK) for differs in _apart(b, queries, self._keys, sizes)]
+        return [b.add(mask, own) for mask, own in zip(masks, within, strict=True)] if within else masks
+
+
+def masks_of(b: Builder, given: dict[str, Var], is_causal: bool) -> PromptMasks | BlockMasks | PackedMasks:
+    """The kind that a graph's inputs call for."""
+    blocks = BlockMasks(b, given["blocks"], is_causal) if "blocks" in given else None
+    if "prompts" not in given:
+        return blocks or PromptMasks(b, given["key_valid"], is_causal)
+    if is_causal and not blocks:
+        is_real = b.clip(b.add(given["prompts"], 1), 0, 1)
+        return PackedMasks(b, given["prompts"], PromptMasks(b, is_real, is_causal))
+    return PackedMasks(b, given["prompts"], blocks)
+
+
+def _apart(b: Builder, queries: Var, keys: Var, sizes: Sequence[int]) -> Iterator[Var]:
+    """For each slice of the queries, 1 where the key has another number, and otherwise 0."""
+    return (_nonzero(b, b.sub(own, keys)) for own in b.split(queries, sizes, 0))
+
+
+def _nonzero(b: Builder, whole_numbers: Var) -> Var:
+    sign = b.clip(whole_numbers, -1, 1)
+    return b.mul(sign, sign)
 
 
 def _positions(length: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from d3pack_graphs import delta
 from d3pack_graphs.attention import Rotation, attend, query_slices
 from d3pack_graphs.branches import Branches
 from d3pack_graphs.builder import Builder
-from d3pack_graphs.masks import BlockMasks, PromptMasks
+from d3pack_graphs.masks import masks_of
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,7 @@ def build(b: Builder, config: dict[str, Any], given: dict[str, Var], layers: ran
     if "cos" in given:
         all_slices, read_slices = _slices(b, config, given, onehot)
         rotation = Rotation.of(b, given["cos"], given["sin"])
-    branches = (
-        Branches(b, given["blocks"], given["rewinds"], given["state_end"]) if "rewinds" in given else None
-    )
+    branches = Branches.of(b, given)
 
     def read_rows(rows: Var) -> Var:
         return b.matmul(onehot, rows)
@@ -70,11 +68,7 @@ def _slices(
     """Each slice of the queries with its mask: for all rows, and for the rows that `onehot` reads."""
     length, heads = given["hidden"].shape[1], config["d3pack"]["text"]["num_attention_heads"]
     is_causal = config["d3pack"]["attention_mode"] in ("causal", "prefix_causal")
-    masks = (
-        BlockMasks(b, given["blocks"], is_causal)
-        if "blocks" in given
-        else PromptMasks(b, given["key_valid"], is_causal)
-    )
+    masks = masks_of(b, given, is_causal)
     sizes = query_slices(length, length, heads, 2)
     of_all = list(zip(sizes, masks.of_all(sizes), strict=True))
     if onehot is None:

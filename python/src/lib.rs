@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{panic, process};
 
-use d3pack_converter::python::Installation;
+use d3pack_graphs::python::Installation;
 use pyo3::prelude::*;
 
 /// What a Rust program ends with when it panics. Python's 1 would read as a failed check.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use d3pack_converter::python::{PROGRAM, VERSION};
+use d3pack_graphs::python::{PROGRAM, VERSION};
 use d3pack_testkit::cli::{Run, Scratch, cache_dir, d3pack, d3run};
 use d3pack_testkit::{Recipe, fixtures_dir};
 

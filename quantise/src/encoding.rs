@@ -18,6 +18,16 @@ pub trait Encoding: Sync {
         None
     }
 
+    /// Its integers, if it stores any.
+    fn grid(&self) -> Option<Grid> {
+        None
+    }
+
+    /// A row's length must be a multiple of this.
+    fn column_multiple(&self) -> usize {
+        1
+    }
+
     /// The largest magnitude that it can hold.
     fn largest_value(&self) -> f32;
 
@@ -42,13 +52,25 @@ impl dyn Encoding {
         TensorType::new(self.data_type(), vec![columns]).bytes() as usize
     }
 
-    /// Replaces rows of `columns` with what storing them would give back.
-    pub fn round(&self, rows: &mut [f32], columns: usize) {
+    /// Replaces rows of `columns` with what storing them would give back, and gives the bytes of their scales.
+    pub fn round(&self, rows: &mut [f32], columns: usize) -> Vec<u8> {
         let (mut values, mut scales) = (vec![0; rows.len() / columns * self.row_bytes(columns)], Vec::new());
         self.encode(rows, columns, &mut values, &mut scales);
         let stored = self.matrix(&values, &scales, columns);
         rows.chunks_exact_mut(columns).enumerate().for_each(|(index, row)| stored.read(index, 0, row));
+        scales
     }
+}
+
+/// The integers of an encoding, among which calibration chooses. Equal runs of a row share an fp16 scale.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub least: f32,
+    pub most: f32,
+    /// The most steps that a calibrated value lies from the nearest one. It lets a check tell a damaged tensor.
+    pub reach: f32,
+    /// Writes integers as they are stored.
+    pub pack: fn(&[i8], &mut [u8]),
 }
 
 /// One constant of a stored tensor.

@@ -1,11 +1,11 @@
-//! Signed bytes, rounded to nearest, with an fp16 scale for each row.
+//! Signed bytes, with an fp16 scale for each row.
 
 use d3pack_kernels::quantise::{largest_magnitude, nearest_integer};
 use d3pack_kernels::{Float, Stored, vectorised};
 use d3pack_mil::DataType;
 use half::f16;
 
-use crate::encoding::{Encoding, Part};
+use crate::encoding::{Encoding, Grid, Part};
 use crate::float::{HALF_EPSILON, HALF_SUBNORMAL};
 
 pub struct Int8;
@@ -24,6 +24,11 @@ impl Encoding for Int8 {
 
     fn decoder(&self) -> Option<&'static str> {
         Some("constexpr_blockwise_shift_scale")
+    }
+
+    fn grid(&self) -> Option<Grid> {
+        let pack = |integers: &[i8], bytes: &mut [u8]| bytes.copy_from_slice(bytemuck::cast_slice(integers));
+        Some(Grid { least: -127.0, most: 127.0, reach: 7.0, pack })
     }
 
     /// Above this, 127 times the rounded scale overflows fp16.

@@ -16,7 +16,7 @@ pub const MAX_DIMENSION: usize = 1 << 20;
 
 /// The keys that `D3Manager` reads, with d3pack's own under `d3pack`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(transform = crate::schemas::either_buckets_key))]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BundleConfig {
     pub model_name: String,
     pub codes: Vec<String>,
@@ -204,13 +204,7 @@ impl BundleConfig {
     /// The file's bytes. `D3Manager` ignores keys that it does not know, so a bundle that does not suit it hides
     /// one that it requires, and then fails to load.
     pub fn to_file(&self) -> Vec<u8> {
-        let file = files::json_bytes(self);
-        if self.suits_d3manager() {
-            return file;
-        }
-        // No string holds a raw line break, so only the top-level key can match.
-        let file = String::from_utf8_lossy(&file);
-        file.replacen("\n  \"text_buckets\":", "\n  \"d3run_text_buckets\":", 1).into_bytes()
+        file_of(self, self.suits_d3manager())
     }
 
     /// Every graph of the bundle: text first, smallest first.
@@ -303,6 +297,16 @@ impl BundleConfig {
         require(&self.text_graph_rules())?;
         self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
     }
+}
+
+pub(crate) fn file_of(config: &impl Serialize, suits_d3manager: bool) -> Vec<u8> {
+    let file = files::json_bytes(config);
+    if suits_d3manager {
+        return file;
+    }
+    // No string holds a raw line break, so only the top-level key can match.
+    let file = String::from_utf8_lossy(&file);
+    file.replacen("\n  \"text_buckets\":", "\n  \"d3run_text_buckets\":", 1).into_bytes()
 }
 
 fn validate_vision(vision: &Vision, buckets: &[usize]) -> Result<()> {

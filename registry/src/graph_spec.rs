@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::bundle_config::{BundleConfig, LayerType, Vision};
-use crate::format::Storage;
+use crate::format::{Config, Storage};
 use crate::layout::Graph;
 use crate::text_graph::CHUNK;
 
@@ -26,6 +26,11 @@ pub enum Input {
     Blocks,
     Rewinds,
     StateEnd,
+    Prompts,
+    Continued,
+    Follows,
+    StateChunks,
+    HeldChunks,
     ReadOnehot,
     Patches,
     PosEmbeds,
@@ -48,33 +53,45 @@ pub struct GraphSpec {
 
 impl GraphSpec {
     /// That of one of the graphs of a bundle with this config.
-    pub fn of(config: &BundleConfig, graph: Graph) -> Self {
+    pub fn of(config: &Config, graph: Graph) -> Self {
         match (graph, &config.vision) {
             (Graph::Vision(_), Some(vision)) => Self::of_tower(config, vision, graph),
-            _ => Self::of_text(config, graph),
+            _ => Self::of_text_in(config, config.layout.packs_prompts(), graph),
         }
     }
 
-    /// A part has only the inputs that its layers use.
+    /// In the default layout.
     pub(crate) fn of_text(config: &BundleConfig, graph: Graph) -> Self {
+        Self::of_text_in(config, false, graph)
+    }
+
+    /// A part has only the inputs that its layers use.
+    fn of_text_in(config: &BundleConfig, packs: bool, graph: Graph) -> Self {
         let (tokens, kinds, layers) =
             (graph.size(), &config.d3pack.text.layer_types, config.layers_of(graph));
-        let (is_last, own) = (layers.end == kinds.len(), &kinds[layers.clone()]);
+        let (is_last, own, chunks) = (layers.end == kinds.len(), &kinds[layers.clone()], tokens / CHUNK);
         let shares_state = config.d3pack.attention_mode.shares_state();
+        let is_single = !shares_state && !packs;
         // `D3Manager` feeds a whole graph every input.
-        let attends = own.contains(&LayerType::FullAttention) || (!shares_state && own.len() == kinds.len());
-        let rewinds = shares_state && own.contains(&LayerType::LinearAttention);
-        let rows_read = if shares_state { tokens / CHUNK * READS_PER_CHUNK } else { 1 };
+        let attends = own.contains(&LayerType::FullAttention) || (is_single && own.len() == kinds.len());
+        let recurs = own.contains(&LayerType::LinearAttention);
+        let rewinds = shares_state && recurs;
+        let rows_read = if is_single { 1 } else { chunks * if shares_state { READS_PER_CHUNK } else { 1 } };
         let all = [
             (Input::Hidden, vec![1, tokens, config.hidden_size], true),
             (Input::Cos, vec![tokens, config.rope.rotary_dim], attends),
             (Input::Sin, vec![tokens, config.rope.rotary_dim], attends),
-            (Input::KeyValid, vec![tokens], attends && !shares_state),
-            (Input::LastOnehot, vec![1, tokens], is_last && !shares_state),
-            (Input::Blocks, vec![tokens], shares_state),
-            (Input::Rewinds, vec![tokens / CHUNK], rewinds),
-            (Input::StateEnd, vec![tokens / CHUNK], rewinds),
-            (Input::ReadOnehot, vec![rows_read, tokens], is_last && shares_state),
+            (Input::KeyValid, vec![tokens], attends && is_single),
+            (Input::LastOnehot, vec![1, tokens], is_last && is_single),
+            (Input::Prompts, vec![tokens], packs),
+            (Input::Blocks, vec![tokens], shares_state && (attends || !packs)),
+            (Input::Rewinds, vec![chunks], rewinds && !packs),
+            (Input::StateEnd, vec![chunks], rewinds && !packs),
+            (Input::Continued, vec![chunks], recurs && packs),
+            (Input::Follows, vec![chunks, chunks], rewinds && packs),
+            (Input::StateChunks, vec![chunks], rewinds && packs),
+            (Input::HeldChunks, vec![chunks], rewinds && packs),
+            (Input::ReadOnehot, vec![rows_read, tokens], is_last && !is_single),
         ];
         // One part hands the next its residual stream as it is.
         let (output_type, output_shape) = match is_last {

@@ -16,6 +16,9 @@ pub const CONFIG: &str = "coreml_config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 /// `[vocab, hidden]`, little-endian f16.
 pub const EMBEDDINGS: &str = "embeddings.f16";
+/// In its place in the compact layout: `[vocab, hidden]` signed bytes, and then an f16 scale for each row.
+#[doc(hidden)]
+pub const COMPACT_EMBEDDINGS: &str = "embeddings.i8";
 /// `[255, hidden]`, little-endian f32.
 pub const READOUT: &str = "readout.f32";
 /// `[positions, vision hidden]`, little-endian f32.

@@ -35,7 +35,7 @@ pub struct Memory {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Need {
     pub minimum_bytes: u64,
-    /// The same on a device that expands int8 weights to fp16 when it loads them.
+    /// The same on a device that widens the weights, as it loads them, to the type that their graph computes in.
     pub expanded_bytes: u64,
     /// The least memory of a Mac whose GPU may use `minimum_bytes`; null if none has enough.
     pub smallest_mac_gib: Option<u64>,
@@ -57,7 +57,7 @@ pub struct GraphMemory {
 pub struct Footprint {
     /// All constants.
     pub weight_bytes: u64,
-    /// Those of them that are int8.
+    /// What widening them adds: for int8 its own bytes, and for int4 three times as many.
     pub int8_bytes: u64,
     /// The most bytes of tensors alive at once.
     pub peak_live_bytes: u64,
@@ -127,9 +127,9 @@ impl Memory {
 
 #[doc(hidden)]
 impl Footprint {
-    /// `expandable` are the bytes of weights that a device may widen to fp16.
-    pub fn new(weight_bytes: u64, expandable: u64, peak_live_bytes: u64) -> Self {
-        Self { weight_bytes, int8_bytes: expandable, peak_live_bytes }
+    /// `growth` is what a device adds by widening the weights.
+    pub fn new(weight_bytes: u64, growth: u64, peak_live_bytes: u64) -> Self {
+        Self { weight_bytes, int8_bytes: growth, peak_live_bytes }
     }
 
     /// What it takes when loaded, on a device that does or does not widen those.
@@ -142,7 +142,7 @@ impl Footprint {
 impl Need {
     /// What tables call `expanded_bytes`.
     #[doc(hidden)]
-    pub const EXPANDED: &str = "If int8 is expanded";
+    pub const EXPANDED: &str = "If weights are widened";
 
     /// The Mac that fits, in words.
     pub fn mac(&self) -> String {

@@ -5,10 +5,9 @@ use std::path::Path;
 use d3pack_base::files;
 use schemars::schema_for;
 
-use crate::BundleConfig;
-use crate::format::{Entry, Index, TensorMap};
+use crate::format::{Config, Entry, Index, TensorMap};
 
-/// See [`BundleConfig::to_file`].
+/// See [`Config::to_file`].
 pub fn either_buckets_key(schema: &mut schemars::Schema) {
     let [plain, hidden] = ["text_buckets", "d3run_text_buckets"];
     let schema = schema.ensure_object();
@@ -25,7 +24,7 @@ fn the_published_schemas_are_current() {
     for (name, schema) in [
         ("registry", schema_for!(Entry)),
         ("index", schema_for!(Index)),
-        ("coreml_config", schema_for!(BundleConfig)),
+        ("coreml_config", schema_for!(Config)),
         ("tensors", schema_for!(TensorMap)),
     ] {
         let (path, current) = (folder.join(format!("{name}.schema.json")), files::json_bytes(&schema));

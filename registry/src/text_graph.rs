@@ -28,11 +28,15 @@ impl BundleConfig {
         }
     }
 
+    pub(crate) fn is_chunked(&self) -> bool {
+        self.d3pack.text.linear_conv_kernel_dim <= CHUNK
+            && self.text_buckets.iter().all(|tokens| tokens.is_multiple_of(CHUNK))
+    }
+
     pub(crate) fn text_graph_rules(&self) -> [(bool, &'static str); 2] {
         let (text, parts) = (&self.d3pack.text, &self.d3pack.text_parts);
         let layers = parts.iter().copied().fold(0, usize::saturating_add);
-        let is_chunked = text.linear_conv_kernel_dim <= CHUNK
-            && self.text_buckets.iter().all(|tokens| tokens.is_multiple_of(CHUNK));
+
         [
             (
                 parts.is_empty()
@@ -40,7 +44,7 @@ impl BundleConfig {
                 "`text_parts` must share out the layers among two or more parts",
             ),
             (
-                is_chunked || !self.d3pack.attention_mode.shares_state(),
+                self.is_chunked() || !self.d3pack.attention_mode.shares_state(),
                 "a shared state needs buckets in multiples of 64, and a `linear_conv_kernel_dim` of at most 64",
             ),
         ]

@@ -26,12 +26,13 @@ pub(crate) fn text_input<'a>(
     let (mut hidden, mut blocks) = (Vec::new(), Vec::new());
     state.embed(config, tables, &mut hidden)?;
     let (mut places, after_state) = state.positions(config, 0);
+    let shared = 0..places.len();
     for (question, reads) in questions {
         question.embed(config, tables, &mut hidden)?;
         let start = places.len();
         places.extend(question.positions(config, after_state).0);
         let reads = reads.into_iter().map(|offset| start + offset).collect();
-        blocks.push(Block { rows: start..places.len(), reads });
+        blocks.push(Block { state: shared.clone(), rows: start..places.len(), reads });
     }
     let Rotation { cos, sin } = positions::text_rotation(&places, &config.rope);
     Ok(TextInput { tokens: places.len(), hidden, cos, sin, blocks })

@@ -5,11 +5,12 @@ use std::ops::Range;
 use d3pack_base::Result;
 use d3pack_registry::layout::Graph;
 
-/// One pass, unpadded: a state followed by question blocks. All matrices are row-major with one row per token.
+/// Some passes, unpadded and end to end. A pass is a state followed by question blocks. All matrices are row-major
+/// with one row per token.
 ///
-/// Each block is computed as if it alone followed the state. Under an attention mode that shares no state there
-/// is one block, which is the whole prompt and reads its last row.
-#[derive(Clone)]
+/// Each block is computed as if it alone followed its state. Under an attention mode that shares no state, a pass
+/// has an empty state and one block, which is the whole prompt and reads its last row.
+#[derive(Clone, Default)]
 pub(crate) struct TextInput {
     pub tokens: usize,
     /// Embeddings with the vision rows spliced in: `[tokens, hidden]`.
@@ -17,27 +18,72 @@ pub(crate) struct TextInput {
     /// `[tokens, rotary_dim]`: the M-RoPE angles, twice over.
     pub cos: Vec<f32>,
     pub sin: Vec<f32>,
-    /// At least one, end to end. The rows before the first are the state's.
     pub blocks: Vec<Block>,
 }
 
 /// One question's part of a [`TextInput`].
 #[derive(Clone, Debug)]
 pub(crate) struct Block {
+    /// The rows that it follows. They end where the first block of its pass starts.
+    pub state: Range<usize>,
     pub rows: Range<usize>,
     /// Those of `rows` whose output is wanted: ascending, and from one to five of them.
     pub reads: Vec<usize>,
 }
 
-impl TextInput {
-    /// The rows that every block follows.
-    pub fn state_tokens(&self) -> usize {
-        self.blocks[0].rows.start
-    }
+/// A state or a block.
+pub(crate) struct Stretch {
+    pub rows: Range<usize>,
+    /// Empty if it follows nothing.
+    pub after: Range<usize>,
+    pub is_state: bool,
+}
 
+impl Stretch {
+    pub fn is_first_after_state(&self) -> bool {
+        !self.after.is_empty() && self.after.end == self.rows.start
+    }
+}
+
+/// The blocks of each pass.
+pub(crate) fn passes(blocks: &[Block]) -> impl Iterator<Item = &[Block]> {
+    blocks.chunk_by(|a, b| a.state == b.state)
+}
+
+impl TextInput {
     /// The wanted rows of every block, in order.
     pub fn reads(&self) -> impl Iterator<Item = usize> {
         self.blocks.iter().flat_map(|block| block.reads.iter().copied())
+    }
+
+    /// All its rows in order. None is empty.
+    pub fn stretches(&self) -> Vec<Stretch> {
+        let mut stretches = Vec::new();
+        for Block { state, rows, .. } in &self.blocks {
+            if state.end == rows.start && !state.is_empty() {
+                stretches.push(Stretch { rows: state.clone(), after: 0..0, is_state: true });
+            }
+            stretches.push(Stretch { rows: rows.clone(), after: state.clone(), is_state: false });
+        }
+        stretches
+    }
+
+    /// Adds the passes of `later`.
+    pub fn append(&mut self, later: Self) {
+        let first = self.tokens;
+        if first == 0 {
+            return *self = later;
+        }
+        let moved = |rows: Range<usize>| first + rows.start..first + rows.end;
+        self.blocks.extend(later.blocks.into_iter().map(|Block { state, rows, reads }| Block {
+            state: moved(state),
+            rows: moved(rows),
+            reads: reads.into_iter().map(|row| first + row).collect(),
+        }));
+        self.tokens += later.tokens;
+        self.hidden.extend(later.hidden);
+        self.cos.extend(later.cos);
+        self.sin.extend(later.sin);
     }
 }
 
@@ -59,6 +105,10 @@ pub(crate) trait Engine: Send {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>>;
     /// The merged rows of every segment, in order: `[patches / 4, hidden]`.
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>>;
+    /// The tokens up to which several passes cost less in one input than apart.
+    fn joined_tokens(&self) -> usize {
+        0
+    }
     /// Does now the loading that the first calls would otherwise wait for.
     fn preload(&mut self) -> Result<()> {
         Ok(())

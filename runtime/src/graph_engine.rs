@@ -1,22 +1,26 @@
 //! Fits inputs of any length to a bundle's fixed-shape graphs.
 
+use std::collections::BTreeMap;
 use std::iter;
 use std::ops::Range;
 
 use d3pack_base::{Error, Result};
 use d3pack_registry::bundle_config::Vision;
+use d3pack_registry::format::Config;
 use d3pack_registry::layout::Graph;
-use d3pack_registry::{BundleConfig, GraphSpec, Input};
+use d3pack_registry::{GraphSpec, Input};
 
 use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
-use crate::{packing, synthetic};
+use crate::packing::{self, Packer};
+use crate::synthetic;
 
 /// What the vision mask adds to the score of a key that must not be seen.
 const MASKED: f32 = -10_000.0;
 
 pub(crate) struct GraphEngine {
-    config: BundleConfig,
+    config: Config,
+    packer: Packer,
     pad_embedding: Vec<f32>,
     runner: Box<dyn GraphRunner>,
 }
@@ -28,10 +32,10 @@ struct Call {
 }
 
 impl GraphEngine {
-    pub fn new(config: &BundleConfig, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
+    pub fn new(config: &Config, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
         let mut pad_embedding = vec![0.0; config.hidden_size];
         tables.embedding(config.pad_token_id, &mut pad_embedding)?;
-        Ok(Self { config: config.clone(), pad_embedding, runner })
+        Ok(Self { config: config.clone(), packer: Packer::new(config), pad_embedding, runner })
     }
 
     /// `values` gives an input's content, given its shape.
@@ -46,27 +50,45 @@ impl GraphEngine {
         expect_length(output, output_shape.iter().product(), graph.package())
     }
 
-    /// The rows that `call` reads, from its graph or from that graph's parts in turn.
-    fn run_text(&mut self, input: &TextInput, call: &packing::Call) -> Result<Vec<f32>> {
+    /// Runs the graph of `call`, or that graph's parts in turn, and keeps each row that it reads under its token.
+    fn run_text(
+        &mut self,
+        input: &TextInput,
+        call: &packing::Call,
+        read: &mut BTreeMap<usize, Vec<f32>>,
+    ) -> Result<()> {
         let mut stream = call.spread(&input.hidden, &self.pad_embedding);
         for graph in self.config.text_graphs(call.bucket) {
             stream = self.run(graph, |wanted, shape| match wanted {
                 Input::Hidden => std::mem::take(&mut stream),
-                _ => call.side_input(wanted, shape.iter().product()),
+                _ => call.side_input(input, wanted, shape.iter().product()),
             })?;
         }
-        stream.truncate(call.reads().count() * self.config.hidden_size);
-        Ok(stream)
+        // Prompts are kept apart by factors of zero, which one that overflows turns into NaN for all.
+        if call.is_packed() && stream.iter().any(|value| !value.is_finite()) {
+            return self.packer.apart(call).iter().try_for_each(|call| self.run_text(input, call, read));
+        }
+        let rows = stream.chunks_exact(self.config.hidden_size).map(Vec::from);
+        read.extend(call.reads().into_iter().map(|(token, _)| token).zip(rows));
+        Ok(())
     }
 }
 
 impl Engine for GraphEngine {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        let calls = packing::plan(input, &self.config.text_buckets).ok_or_else(|| {
-            let longest = input.blocks.iter().map(|block| block.rows.len()).max().unwrap_or(0);
-            no_graph(input.state_tokens() + longest, "tokens")
+        let calls = self.packer.plan(&input.blocks).ok_or_else(|| {
+            no_graph(
+                input.blocks.iter().map(|block| block.state.len() + block.rows.len()).max().unwrap_or(0),
+                "tokens",
+            )
         })?;
-        Ok(calls.iter().map(|call| self.run_text(input, call)).collect::<Result<Vec<_>>>()?.concat())
+        let mut read = BTreeMap::new();
+        calls.iter().try_for_each(|call| self.run_text(input, call, &mut read))?;
+        Ok(input.reads().flat_map(|token| &read[&token]).copied().collect())
+    }
+
+    fn joined_tokens(&self) -> usize {
+        self.packer.joined_tokens()
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
@@ -107,7 +129,7 @@ impl Engine for GraphEngine {
         }
         for &tokens in config.text_buckets.iter().rev() {
             let (cos, sin) = synthetic::no_rotation(tokens * config.rope.rotary_dim);
-            let blocks = vec![Block { rows: 0..tokens, reads: vec![tokens - 1] }];
+            let blocks = vec![Block { state: 0..0, rows: 0..tokens, reads: vec![tokens - 1] }];
             self.text(&TextInput { tokens, hidden: self.pad_embedding.repeat(tokens), cos, sin, blocks })?;
         }
         Ok(())

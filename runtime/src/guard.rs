@@ -149,6 +149,10 @@ impl Engine for Guarded {
         self.run(|engine| engine.vision(input))
     }
 
+    fn joined_tokens(&self) -> usize {
+        self.0.joined_tokens()
+    }
+
     fn preload(&mut self) -> Result<()> {
         self.run(|engine| engine.preload())
     }

@@ -10,22 +10,21 @@ use tokenizers::Tokenizer;
 
 use crate::check::{self, Checked, Invalid};
 use crate::embed::{self, Passage};
-use crate::engine::{Engine, Tables, VisionInput};
-use crate::media::{HDR_WARNING, Visual};
+use crate::engine::{Engine, Tables, TextInput, VisionInput};
+use crate::media::Visual;
 use crate::positions::{self, Rotation};
 use crate::prepare::{Prepared, Prompt, Scene};
-use crate::readout::{Readings, Readout};
 use crate::{Confidence, Prompter, Request, Response};
 
 /// The question tokens that follow one read of a state. More would save little, and take memory.
 const BATCH_TOKENS: usize = 16_384;
 
-/// A loaded model. It answers one request at a time.
+/// A loaded model. It answers one request at a time, or several through a [`crate::Queue`].
 pub struct Model {
     pub(crate) prompter: Prompter,
     pub(crate) tables: Box<dyn Tables>,
     pub(crate) engine: Box<dyn Engine>,
-    confidence: Confidence,
+    pub(crate) confidence: Confidence,
     permutation_averaging: bool,
     pub(crate) warning: Option<String>,
 }
@@ -37,6 +36,14 @@ pub enum Failure {
     Request(Error),
     /// The bundle, the backend or the machine is at fault.
     Model(Error),
+}
+
+impl Failure {
+    /// Its error, whoever is at fault.
+    pub fn into_error(self) -> Error {
+        let (Self::Request(error) | Self::Model(error)) = self;
+        error
+    }
 }
 
 impl Model {
@@ -103,13 +110,13 @@ impl Model {
 
     /// Answers each question. One that fails alone has its error in the response.
     pub fn answer(&mut self, request: &Request) -> Result<Response> {
-        self.try_answer(request).map_err(|(Failure::Request(error) | Failure::Model(error))| error)
+        self.try_answer(request).map_err(Failure::into_error)
     }
 
     /// Like [`Self::answer`], for a service that must tell its client's faults from its own.
     pub fn try_answer(&mut self, request: &Request) -> Result<Response, Failure> {
         let prepared = self.prepare(request, self.check(request)?)?;
-        self.run(prepared).map_err(Failure::Model)
+        self.queue().answer_alone(prepared)
     }
 
     /// Like [`Self::try_answer`], but if any question is an `invalid_question`, nothing runs and those are
@@ -126,16 +133,20 @@ impl Model {
         // Only reading the video shows that a Box asks about a time past its end.
         let prepared = self.prepare(request, checked)?;
         match check::invalid(&prepared.questions) {
-            late if late.is_empty() => self.run(prepared).map(Ok).map_err(Failure::Model),
+            late if late.is_empty() => self.queue().answer_alone(prepared).map(Ok),
             late => Ok(Err(late)),
         }
     }
 
-    fn check<'a>(&self, request: &'a Request) -> Result<Checked<'a>, Failure> {
+    pub(crate) fn check<'a>(&self, request: &'a Request) -> Result<Checked<'a>, Failure> {
         request.check(Some(self.config())).map_err(Failure::Request)
     }
 
-    fn prepare<'a>(&self, request: &Request, checked: Checked<'a>) -> Result<Prepared<'a>, Failure> {
+    pub(crate) fn prepare<'a>(
+        &self,
+        request: &Request,
+        checked: Checked<'a>,
+    ) -> Result<Prepared<'a>, Failure> {
         self.prompter.prepare(request, checked, self.permutation_averaging).map_err(|error| {
             match error.kind() {
                 ErrorKind::Input => Failure::Request(error),
@@ -144,9 +155,13 @@ impl Model {
         })
     }
 
-    fn run(&mut self, prepared: Prepared) -> Result<Response> {
+    /// Runs the towers, and hands `each` every pass with the prompts that it holds.
+    pub(crate) fn for_each_pass(
+        &mut self,
+        prepared: &Prepared,
+        mut each: impl FnMut(&mut Self, TextInput, &[Prompt]) -> Result<()>,
+    ) -> Result<()> {
         let shares_state = self.config().d3pack.attention_mode.shares_state();
-        let (mut readings, mut input_tokens) = (vec![Readings::default(); prepared.questions.len()], 0);
         // Every scene starts with the same images.
         let mut media_rows = match prepared.scenes.first() {
             Some(scene) => self.run_towers(&scene.visuals[..prepared.images])?,
@@ -156,37 +171,27 @@ impl Model {
         for Scene { visuals, state, prompts } in &prepared.scenes {
             media_rows.truncate(image_values);
             media_rows.extend(self.run_towers(&visuals[prepared.images..])?);
-            input_tokens += state.len() * if shares_state { 1 } else { prompts.len() };
-            input_tokens += prompts.iter().map(|prompt| prompt.tokens).sum::<usize>();
             let state = Passage { ids: state, visuals, media_rows: &media_rows };
             for batch in batches(prompts, if shares_state { BATCH_TOKENS } else { 0 }) {
-                let rows = match shares_state {
-                    true => self.run_blocks(state, batch, &prepared.assets)?,
-                    false => self.last_state(&[state.ids, &batch[0].ids].concat(), visuals, &media_rows)?,
+                let input = match shares_state {
+                    true => self.shared_input(state, batch, &prepared.assets)?,
+                    false => {
+                        self.whole_input(Passage { ids: &[state.ids, &batch[0].ids].concat(), ..state })?
+                    }
                 };
-                self.read_out(&prepared, batch, &rows, &mut readings);
+                each(self, input, batch)?;
             }
         }
-        let is_hdr = prepared.scenes.iter().flat_map(|scene| &scene.visuals).any(|visual| visual.is_hdr);
-        let warnings = Vec::from_iter(is_hdr.then(|| HDR_WARNING.into()));
-        let answers = prepared.questions.into_iter().zip(readings).map(|((id, question), readings)| {
-            (id.into(), question.and_then(|question| readings.answer(question, self.confidence)))
-        });
-        Ok(Response {
-            model: self.config().model_name.clone(),
-            answers: answers.collect(),
-            input_tokens,
-            warnings,
-        })
+        Ok(())
     }
 
-    /// The rows that each prompt reads, from one read of `state`.
-    fn run_blocks(
+    /// These prompts after one read of `state`.
+    fn shared_input(
         &mut self,
         state: Passage,
         batch: &[Prompt],
         assets: &BTreeMap<usize, Visual>,
-    ) -> Result<Vec<f32>> {
+    ) -> Result<TextInput> {
         let (mut towers, mut blocks) = (BTreeMap::<_, Vec<f32>>::new(), Vec::new());
         for prompt in batch {
             let mut media_rows = Vec::new();
@@ -203,24 +208,7 @@ impl Model {
             let reads = prompt.reads_from_end.iter().map(|back| ids.len() - back).collect();
             (Passage { ids, visuals, media_rows }, reads)
         });
-        self.read_rows(state, blocks)
-    }
-
-    fn read_out(&self, prepared: &Prepared, batch: &[Prompt], rows: &[f32], readings: &mut [Readings]) {
-        let config = self.config();
-        let readout = Readout {
-            rows: self.tables.readout(),
-            option_temperature: prepared.temperature,
-            box_temperature: config.temperature,
-            calibration: &config.d3pack.decision.box_calibration,
-        };
-        let mut states = rows.chunks_exact(config.hidden_size);
-        for prompt in batch {
-            let question =
-                prepared.questions[prompt.question].1.as_ref().expect("a failed question has no prompt");
-            let states: Vec<_> = states.by_ref().take(prompt.reads_from_end.len()).collect();
-            readings[prompt.question].add(question, prompt.time, &states, &readout);
-        }
+        embed::text_input(self.config(), &*self.tables, state, blocks)
     }
 
     fn run_towers(&mut self, visuals: &[Visual]) -> Result<Vec<f32>> {
@@ -247,26 +235,23 @@ impl Model {
         expect_length(rows, count * grid.tokens() * config.hidden_size, "the vision tower")
     }
 
-    /// The normed hidden state of the prompt's last token.
-    pub(crate) fn last_state(
-        &mut self,
-        ids: &[u32],
-        visuals: &[Visual],
-        media_rows: &[f32],
-    ) -> Result<Vec<f32>> {
-        let prompt = Passage { ids, visuals, media_rows };
-        self.read_rows(Passage::default(), [(prompt, vec![ids.len() - 1])])
+    /// A prompt that shares nothing, and reads its last token.
+    pub(crate) fn whole_input(&self, prompt: Passage) -> Result<TextInput> {
+        embed::text_input(
+            self.config(),
+            &*self.tables,
+            Passage::default(),
+            [(prompt, vec![prompt.ids.len() - 1])],
+        )
     }
 
-    /// The normed hidden states at the given offsets of each question block, from one read of `state`.
-    pub(crate) fn read_rows<'a>(
-        &mut self,
-        state: Passage,
-        questions: impl IntoIterator<Item = (Passage<'a>, Vec<usize>)>,
-    ) -> Result<Vec<f32>> {
-        let config = self.prompter.config();
-        let input = embed::text_input(config, &*self.tables, state, questions)?;
-        expect_length(self.engine.text(&input)?, input.reads().count() * config.hidden_size, "the text model")
+    /// The normed hidden states of the rows that `input` reads.
+    pub(crate) fn read_rows(&mut self, input: &TextInput) -> Result<Vec<f32>> {
+        expect_length(
+            self.engine.text(input)?,
+            input.reads().count() * self.config().hidden_size,
+            "the text model",
+        )
     }
 }
 

@@ -1,12 +1,11 @@
 //! Opening a bundle or a checkpoint with a backend.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use d3pack_base::Result;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_kernels::Rounding;
-use d3pack_registry::BundleConfig;
-use d3pack_registry::format::Entry;
+use d3pack_registry::format::{Config, Entry};
 
 use crate::Model;
 use crate::engine::{Engine, GraphRunner};
@@ -25,26 +24,15 @@ impl Model {
     /// Each model file is held to the bundle's entry when it is first used; see [`Options::skip_file_check`].
     pub fn open(bundle: &Path, options: &Options) -> Result<Self> {
         let guard = Guard::new(bundle, !options.skip_file_check)?;
-        let config = BundleConfig::read(bundle)?;
-        let (tables, tokenizer) = (FileTables::of_bundle(bundle, &config)?, read_tokenizer(bundle)?);
-        let mut mapped = Vec::new();
-        let engine: Box<dyn Engine> = match options.backend.resolved() {
-            Backend::Native => {
-                let weights = Weights::of_bundle(bundle, &config)?;
-                mapped.extend(weights.paths().cloned());
-                let exact = options.precision == Precision::Fp32;
-                Box::new(NativeEngine { weights, config: config.clone(), exact, tap: None })
-            }
-            _ => Box::new(GraphEngine::new(
-                &config,
-                &tables,
-                graph_runner(bundle, options, Some(guard.clone()))?,
-            )?),
-        };
+        let config = Config::read(bundle)?;
+        // Building the tokenizer takes longer than all the rest.
+        let (parts, tokenizer) =
+            rayon::join(|| open_engine(bundle, &config, options, &guard), || read_tokenizer(bundle));
+        let ((tables, engine, mapped), tokenizer) = (parts?, tokenizer?);
         // A graph's own files are checked when it is first loaded.
         guard.admit(|path| !path.contains('/') || mapped.contains(&bundle.join(path)))?;
         let mut model =
-            Self::from_parts(config, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard)));
+            Self::from_parts(config.model, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard)));
         model.warning = Entry::read(bundle).ok().and_then(|(entry, _)| entry.failure());
         Ok(model)
     }
@@ -66,6 +54,23 @@ impl Model {
         };
         Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
     }
+}
+
+/// The tables, the engine, and the files that it has mapped.
+fn open_engine(
+    bundle: &Path,
+    config: &Config,
+    options: &Options,
+    guard: &Guard,
+) -> Result<(FileTables, Box<dyn Engine>, Vec<PathBuf>)> {
+    let tables = FileTables::of_bundle(bundle, config)?;
+    if options.backend.resolved() != Backend::Native {
+        let engine = GraphEngine::new(config, &tables, graph_runner(bundle, options, Some(guard.clone()))?)?;
+        return Ok((tables, Box::new(engine), Vec::new()));
+    }
+    let (weights, exact) = (Weights::of_bundle(bundle, config)?, options.precision == Precision::Fp32);
+    let mapped = weights.paths().cloned().collect();
+    Ok((tables, Box::new(NativeEngine { weights, config: config.model.clone(), exact, tap: None }), mapped))
 }
 
 /// Core ML where `options` ask for it, and otherwise the executor. Core ML needs no guard, as it loads only

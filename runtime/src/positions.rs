@@ -15,8 +15,10 @@ impl Rotation {
     fn push_row(&mut self, angles: impl Iterator<Item = f64>) {
         let start = self.cos.len();
         for angle in angles {
-            self.cos.push(angle.cos() as f32);
-            self.sin.push(angle.sin() as f32);
+            // The system's functions differ in the last bit, which would reach a calibrated bundle's bytes.
+            let (sin, cos) = libm::sincos(angle);
+            self.cos.push(cos as f32);
+            self.sin.push(sin as f32);
         }
         self.cos.extend_from_within(start..);
         self.sin.extend_from_within(start..);
@@ -24,7 +26,7 @@ impl Rotation {
 }
 
 fn frequencies(theta: f64, count: usize) -> Vec<f64> {
-    (0..count).map(|index| theta.powf(-(index as f64) / count as f64)).collect()
+    (0..count).map(|index| libm::pow(theta, -(index as f64) / count as f64)).collect()
 }
 
 /// Each token's time, row and column, counting from `first`, and where a later token would go on. `grids` has the

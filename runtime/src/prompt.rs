@@ -26,8 +26,7 @@ impl Prompter {
         Ok(Self::new(BundleConfig::read(bundle)?, read_tokenizer(bundle)?))
     }
 
-    pub(crate) fn new(config: BundleConfig, mut tokenizer: Tokenizer) -> Self {
-        tokenizer.with_padding(None).with_truncation(None).expect("turning truncation off cannot fail");
+    pub(crate) fn new(config: BundleConfig, tokenizer: Tokenizer) -> Self {
         Self { config, tokenizer }
     }
 

@@ -5,6 +5,7 @@ use d3pack_registry::bundle_config::Vision;
 use d3pack_registry::layout::Graph;
 
 use crate::Model;
+use crate::embed::Passage;
 use crate::engine::VisionInput;
 
 impl Model {
@@ -16,7 +17,7 @@ impl Model {
             (Graph::Text(tokens @ 1..), _) => {
                 let ids: Vec<_> =
                     (0..tokens).map(|index| (scatter(index) % config.vocab_size) as u32).collect();
-                self.last_state(&ids, &[], &[]).map(drop)
+                self.read_rows(&self.whole_input(Passage { ids: &ids, ..Passage::default() })?).map(drop)
             }
             (Graph::Vision(patches @ 1..), Some(vision))
                 if patches.is_multiple_of(vision.patches_per_token()) =>

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Fault, IoContext, Result, files};
 use d3pack_checkpoint::{Checkpoint, SourceTensor};
-use d3pack_kernels::Float;
+use d3pack_quantise::{Encoding, Part};
 use d3pack_registry::bundle_config::CODES;
-use d3pack_registry::{BundleConfig, layout, tensors};
-use half::f16;
+use d3pack_registry::format::{Config, Storage};
+use d3pack_registry::{layout, tensors};
 
 use crate::engine::Tables;
 
@@ -21,14 +21,21 @@ pub(crate) struct FileTables {
 }
 
 enum Embeddings {
-    Bundle(File, PathBuf),
+    /// Any scales start at `scales`, one for each row.
+    Bundle {
+        file: File,
+        path: PathBuf,
+        encoding: &'static dyn Encoding,
+        scales: usize,
+    },
     Checkpoint(SourceTensor),
 }
 
 impl FileTables {
-    pub fn of_bundle(bundle: &Path, config: &BundleConfig) -> Result<Self> {
-        let path = bundle.join(layout::EMBEDDINGS);
-        let embeddings = open_matrix(&path, [config.vocab_size, config.hidden_size], size_of::<f16>())?;
+    pub fn of_bundle(bundle: &Path, config: &Config) -> Result<Self> {
+        let ((name, storage), shape) = (config.layout.embeddings(), [config.vocab_size, config.hidden_size]);
+        let (path, encoding) = (bundle.join(name), d3pack_quantise::of(storage));
+        let (file, scales) = (open_matrix(&path, shape, encoding)?, shape[0] * encoding.row_bytes(shape[1]));
         let position_rows = config.vision.as_ref().map(|vision| {
             read_f32(
                 &bundle.join(layout::POSITION_ROWS),
@@ -36,7 +43,7 @@ impl FileTables {
             )
         });
         Ok(Self {
-            embeddings: Embeddings::Bundle(embeddings, path),
+            embeddings: Embeddings::Bundle { file, path, encoding, scales },
             readout: read_f32(&bundle.join(layout::READOUT), [CODES, config.hidden_size])?,
             position_rows: position_rows.transpose()?.unwrap_or_default(),
         })
@@ -59,13 +66,19 @@ impl FileTables {
 
 impl Tables for FileTables {
     fn embedding(&self, token: u32, row: &mut [f32]) -> Result<()> {
-        let first = token as usize * row.len();
+        let (token, columns) = (token as usize, row.len());
         match &self.embeddings {
-            Embeddings::Checkpoint(tensor) => tensor.read(first, &mut Vec::new(), row),
-            Embeddings::Bundle(file, path) => {
-                let mut bytes = vec![0; row.len() * size_of::<f16>()];
-                file.read_exact_at(&mut bytes, (first * size_of::<f16>()) as u64).reading(path)?;
-                Float::F16.decode(&bytes, row);
+            Embeddings::Checkpoint(tensor) => tensor.read(token * columns, &mut Vec::new(), row),
+            Embeddings::Bundle { file, path, encoding, scales } => {
+                let mut parts = [Vec::new(), Vec::new()];
+                for ((bytes, part), start) in
+                    parts.iter_mut().zip(encoding.parts(&[1, columns])).zip([0, *scales])
+                {
+                    bytes.resize(part.bytes() as usize, 0);
+                    let offset = start + token * bytes.len();
+                    file.read_exact_at(bytes, offset as u64).reading(path)?;
+                }
+                encoding.matrix(&parts[0], &parts[1], columns).read(0, 0, row);
                 Ok(())
             }
         }
@@ -80,9 +93,12 @@ impl Tables for FileTables {
     }
 }
 
-fn open_matrix(path: &Path, [rows, columns]: [usize; 2], value_bytes: usize) -> Result<File> {
+fn open_matrix(path: &Path, [rows, columns]: [usize; 2], encoding: &dyn Encoding) -> Result<File> {
     let file = files::open(path)?;
-    let (found, expected) = (file.metadata().reading(path)?.len(), (rows * columns * value_bytes) as u64);
+    let (found, expected) = (
+        file.metadata().reading(path)?.len(),
+        encoding.parts(&[rows, columns]).iter().map(Part::bytes).sum::<u64>(),
+    );
     if found == expected {
         return Ok(file);
     }
@@ -97,7 +113,7 @@ fn open_matrix(path: &Path, [rows, columns]: [usize; 2], value_bytes: usize) -> 
 }
 
 fn read_f32(path: &Path, shape: [usize; 2]) -> Result<Vec<f32>> {
-    let file = open_matrix(path, shape, size_of::<f32>())?;
+    let file = open_matrix(path, shape, d3pack_quantise::of(Storage::Fp32))?;
     let mut bytes = vec![0; shape[0] * shape[1] * size_of::<f32>()];
     file.read_exact_at(&mut bytes, 0).reading(path)?;
     Ok(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())

@@ -30,6 +30,14 @@ pub struct Pass {
     pub blocks: Vec<(usize, Vec<u32>)>,
 }
 
+impl Pass {
+    /// The tokens that the model reads for it.
+    #[doc(hidden)]
+    pub fn tokens(&self) -> usize {
+        self.state.len() + self.blocks.iter().map(|(_, ids)| ids.len()).sum::<usize>()
+    }
+}
+
 impl Tokens {
     /// Whether any question failed.
     pub fn has_errors(&self) -> bool {

@@ -58,8 +58,9 @@ impl Weights {
             let encoding = d3pack_quantise::of(stored.storage);
             if encoding.is_quantised() != stored.scales_offset.is_some()
                 || (stored.transform != Transform::None && stored.shape.len() > 1)
+                || !stored.shape[1..].iter().product::<usize>().is_multiple_of(encoding.column_multiple())
             {
-                return Err(fault("has scales or a transform that do not suit the type"));
+                return Err(fault("has scales, a shape or a transform that do not suit the type"));
             }
             let span = |(part, offset): (Part, u64)| weights.span(file, offset, part.bytes(), &expected.name);
             let mut spans =

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use d3pack_base::{Error, Progress, Result, text};
+use d3pack_converter::calibration::{BUILTIN, Requests};
 use d3pack_converter::recipe;
 use d3pack_packager::destination;
 use d3pack_packager::executable::check_runtime;
 use d3pack_packager::staging::Staging;
 use d3pack_quantise::{CHOICES, Choice};
-use d3pack_registry::format::{CheckLevel, Entry, Recipe, Weights};
+use d3pack_registry::format::{CheckLevel, Entry, Layout, Recipe, Weights};
 use d3pack_registry::memory::Need;
 use d3pack_registry::{HubLocation, Memory};
 use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options};
@@ -56,6 +58,13 @@ pub struct Convert {
     /// How the text model's projections are stored
     #[arg(long, value_parser = weights_parser(), default_value_t)]
     weights: Weights,
+    /// Choose how each weight is rounded from the inputs that it sees on these requests, or on built-in ones.
+    /// It lowers drift and changes neither the size nor the graphs
+    #[arg(long, value_name = "FILE|builtin")]
+    calibrate: Option<PathBuf>,
+    /// How the files and graphs are arranged
+    #[arg(long, value_parser = layout_parser(), default_value_t)]
+    layout: Layout,
     /// Keep in fp16 the projections whose names contain this; `*` matches anything; may be repeated.
     /// `auto` searches for those that the tolerance needs
     #[arg(long, value_name = "PATTERN|auto")]
@@ -104,6 +113,7 @@ const EXAMPLES: &str = "Examples:
   d3pack convert --size lite --buckets 256,640,1536,4096    # faster answers to short prompts
   d3pack convert --size mini --adapter ./tickets
   d3pack convert --size mini --cases tickets.jsonl --tolerance 0.007 --keep-fp16 auto
+  d3pack convert --size mini --layout compact --calibrate tickets.jsonl
   d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
 
 fn weights_parser() -> impl TypedValueParser<Value = Weights> {
@@ -112,6 +122,15 @@ fn weights_parser() -> impl TypedValueParser<Value = Weights> {
         PossibleValue::new(choice.weights.to_string()).help(help)
     };
     PossibleValuesParser::new(CHOICES.iter().map(value)).try_map(|name| serde_json::from_value(name.into()))
+}
+
+fn layout_parser() -> impl TypedValueParser<Value = Layout> {
+    let values = [
+        (Layout::D3manager, "What FluidUse's D3Manager loads, and d3pack's own hosts"),
+        (Layout::Compact, "Smaller, with many prompts in a call; only for d3pack's own hosts"),
+    ];
+    PossibleValuesParser::new(values.map(|(layout, help)| PossibleValue::new(layout.to_string()).help(help)))
+        .try_map(|name| serde_json::from_value(name.into()))
 }
 
 fn parse_part_size(size: &str) -> Result<u64, &'static str> {
@@ -123,7 +142,8 @@ fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted
     let source = stages::resolve(conversion, progress)?.fetch()?;
     let original = &mut Original::new(&source.checkpoint);
     let plan = source.plan(original)?;
-    let written = source.write(plan)?;
+    let calibrated = source.calibrate(&plan)?;
+    let written = source.write(plan, calibrated)?;
     let refined = source.refine(written, original)?;
     let checked = source.check(refined, original)?;
     source.commit(checked)?.index(conversion.registry.as_deref(), progress)
@@ -131,7 +151,7 @@ fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted
 
 impl Convert {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        for conversion in self.conversions()? {
+        for conversion in self.conversions(terminal)? {
             if self.dry_run {
                 let preview = preview(&conversion, terminal)?;
                 preview.warnings.iter().for_each(|warning| terminal.warn(warning));
@@ -150,7 +170,7 @@ impl Convert {
     }
 
     /// Every argument is checked before the first conversion starts.
-    fn conversions(&self) -> Result<Vec<Conversion>> {
+    fn conversions(&self, terminal: &Terminal) -> Result<Vec<Conversion>> {
         let (buckets, patches) = (
             recipe::parse_sizes(&self.buckets, "--buckets")?,
             recipe::parse_sizes(&self.patches, "--patches")?,
@@ -160,8 +180,22 @@ impl Convert {
         let (level, search_fp16) = (self.check.into(), !auto.is_empty());
         let check = local_options(level, self.device.skip_device)?;
         let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
-        let recipe = recipe::new(&buckets, &patches, self.weights, &patterns)?;
-        let recipe = Recipe { part_size: self.part_size, ..recipe };
+        let calibration = self.calibration()?.map(Arc::new);
+        let overlap = calibration
+            .as_ref()
+            .zip(check.cases.as_ref())
+            .and_then(|(requests, cases)| requests.overlap(cases));
+        overlap.iter().for_each(|warning| terminal.warn(warning));
+        let recipe = recipe::checked(Recipe {
+            buckets,
+            patches,
+            weights: self.weights,
+            keep_fp16: patterns,
+            part_size: self.part_size,
+            layout: self.layout,
+            calibration: calibration.as_ref().map(|requests| requests.record.clone()),
+            ..Recipe::default()
+        })?;
         let origins = self.origins()?;
         let is_several = self.size.len() > 1;
         if is_several && (self.name.is_some() || self.report.is_some() || self.adapter.is_some()) {
@@ -176,6 +210,7 @@ impl Convert {
                 origin,
                 adapter: self.adapter.clone(),
                 recipe: recipe.clone(),
+                calibration: calibration.clone(),
                 search_fp16,
                 name: self.name.clone(),
                 out: self.out.clone().filter(|_| !is_several),
@@ -195,6 +230,19 @@ impl Convert {
             Ok(conversion)
         };
         origins.into_iter().map(conversion).collect()
+    }
+
+    fn calibration(&self) -> Result<Option<Requests>> {
+        let choice = d3pack_quantise::choice(self.weights);
+        if self.calibrate.is_some() && !d3pack_quantise::of(choice.mlp).is_quantised() {
+            return Err(Error::input(format!(
+                "`--weights {}` has no integers for `--calibrate` to choose",
+                self.weights
+            ))
+            .with_hint("leave out one of the two"));
+        }
+        let path = self.calibrate.as_deref().or(choice.needs_calibration.then_some(Path::new(BUILTIN)));
+        path.map(Requests::open).transpose()
     }
 
     fn runtimes(&self) -> Result<BTreeMap<String, PathBuf>> {
@@ -274,7 +322,10 @@ fn describe_bundle(entry: &Entry, report: &Report, folder: &Path) -> Vec<(&'stat
     lines.extend(report.describe_drift());
     if let Some(survival) = entry.source.adapter.as_ref().and_then(|adapter| adapter.survival.as_ref()) {
         let tensors = text::count(survival.tensors, "tensor");
-        lines.push(("adapter", format!("the update of {tensors} after rounding: {}", survival.overall)));
+        lines.push((
+            "adapter",
+            format!("the update of {tensors} after {}: {}", entry.recipe.rounding(), survival.overall),
+        ));
         lines.push(("", format!("the worst, {}: {}", survival.worst.name, survival.worst.share)));
     }
     lines.extend(needs(entry.distinct_bytes(), entry.copied_bytes(), &entry.memory, &entry.recipe));
@@ -287,14 +338,18 @@ fn describe_plan(plan: &Preview) -> Vec<(&'static str, String)> {
     let mut lines = vec![
         ("model", plan.name.clone()),
         ("source", source),
-        ("download", text::size(plan.download_bytes)),
+        ("download", format!("{} of the source", text::size(plan.download_bytes))),
         (
             "graphs",
-            format!("{} ({} text weights)", text::join(plan.memory.graphs.keys(), ", "), plan.recipe.weights),
+            format!("{} ({} text weights)", text::join(plan.memory.graphs.keys(), ", "), plan.recipe.label()),
         ),
         ("output", plan.out.clone()),
         ("disk", format!("{} with the download", text::size(plan.download_bytes + plan.distinct_bytes))),
     ];
+    if let Some(calibration) = &plan.recipe.calibration {
+        let scratch = text::size(plan.scratch_bytes);
+        lines.push(("", format!("and {scratch} in d3pack's cache while it calibrates on {calibration}")));
+    }
     if plan.compiled_bytes > 0 {
         lines.push((
             "",
@@ -329,11 +384,15 @@ fn needs(
     let mut lines = vec![
         (
             "size",
-            format!("{} distinct, {} as a plain copy", text::size(distinct_bytes), text::size(copied_bytes)),
+            format!(
+                "{} distinct, which `d3pack pull` downloads; {} as a plain copy",
+                text::size(distinct_bytes),
+                text::size(copied_bytes)
+            ),
         ),
         ("memory", format!("estimated {} for d3run; {together}", fitting(memory.d3run))),
     ];
-    if recipe.buckets.iter().all(|&bucket| bucket > SHORT_BUCKET) {
+    if !recipe.layout.packs_prompts() && recipe.buckets.iter().all(|&bucket| bucket > SHORT_BUCKET) {
         lines.push((
             "tip",
             format!(

@@ -4,12 +4,13 @@ use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_converter::python::{self, COREMLTOOLS_VERSION, Environment};
-use d3pack_converter::{GraphBuilder, Plan, recipe};
+use d3pack_converter::{Plan, recipe};
+use d3pack_graphs::GraphBuilder;
+use d3pack_graphs::python::{self, COREMLTOOLS_VERSION, Environment};
 use d3pack_hub::{Hub, Settings};
 use d3pack_kernels::Simd;
 use d3pack_packager::disk::free_bytes;
-use d3pack_registry::format::Weights;
+use d3pack_registry::format::Recipe;
 use d3pack_registry::layout::Graph;
 use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -96,8 +97,10 @@ fn python(progress: &dyn Progress) -> Result<String> {
     const TOKENS: usize = 64;
     let environment = Environment::prepare(progress)?;
     let demo = Source::resolve(&Origin::Demo, progress)?;
-    let plan =
-        Plan::new(&demo.outline.description.config, &recipe::new(&[TOKENS], &[], Weights::default(), &[])?)?;
+    let plan = Plan::new(
+        &demo.outline.description.config,
+        &recipe::checked(Recipe { buckets: vec![TOKENS], ..Recipe::default() })?,
+    )?;
     progress.begin("Building a graph", 0);
     let built = GraphBuilder::prepare(progress).and_then(|builder| builder.build(&plan, Graph::Text(TOKENS)));
     progress.end();

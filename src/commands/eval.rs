@@ -77,13 +77,14 @@ impl Eval {
             model
         };
         let identity = format!("{} {options:?}{}", entry.bundle_digest, self.shrinking());
-        let bundle =
-            run.answer(Side::Bundle, &identity, || Model::open(&self.bundle, &options).map(shrinking))?;
+        let packs = entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native;
+        let bundle = run
+            .answer(Side::Bundle, &identity, packs, || Model::open(&self.bundle, &options).map(shrinking))?;
         let identity = json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]).to_string()
             + &self.shrinking();
         let source = source
             .map(|source| {
-                run.answer(Side::Source, &identity, || Model::of_checkpoint(&source).map(shrinking))
+                run.answer(Side::Source, &identity, false, || Model::of_checkpoint(&source).map(shrinking))
             })
             .transpose()?;
         Ok(Evaluated {
@@ -117,7 +118,7 @@ impl Eval {
         };
         let averaging =
             if self.model.permutation_averaging { "; both with permutation averaging" } else { "" };
-        format!("{} weights; {engine}{averaging}{}", entry.recipe.weights, self.shrinking())
+        format!("{} weights; {engine}{averaging}{}", entry.recipe.label(), self.shrinking())
     }
 
     fn shrinking(&self) -> String {

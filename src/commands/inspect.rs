@@ -58,6 +58,10 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
     let BundleFacts { source, recipe, toolchain, check, memory, .. } = bundle;
     let origin = source.location();
     let kept: String = recipe.keep_fp16.iter().map(|pattern| format!(", fp16 for {pattern}")).collect();
+    let calibrated =
+        recipe.calibration.as_ref().map(|requests| format!(", calibrated on {requests}")).unwrap_or_default();
+    let layout =
+        if recipe.layout.is_default() { String::new() } else { format!("; {} layout", recipe.layout) };
     let sizes = |sizes: &[usize]| if sizes.is_empty() { "none".into() } else { text::join(sizes, ",") };
     let need = |need: &Need, how: &str| {
         format!("{} {how} (estimated; {})", text::size(need.minimum_bytes), need.mac())
@@ -74,7 +78,7 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
         (
             "recipe",
             format!(
-                "{} weights{kept}; buckets {}; patches {}",
+                "{} weights{kept}{calibrated}{layout}; buckets {}; patches {}",
                 recipe.weights,
                 sizes(&recipe.buckets),
                 sizes(&recipe.patches)

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_checkpoint::Adapter;
-use d3pack_converter::recipe::{self, GRAPH_VERSION};
-use d3pack_converter::{GraphBuilder, Plan};
-use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Recipe, Role, bundle_digest};
+use d3pack_converter::calibration::{Calibrated, Requests};
+use d3pack_converter::{Plan, recipe};
+use d3pack_graphs::GraphBuilder;
+use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::{Contents, Folder};
@@ -36,6 +37,9 @@ pub struct Reproduce {
     /// The adapter that was merged in; with several bundles, repeat it for each of theirs
     #[arg(long, value_name = "DIR")]
     adapter: Vec<PathBuf>,
+    /// The requests that it was calibrated on, unless they were the built-in ones; with several bundles, repeat it
+    #[arg(long, value_name = "FILE|builtin")]
+    calibrate: Vec<PathBuf>,
     /// Stream the source's weights, and put none on disk
     #[arg(long)]
     no_cache: bool,
@@ -105,11 +109,11 @@ impl Reproduce {
 
     /// Converts the recorded source again, storing nothing. An error means that no comparison could be made.
     fn reproduce(&self, subject: &Subject, is_alone: bool, progress: &dyn Progress) -> Result<Reproduction> {
-        let (entry, recorded) = (&subject.entry, &subject.entry.recipe);
+        let entry = &subject.entry;
         require_same_graphs(entry)?;
-        let recipe = recipe::new(&recorded.buckets, &recorded.patches, recorded.weights, &recorded.keep_fp16)
+        let recipe = recipe::checked(entry.recipe.clone())
             .map_err(|error| error.at("the entry's recipe").with_hint("restore the entry from its origin"))?;
-        let recipe = Recipe { part_size: recorded.part_size, ..recipe };
+        let requests = self.calibration(entry, is_alone)?;
         let adapters = if is_alone || entry.source.adapter.is_some() { &self.adapter[..] } else { &[] };
         let adapter = Adapter::recorded(&entry.source, adapters, progress)?;
         let places = subject.places.iter().map(Place::open).collect::<Result<Vec<_>>>()?;
@@ -125,7 +129,18 @@ impl Reproduce {
         config.model_name.clone_from(&entry.name);
         let plan = Plan::new(&config, &recipe)?;
         let rebuilt = Rebuilt::new(&plan);
-        model_files::write(&plan, &source.checkpoint, &mut source.digests, &builder, &rebuilt, progress)?;
+        let calibrated = requests
+            .map(|requests| Calibrated::new(&plan, &source.checkpoint, &requests, progress))
+            .transpose()?;
+        model_files::write(
+            &plan,
+            &source.checkpoint,
+            calibrated.as_ref(),
+            &mut source.digests,
+            &builder,
+            &rebuilt,
+            progress,
+        )?;
         let (identity, records) = (source.checkpoint.identify(&source.digests)?, rebuilt.records());
 
         // The verdict does not depend on an explanation, so a copy that cannot be read only gives none.
@@ -161,10 +176,23 @@ impl Reproduce {
         })
     }
 
+    fn calibration(&self, entry: &Entry, is_alone: bool) -> Result<Option<Requests>> {
+        match &entry.recipe.calibration {
+            None if is_alone && !self.calibrate.is_empty() => {
+                Err(Error::input("it was not calibrated").with_hint("leave out `--calibrate`"))
+            }
+            record => record.as_ref().map(|record| Requests::recorded(record, &self.calibrate)).transpose(),
+        }
+    }
+
     /// Among several bundles, `--checkpoint` serves only those whose source can come from nowhere else.
     fn find_source(&self, entry: &Entry, is_alone: bool, progress: &dyn Progress) -> Result<Recorded> {
         match (&self.checkpoint[..], entry.source.location()) {
             (folders @ [_, ..], _) if is_alone => Recorded::among(folders, entry, progress),
+            (_, Some(_)) if self.no_cache && entry.recipe.calibration.is_some() => Err(Error::input(
+                "it is calibrated, and that runs the source, whose weights must then be on disk",
+            )
+            .with_hint("leave out `--no-cache`")),
             (_, Some(location)) => Recorded::on_hub(&location, entry, self.no_cache, progress),
             (folders, None) => match (Recorded::demo(entry)?, folders) {
                 (Some(demo), _) => Ok(demo),
@@ -219,13 +247,12 @@ fn verdict(found: Reproduction) -> Result<()> {
 
 fn require_same_graphs(entry: &Entry) -> Result<()> {
     let (recorded, release) = (entry.recipe.graph_version, &entry.toolchain.d3pack);
-    if recorded == GRAPH_VERSION {
+    let own = recipe::graph_version(entry.recipe.layout);
+    if recorded == own {
         return Ok(());
     }
-    Err(Error::input(format!(
-        "the entry has graph version {recorded}, but this release writes {GRAPH_VERSION}"
-    ))
-    .with_hint(format!("reproduce it with d3pack {release}, which converted it")))
+    Err(Error::input(format!("the entry has graph version {recorded}, but this release writes {own}"))
+        .with_hint(format!("reproduce it with d3pack {release}, which converted it")))
 }
 
 /// Each file that the entry records otherwise than it was rebuilt, and how.

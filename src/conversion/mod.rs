@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::Adapter;
+use d3pack_converter::calibration::Requests;
 use d3pack_registry::format::{Index, Recipe, Weights};
 use d3pack_registry::layout;
 use d3pack_verify::Options;
@@ -25,6 +26,8 @@ pub struct Conversion {
     /// The folder of a PEFT LoRA adapter to merge.
     pub adapter: Option<PathBuf>,
     pub recipe: Recipe,
+    /// Those of the recipe's calibration.
+    pub calibration: Option<Arc<Requests>>,
     /// Also keep in fp16 the projections that a search finds to be needed for the tolerance.
     pub search_fp16: bool,
     /// Replaces the model's own name.

@@ -9,11 +9,13 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::jobs::{self, Job};
 use d3pack_base::{Progress, Result, files, text};
 use d3pack_checkpoint::Checkpoint;
-use d3pack_converter::{GraphBuilder, Plan};
+use d3pack_converter::Plan;
+use d3pack_converter::calibration::Calibrated;
+use d3pack_graphs::GraphBuilder;
 use d3pack_mil::encode_model;
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, manifest};
 use d3pack_packager::BundleWriter;
-use d3pack_registry::format::Weights;
+use d3pack_registry::format::{Storage, Weights};
 use d3pack_registry::layout;
 use d3pack_verify::files::memory::{Footprints, footprint_of_model};
 
@@ -42,6 +44,7 @@ impl Sink for BundleWriter {
 pub fn write(
     plan: &Plan,
     checkpoint: &Checkpoint,
+    calibrated: Option<&Calibrated>,
     digests: &mut BTreeMap<String, FileDigest>,
     builder: &GraphBuilder,
     writer: &dyn Sink,
@@ -54,7 +57,9 @@ pub fn write(
     for file in &plan.files {
         by_size.push((
             file.bytes,
-            Box::new(|progress| writer.add(&file.paths, &|output| file.write(checkpoint, output, progress))),
+            Box::new(move |progress| {
+                writer.add(&file.paths, &|output| file.write(checkpoint, calibrated, output, progress))
+            }),
         ));
     }
     for name in unhashed {
@@ -123,15 +128,25 @@ fn write_descriptions(plan: &Plan, checkpoint: &Checkpoint, writer: &dyn Sink) -
 
 fn describe_weights(plan: &Plan) -> String {
     let tensors = plan.tensor_map().tensors;
-    let quantised =
-        tensors.values().filter(|tensor| d3pack_quantise::of(tensor.storage).is_quantised()).count();
+    let count = |storage: Storage| tensors.values().filter(|tensor| tensor.storage == storage).count();
+    let mut quantised: Vec<_> = tensors
+        .values()
+        .map(|tensor| tensor.storage)
+        .filter(|&storage| d3pack_quantise::of(storage).is_quantised())
+        .map(|storage| format!("{} to {storage}", count(storage)))
+        .collect();
+    quantised.sort();
+    quantised.dedup();
+    if quantised.is_empty() {
+        quantised.push(format!("0 to {}", Weights::default()));
+    }
     let in_text_graph = tensors.values().filter(|tensor| tensor.is_in_text_graph());
     let values: usize = in_text_graph.map(|tensor| tensor.shape.iter().product::<usize>()).sum();
     let bytes: u64 = plan.files.iter().filter(|file| file.is_text()).map(|file| file.bytes).sum();
     format!(
-        "{} tensors, {quantised} to {} ({:.1} bits per text weight)",
+        "{} tensors, {} ({:.1} bits per text weight)",
         tensors.len(),
-        if quantised == 0 { Weights::default() } else { plan.recipe.weights },
+        quantised.join(" and "),
         8.0 * bytes as f64 / values as f64
     )
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use d3pack_base::{Progress, Result, files};
 use d3pack_checkpoint::{Description, names};
-use d3pack_converter::{GraphBuilder, Plan};
+use d3pack_converter::{Plan, calibration};
+use d3pack_graphs::GraphBuilder;
 use d3pack_hub::{Hub, Settings};
 use d3pack_packager::BundleWriter;
 use d3pack_registry::format::Recipe;
@@ -38,6 +39,8 @@ pub struct Preview {
     pub copied_bytes: u64,
     /// Core ML's compiled copies, where the check will run on it.
     pub compiled_bytes: u64,
+    /// What calibration keeps in d3pack's cache while it runs.
+    pub scratch_bytes: u64,
     pub memory: Memory,
     pub warnings: Vec<String>,
 }
@@ -87,6 +90,7 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
     Ok(Preview {
         warnings,
         location: place,
+        scratch_bytes: calibration::scratch_bytes(&plan),
         compiled_bytes: room::compiled_bytes(conversion, &plan),
         adapter: adapter.map(|adapter| adapter.folder().display().to_string()),
         adapted_tensors: targets.len(),

@@ -5,6 +5,7 @@ use std::path::Path;
 use d3pack_base::{Error, Result, files, text};
 use d3pack_checkpoint::names;
 use d3pack_converter::Plan;
+use d3pack_converter::calibration::scratch_bytes;
 use d3pack_packager::disk;
 use d3pack_packager::staging::Staging;
 use d3pack_registry::format::{Recipe, Weights};
@@ -40,13 +41,16 @@ pub fn check(conversion: &Conversion, source: &Source, out: &Path) -> Result<()>
     let tokenizer = source.outline.folder.join(names::TOKENIZER).metadata().map_or(0, |file| file.len());
     let tensors: u64 = plan.files.iter().map(|file| file.bytes).sum();
     let bundle = tensors + graphs as u64 + tokenizer + conversion.runtime_bytes()?;
-    let own = [(out, bundle), (&source.outline.folder, source.bytes_to_download()?)];
+    let mut own = vec![(out, bundle), (&source.outline.folder, source.bytes_to_download()?)];
+    let scratch = scratch_bytes(&Plan::new(&source.outline.description.config, &conversion.recipe)?);
+    let cache = (scratch > 0).then(files::cache_dir).transpose()?;
+    own.extend(cache.as_deref().map(|cache| (cache, scratch)));
     disk::require(&own)?;
     let compiled = compiled_bytes(conversion, &plan);
     if compiled == 0 {
         return Ok(());
     }
-    disk::require(&[own[0], own[1], (&files::cache_dir()?, compiled)]).map_err(|error| {
+    disk::require(&[&own[..], &[(&files::cache_dir()?, compiled)]].concat()).map_err(|error| {
         error.with_hint(format!(
             "{} of that is for Core ML's compiled copies: D3PACK_CACHE moves them, and `--skip-device` needs none",
             text::size(compiled)

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::{Adapter, Checkpoint, names};
-use d3pack_converter::python::COREMLTOOLS_VERSION;
-use d3pack_converter::{GraphBuilder, Plan, survival};
+use d3pack_converter::calibration::Calibrated;
+use d3pack_converter::{Plan, survival};
+use d3pack_graphs::GraphBuilder;
+use d3pack_graphs::python::COREMLTOOLS_VERSION;
 use d3pack_packager::staging::Staging;
 use d3pack_packager::{BundleWriter, card};
-use d3pack_registry::format::{self, CheckRecord, Entry, FORMAT_VERSION, Index, Toolchain};
+use d3pack_registry::format::{self, CheckRecord, Entry, Index, Toolchain};
 use d3pack_registry::{Family, layout};
 use d3pack_verify::files::memory::{self, Footprints};
 use d3pack_verify::parity::{Original, Reference};
@@ -46,6 +48,7 @@ pub struct Fetched<'a> {
 /// The model files, beside their destination.
 pub struct Written {
     plan: Plan,
+    calibrated: Option<Calibrated>,
     staging: Staging,
     writer: BundleWriter,
     footprints: Footprints,
@@ -109,24 +112,46 @@ impl Fetched<'_> {
         Ok(plan)
     }
 
-    /// Writes the model files, and hashes the source meanwhile.
-    pub fn write(&self, plan: Plan) -> Result<Written> {
-        self.write_knowing(plan, self.digests.clone())
+    /// Chooses the integers of the quantised projections, if the recipe is calibrated.
+    pub fn calibrate(&self, plan: &Plan) -> Result<Option<Calibrated>> {
+        let Resolved { conversion, progress, .. } = self.resolved;
+        conversion
+            .calibration
+            .as_ref()
+            .map(|requests| Calibrated::new(plan, &self.checkpoint, requests, progress))
+            .transpose()
     }
 
-    fn write_knowing(&self, plan: Plan, mut files: BTreeMap<String, FileDigest>) -> Result<Written> {
+    /// Writes the model files, and hashes the source meanwhile.
+    pub fn write(&self, plan: Plan, calibrated: Option<Calibrated>) -> Result<Written> {
+        self.write_knowing(plan, calibrated, self.digests.clone())
+    }
+
+    fn write_knowing(
+        &self,
+        plan: Plan,
+        calibrated: Option<Calibrated>,
+        mut files: BTreeMap<String, FileDigest>,
+    ) -> Result<Written> {
         let Resolved { conversion, source, out, builder, progress, .. } = &self.resolved;
         let staging = Staging::create(out, conversion.force)?;
         let writer = BundleWriter::new(&staging.path());
-        let footprints =
-            model_files::write(&plan, &self.checkpoint, &mut files, builder, &writer, *progress)?;
+        let footprints = model_files::write(
+            &plan,
+            &self.checkpoint,
+            calibrated.as_ref(),
+            &mut files,
+            builder,
+            &writer,
+            *progress,
+        )?;
         let model_sha256 = self.checkpoint.identify(&files)?;
         source.check_identity(&model_sha256)?;
         let location = source.location();
         let folder = location.as_ref().map(|at| at.folder.clone()).filter(|folder| !folder.is_empty());
         let (repo, revision) = location.map(|at| (at.repo, at.revision)).unzip();
         let origin = format::Source { repo, revision, folder, model_sha256, files, adapter: None };
-        Ok(Written { plan, staging, writer, footprints, origin, search: None })
+        Ok(Written { plan, calibrated, staging, writer, footprints, origin, search: None })
     }
 
     /// Under `--keep-fp16 auto`, searches, and writes the files again if any projection needs fp16.
@@ -135,13 +160,8 @@ impl Fetched<'_> {
         if !conversion.searches() {
             return Ok(written);
         }
-        let choice = search(
-            &written.staging.path(),
-            conversion.recipe.weights,
-            original,
-            &conversion.check,
-            progress,
-        )?;
+        let choice =
+            search(&written.staging.path(), &conversion.recipe, original, &conversion.check, progress)?;
         let search = Some(choice.summary);
         if choice.projections.is_empty() {
             return Ok(Written { search, ..written });
@@ -150,7 +170,11 @@ impl Fetched<'_> {
         drop(written.staging);
         Ok(Written {
             search,
-            ..self.write_knowing(written.plan.keeping(&choice.projections)?, written.origin.files)?
+            ..self.write_knowing(
+                written.plan.keeping(&choice.projections)?,
+                written.calibrated,
+                written.origin.files,
+            )?
         })
     }
 
@@ -161,7 +185,7 @@ impl Fetched<'_> {
         let upstream_minimum = origin.member(Family::pinned()).map(|member| member.upstream_minimum_gib);
         let ((source, warnings), plan_warning) = (self.with_adapter(origin.clone(), plan)?, plan.caution());
         let mut entry = Entry {
-            format_version: FORMAT_VERSION,
+            format_version: plan.recipe.format_version(),
             name: plan.config.model_name.clone(),
             source,
             recipe: plan.recipe.clone(),
@@ -248,9 +272,11 @@ impl Converted {
     pub fn index(self, index: Option<&Path>, progress: &dyn Progress) -> Result<Self> {
         if let Some((index, folder)) = index.zip(self.folder.as_ref()).filter(|_| self.report.passed) {
             let path = Index::relative_path(index, folder);
-            Index::update(index, |index| index.add(self.entry.clone(), path)).map_err(|error| {
-                error.at(format!("`{}` was written, but is not in the index", folder.display()))
-            })?;
+            let warning =
+                Index::update(index, |index| index.add(self.entry.clone(), path)).map_err(|error| {
+                    error.at(format!("`{}` was written, but is not in the index", folder.display()))
+                })?;
+            warning.iter().for_each(|warning| progress.caution(warning));
             progress.status("Indexed", &format!("{} in {}", self.entry.name, index.display()));
         }
         Ok(self)

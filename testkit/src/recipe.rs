@@ -198,3 +198,10 @@ fn merge(target: &mut Value, overrides: Value) {
         }
     }
 }
+
+impl Recipe {
+    /// `uneven` with an MLP whose width 4-bit blocks divide.
+    pub fn in_blocks() -> Self {
+        Self::named("uneven").with_config(json!({"text_config": {"intermediate_size": 144}}))
+    }
+}

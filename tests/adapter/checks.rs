@@ -51,3 +51,14 @@ fn a_bundle_is_held_to_base_plus_adapter() {
     };
     assert!((bundle - source).abs() < 0.01, "{bundle} and {source}");
 }
+
+#[test]
+fn calibration_rounds_the_merged_weights_and_reproduces() {
+    let scratch = scratch("backbone");
+    let both = "--checkpoint source --adapter tuned";
+    let convert = format!(
+        "convert {both} --out bundle --buckets 128 --patches 64 --layout compact --calibrate builtin"
+    );
+    inside(&scratch, &convert).succeeds().says("after rounding to nearest");
+    inside(&scratch, &format!("reproduce bundle {both}")).succeeds();
+}

@@ -1,6 +1,6 @@
 use d3pack_checkpoint::architecture;
-use d3pack_converter::{Plan, recipe, survival};
-use d3pack_registry::format::Weights;
+use d3pack_converter::{Plan, survival};
+use d3pack_registry::format::{self, Weights};
 
 use super::*;
 
@@ -80,7 +80,9 @@ fn what_survives_rounding_is_what_torch_finds() {
         configure(&scratch, "lora_alpha", expected["lora_alpha"].clone());
         let weights: Weights = serde_json::from_value(expected["weights"].clone()).unwrap();
         let merged = adapted(&scratch).unwrap();
-        let plan = Plan::new(merged.config(), &recipe::new(&[64], &[], weights, &[]).unwrap()).unwrap();
+        let plan =
+            Plan::new(merged.config(), &format::Recipe { buckets: vec![64], weights, ..Default::default() })
+                .unwrap();
         let found = survival(&plan, &merged, &Silent).unwrap().unwrap();
         verdicts.push(found.is_weak());
         assert_eq!(found.worst.name, expected["worst"]["name"]);

@@ -14,10 +14,10 @@ fn stock(task: &str) -> Command {
     let root = cache_dir().join("python");
     let installed = names(&root)
         .into_iter()
-        .filter(|name| name.starts_with(d3pack_converter::python::VERSION))
+        .filter(|name| name.starts_with(d3pack_graphs::python::VERSION))
         .map(|name| root.join(name));
     let newest = installed.max_by_key(|folder| folder.metadata().unwrap().modified().unwrap());
-    let mut command = Command::new(d3pack_converter::python::PROGRAM);
+    let mut command = Command::new(d3pack_graphs::python::PROGRAM);
     command
         .arg("-S")
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/convert/stock.py"))
@@ -28,8 +28,13 @@ fn stock(task: &str) -> Command {
 
 #[test]
 fn apples_reader_loads_every_package_and_changes_none() {
-    for (recipe, weights) in [("uneven", "int8"), ("causal", "fp16")] {
-        let scratch = Scratch::with_checkpoint(&Recipe::named(recipe));
+    for (recipe, weights) in [
+        (Recipe::named("uneven"), "int8"),
+        (Recipe::named("causal"), "fp16"),
+        (Recipe::in_blocks(), "int4 --layout compact"),
+        (Recipe::named("prefix-causal"), "int8 --layout compact"),
+    ] {
+        let scratch = Scratch::with_checkpoint(&recipe);
         scratch
             .convert(&format!("--buckets 64,128,768 --patches 64,6400 --weights {weights} --check none"))
             .succeeds();
@@ -73,9 +78,27 @@ fn our_int8_is_that_of_linear_quantize_weights() {
 }
 
 #[test]
+fn apples_decompression_gives_our_values() {
+    let scratch = Scratch::with_checkpoint(&Recipe::in_blocks());
+    scratch.convert("--buckets 64 --patches none --weights int4 --check none").succeeds();
+    let theirs = stock("decompress").arg(scratch.bundle().join("d3_E64.mlpackage")).succeeds().json();
+    let config = d3pack_registry::BundleConfig::read(&scratch.bundle()).unwrap();
+    let ours = d3pack_runtime::lab::Weights::of_bundle(&scratch.bundle(), &config).unwrap();
+    for name in ["mlp.down_proj", "mlp.up_proj", "linear_attn.out_proj"] {
+        let name = format!("language_model.layers.1.{name}.weight");
+        let rounded = ours.values(&name).into_iter().map(|value| half::f16::from_f32(value).to_f64());
+        assert_eq!(theirs[name.replace('.', "_")], serde_json::json!(Vec::from_iter(rounded)), "{name}");
+    }
+}
+
+#[test]
 fn the_same_programs_through_apples_passes_give_the_same_answers() {
-    let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
-    scratch.convert("--buckets 448 --patches 320 --check none").succeeds();
+    ["", "--layout compact --weights int4"].into_iter().for_each(survives_apples_passes);
+}
+
+fn survives_apples_passes(flags: &str) {
+    let scratch = Scratch::with_checkpoint(&Recipe::in_blocks());
+    scratch.convert(&format!("--buckets 448 --patches 320 --check none {flags}")).succeeds();
     let requests = scratch.join("requests.jsonl");
     let folder = Requests::Media.path().with_file_name("media");
     std::os::unix::fs::symlink(folder, scratch.join("media")).unwrap();

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use d3pack_checkpoint::Checkpoint;
-use d3pack_converter::{Plan, recipe};
-use d3pack_registry::format::Weights;
+use d3pack_converter::Plan;
+use d3pack_registry::format;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Tensor};
 use serde_json::json;
@@ -224,7 +224,7 @@ fn a_weight_must_be_under_2_gib_in_fp16() {
     let plan = |heads| {
         let mut config = demo.config().clone();
         config.d3pack.text.num_attention_heads = heads;
-        Plan::new(&config, &recipe::new(&[64], &[], Weights::Int8, &[]).unwrap())
+        Plan::new(&config, &format::Recipe { buckets: vec![64], ..Default::default() })
     };
     // A head has 32 query rows and 32 gate rows of 64 values.
     plan((1 << 18) - 2).unwrap();

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use d3pack_testkit::cli::{Run, Scratch, d3pack};
-use serde_json::{Map, Value};
+use d3pack_testkit::cli::{Run, Scratch, d3pack, d3run};
+use serde_json::{Map, Value, json};
 
 use crate::support::read_json;
 
@@ -13,18 +13,40 @@ fn plan(flags: &str) -> Vec<Value> {
 }
 
 #[test]
-fn the_listed_memory_is_that_of_the_graphs() {
-    // The largest graph of each kind decides it.
-    let plans = plan("--size edge,lite,nano,mini,flash,d3,turbo,ultra --buckets 4096 --patches 6400");
-    let needs: Map<_, _> = plans
-        .iter()
-        .map(|plan| (plan["name"].as_str().unwrap().into(), plan["memory"]["d3run"].clone()))
-        .collect();
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/commands/family-memory.json");
-    if std::env::var_os("D3PACK_UPDATE").is_some() {
-        fs::write(&stored, d3pack_base::files::json_bytes(&needs)).unwrap();
+fn the_listed_bundles_are_those_of_the_graphs() {
+    // The largest graph of each kind decides d3run's memory, and each other adds a few megabytes to a download.
+    const LARGEST: &str = "--buckets 4096 --patches 6400";
+    let mut bundles = Map::new();
+    for (recipe, flags) in [
+        ("default", "--size edge,lite,nano,mini,flash".into()),
+        ("default", format!("--size d3,turbo,ultra {LARGEST}")),
+        ("compact", format!("--size edge,lite,nano,mini --layout compact {LARGEST}")),
+        ("compact int4", format!("--size edge,lite,nano,mini --layout compact --weights int4 {LARGEST}")),
+    ] {
+        for plan in plan(&flags) {
+            let host = fs::metadata(d3run().get_program()).unwrap().len();
+            let (memory, without_host) = (&plan["memory"], plan["distinct_bytes"].as_u64().unwrap() - host);
+            let bundle = json!({
+                "recipe": recipe, "download_bytes": (without_host + 10_000_000).next_multiple_of(10_000_000),
+                "d3run": memory["d3run"], "d3manager": memory["d3manager"],
+            });
+            bundles
+                .entry(plan["name"].as_str().unwrap())
+                .or_insert(json!([]))
+                .as_array_mut()
+                .unwrap()
+                .push(bundle);
+        }
     }
-    assert_eq!(read_json(&stored), Value::Object(needs), "run this test with D3PACK_UPDATE=1");
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/commands/family-bundles.json");
+    if std::env::var_os("D3PACK_UPDATE").is_some() {
+        fs::write(&stored, d3pack_base::files::json_bytes(&bundles)).unwrap();
+    }
+    for (name, targets) in [("d3-mini", [4.95e9, 4.1e9]), ("d3-nano", [2.6e9, 2.25e9])] {
+        let sizes = [1, 2].map(|recipe| bundles[name][recipe]["download_bytes"].as_f64().unwrap());
+        assert!(sizes[0] <= targets[0] && sizes[1] <= targets[1], "{name}: {sizes:?}");
+    }
+    assert_eq!(read_json(&stored), Value::Object(bundles), "run this test with D3PACK_UPDATE=1");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod answers;
 mod apple;
 mod bad_input;
+mod calibration;
+mod compact;
 mod family;
 mod forms;
 mod hub;

@@ -8,7 +8,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 
 use crate::support::{after_shell, read_json, tree};
 
-/// If this changes, so must `GRAPH_VERSION`, unless the demo was retrained.
+/// If this changes, so must the graph version, unless the demo was retrained.
 const DEMO_DIGEST: &str = "bf334e3a96c948ee470aa1a24e3549edd70320b9992c7382026e72edce69c91a";
 
 #[test]

@@ -63,6 +63,11 @@ def quantise(int8, fp16):
     return {"matrices": len(ours), "zero_rows": zero_rows}
 
 
+def decompress(package):
+    weights = quantised_weights(program_of(package)[1]).values()
+    return {op.name: op.materialized_val_inference().astype(float).ravel().tolist() for op in weights}
+
+
 def reconvert(bundle):
     """Replaces each package by the result of the default passes and the stock writer."""
     for package in sorted(bundle.glob("*.mlpackage")):
@@ -91,5 +96,5 @@ def pipeline(package):
 
 
 if __name__ == "__main__":
-    task = {"read": read, "quantise": quantise, "reconvert": reconvert, "pipeline": pipeline}[sys.argv[1]]
+    task = {task.__name__: task for task in (read, quantise, decompress, reconvert, pipeline)}[sys.argv[1]]
     print(json.dumps(task(*map(Path, sys.argv[2:]))))

@@ -105,3 +105,17 @@ fn a_subset_of_a_split_bundle_keeps_every_part_of_its_buckets() {
     assert!(!world.path("got/d3_E128_part1of2.mlpackage").exists());
     assert_eq!(world.ask("got").stdout, world.ask("bundle").stdout);
 }
+
+#[test]
+fn a_compact_calibrated_bundle_is_published_and_cut_like_any_other() {
+    let world = World::new();
+    let convert = |flags: &str| {
+        world.ok(&format!("convert --size demo --layout compact --weights int4 --json {flags}")).json()
+    };
+    convert("--out small --buckets 256,320 --patches 256,320");
+    let direct = convert("--out direct --buckets 320 --patches 320 --check none");
+    world.ok("publish small --repo acme/coreml");
+    assert_eq!(world.ok(&format!("{SUBSET} --json")).json()["bundle_digest"], direct["bundle_digest"]);
+    world.ok("verify got");
+    world.ok("reproduce got");
+}

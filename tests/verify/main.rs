@@ -2,6 +2,7 @@
 
 mod blame;
 mod checker;
+mod compact;
 mod downloads;
 mod drift;
 mod files;

@@ -11,8 +11,8 @@ use d3pack_base::{Silent, files};
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::proto::{self, Binding, Bound, Elements, Operation};
 use d3pack_mil::{Package, decode_model, encode_model};
-use d3pack_registry::entry::FileRecord;
-use d3pack_registry::{BundleConfig, Entry, TensorMap, tensors};
+use d3pack_registry::format::{Config, Entry, FileRecord, TensorMap};
+use d3pack_registry::tensors;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_verify::files::memory;
@@ -34,8 +34,12 @@ impl Specimen {
     }
 
     pub fn of(recipe: &Recipe) -> Self {
+        Self::with_flags(recipe, FLAGS)
+    }
+
+    pub fn with_flags(recipe: &Recipe, flags: &str) -> Self {
         let scratch = Scratch::with_checkpoint(recipe);
-        scratch.convert(FLAGS).succeeds();
+        scratch.convert(flags).succeeds();
         // The host is most of the bytes, and plays no part here.
         fs::remove_dir_all(scratch.bundle().join("bin")).unwrap();
         let specimen = Self(scratch);
@@ -99,10 +103,10 @@ impl Specimen {
     /// Edits every copy of the file that holds `tensor`, given where its values and its scales are.
     pub fn edit_tensor(&self, tensor: &str, edit: impl Fn(&mut Vec<u8>, Range<usize>, Range<usize>)) {
         let stored = &files::read_json::<TensorMap>(&self.path("tensors.json")).unwrap().tensors[tensor];
-        let span = |start: u64, bytes: usize| start as usize..start as usize + bytes;
-        let values = span(stored.offset, stored.shape.iter().product::<usize>() * stored.storage.width());
-        let scales = stored.scales_offset.map(|offset| span(offset, 2 * stored.shape[0])).unwrap_or_default();
-        for path in tensors::paths_of(&stored.file, BundleConfig::read(&self.0.bundle()).unwrap().graphs()) {
+        let mut spans = d3pack_quantise::placed(stored)
+            .map(|(part, start)| start as usize..(start + part.bytes()) as usize);
+        let (values, scales) = (spans.next().unwrap(), spans.next().unwrap_or_default());
+        for path in tensors::paths_of(&stored.file, Config::read(&self.0.bundle()).unwrap().graphs()) {
             self.edit(&path, |bytes| edit(bytes, values.clone(), scales.clone()));
         }
     }
@@ -110,7 +114,7 @@ impl Specimen {
     /// Rewrites the entry and `SHA256SUMS` so that they describe the files as they now are.
     pub fn reseal(&self) {
         let ((mut entry, _), config) =
-            (Entry::read(&self.0.bundle()).unwrap(), BundleConfig::read(&self.0.bundle()).unwrap());
+            (Entry::read(&self.0.bundle()).unwrap(), Config::read(&self.0.bundle()).unwrap());
         let record = |path: &String| {
             Some((path.clone(), FileRecord::new(path, FileDigest::of_file(&self.path(path), &Silent).ok()?)))
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use d3pack_eval::Cases;
 use d3pack_registry::Family;
-use d3pack_registry::format::{CheckLevel, Weights};
+use d3pack_registry::format::{CheckLevel, Recipe};
 
 use crate::report::{Questions, Tolerance};
 
@@ -47,8 +47,8 @@ impl Options<'_> {
     }
 
     /// The tolerance that these options set by themselves.
-    pub fn tolerance_for(&self, weights: Weights) -> Tolerance {
+    pub fn tolerance_for(&self, recipe: &Recipe) -> Tolerance {
         let covers = if self.cases.is_some() { Questions::Cases } else { Questions::Probes };
-        Tolerance::new(self.tolerance, weights, covers)
+        Tolerance::new(self.tolerance, recipe, covers)
     }
 }

@@ -25,7 +25,7 @@ pub fn recorded(
         let record: Record =
             files::parse_json(&contents.read(REPORT_FILE, files::MAX_JSON_BYTES)?, REPORT_FILE)?;
         let Some(Tolerance { mean, covers, .. }) = record.tolerance else { return Ok(None) };
-        Ok(Some(Tolerance::new(Some(Tolerance::check_mean(mean)?), entry.recipe.weights, covers)))
+        Ok(Some(Tolerance::new(Some(Tolerance::check_mean(mean)?), &entry.recipe, covers)))
     };
     read().map_err(|error| Cause::Entry.finding(REPORT_FILE, error))
 }
@@ -38,7 +38,7 @@ pub fn settle(
     report: &mut Report,
     progress: &dyn Progress,
 ) {
-    let own = options.tolerance_for(entry.recipe.weights);
+    let own = options.tolerance_for(&entry.recipe);
     report.tolerance = match recorded {
         _ if options.tolerance.is_some() => Some(own),
         Some(recorded) => Some(Tolerance { mean: recorded.mean_for(own.covers), ..own }),

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use d3pack_base::{Progress, Result, text};
-use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{CheckLevel, Entry};
+use d3pack_registry::format::{CheckLevel, Config, Entry};
 
 use crate::files::{Contents, Folder, entry, listing, packages};
 use crate::options::Options;
@@ -21,7 +20,7 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
     let contents = Folder::open(folder)?;
     let (listed, packages) = rayon::join(
         || verify_listing(&contents, options, progress),
-        || BundleConfig::read(folder).ok().map(|config| (packages::check(folder, &config), config)),
+        || Config::read(folder).ok().map(|config| (packages::check(folder, &config), config)),
     );
     let (mut report, entry) = listed?;
     let Some(entry) = entry else { return Ok(report) };
@@ -116,10 +115,10 @@ pub fn check_new(
     progress: &dyn Progress,
 ) -> Result<(Report, Option<Reference>)> {
     let mut report = Report::new(&entry.name, &entry.bundle_digest, options.level);
-    report.tolerance = Some(options.tolerance_for(entry.recipe.weights));
+    report.tolerance = Some(options.tolerance_for(&entry.recipe));
     report.warnings.extend(recorded_limit::asked_for(&report));
     progress.begin("Checking the packages", 0);
-    packages::check(folder, &BundleConfig::read(folder)?).add_to(&mut report, progress);
+    packages::check(folder, &Config::read(folder)?).add_to(&mut report, progress);
     let reference = match can_run(&mut report, progress) {
         true => parity::record_and_compare(folder, entry, original, options, &mut report, progress)?,
         false => None,

@@ -13,6 +13,12 @@ inputs:
   adapters:
     description: The folders of the adapters that were merged in, one a line
     default: ""
+  calibrations:
+    description: The files of requests that bundles were calibrated on, one a line
+    default: ""
+  download:
+    description: Set it to `true` to put the sources on disk, as calibrated bundles need
+    default: "false"
   token:
     description: A Hugging Face token, for private or gated repositories
     default: ""
@@ -38,4 +44,6 @@ runs:
         ONLY: ${{ inputs.only }}
         CHECKPOINT: ${{ inputs.checkpoint }}
         ADAPTERS: ${{ inputs.adapters }}
+        CALIBRATIONS: ${{ inputs.calibrations }}
+        DOWNLOAD: ${{ inputs.download }}
         HF_TOKEN: ${{ inputs.token }}

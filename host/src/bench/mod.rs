@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_registry::format::Entry;
+use d3pack_registry::format::{Config, Entry};
 use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::{Backend, Graph, Options, Prompter};
 use d3pack_terminal::flags::{BackendFlag, TuningFlags};
@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use self::measure::Measurement;
 use self::padding::Padding;
-use crate::ask::read_requests;
+use crate::arrivals::Arrivals;
 
 #[derive(Args)]
 pub struct Bench {
@@ -72,7 +72,7 @@ struct Row {
 
 impl Bench {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let config = BundleConfig::read(&self.bundle)?;
+        let config = Config::read(&self.bundle)?;
         let cases = self.cases(&config)?;
         if let Some(case) = measure::assigned_case().and_then(|index| cases.get(index)) {
             return terminal::print_json_line(&measure::here(
@@ -89,12 +89,11 @@ impl Bench {
         }
         let entry =
             self.bundle.join(layout::ENTRY).exists().then(|| Entry::read(&self.bundle)).transpose()?;
-        let padding = self
-            .requests
-            .as_ref()
-            .map(|path| Padding::of(read_requests(path)?, &Prompter::open(&self.bundle)?, terminal));
+        let padding = self.requests.as_ref().map(|path| {
+            Padding::of(Arrivals::open(path)?, &config, &Prompter::open(&self.bundle)?, terminal)
+        });
         let mut report = Report {
-            model: config.model_name,
+            model: config.model_name.clone(),
             runs: self.runs,
             measurements: Vec::new(),
             padding: padding.transpose()?,

@@ -2,7 +2,8 @@
 //!
 //! The right operand is decoded a cache-sized block at a time into panels of [`WIDTH`] columns, so no
 //! weight matrix is ever widened whole. The left operand is read in place, [`HEIGHT`] rows at a time.
-//! Sums run in a fixed order, so the thread count never changes a result.
+//! Sums run in a fixed order, and every kernel fuses its multiplications and additions, so neither the thread count
+//! nor the CPU changes a result. Calibrated bundles depend on that.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;

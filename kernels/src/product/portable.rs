@@ -7,10 +7,25 @@ pub fn float_tile<const ROWS: usize>(left: [&[f32]; ROWS], panel: &[Step], tile:
     for (left, output) in left.into_iter().zip(tile) {
         let mut sums = [0.0; WIDTH];
         for (value, step) in left.iter().zip(panel) {
-            sums.iter_mut().zip(step.0).for_each(|(sum, right)| *sum += value * right);
+            sums.iter_mut().zip(step.0).for_each(|(sum, right)| *sum = fused(*value, right, *sum));
         }
         store(sums, output, update);
     }
+}
+
+/// `a * b + c` with one rounding, as every other kernel has it. On x86, `mul_add` would be a call for each value.
+#[inline(always)]
+pub fn fused(a: f32, b: f32, c: f32) -> f32 {
+    if !cfg!(target_arch = "x86_64") {
+        return a.mul_add(b, c);
+    }
+    // The product is exact in f64. A sum that is cut short, with its last bit set if any was lost, narrows rightly.
+    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + c;
+    let share = sum - product;
+    let lost = (product - (sum - share)) + (c - share);
+    let (is_inexact, is_too_large) = (lost.abs() > 0.0, lost * sum < 0.0);
+    f64::from_bits((sum.to_bits() - u64::from(is_too_large)) | u64::from(is_inexact)) as f32
 }
 
 pub fn integer_tile<const ROWS: usize>(

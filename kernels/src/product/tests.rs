@@ -152,3 +152,52 @@ fn an_outlier_does_not_drown_the_rest_of_its_row() {
     );
     assert!((output[0] - 511.0 * 0.3).abs() < 1e-3, "{output:?}");
 }
+
+#[test]
+fn every_instruction_set_gives_the_same_bits() {
+    for (rows, inner, columns) in SHAPES {
+        let inexact = |count, seed| Vec::from_iter(numbers(count, seed).iter().map(|value| value * 1.2345));
+        let (left, right) = (inexact(rows * inner, 1), inexact(inner * columns, 2));
+        let product = |simd| {
+            let mut output = inexact(rows * columns, 3);
+            let right = Right::Plain(Matrix::new(&right, columns));
+            matmul_with(
+                simd,
+                Matrix::new(&left, inner),
+                right,
+                MatrixMut::new(&mut output, columns),
+                Update::Add,
+            );
+            output
+        };
+        assert!(Simd::available().into_iter().all(|simd| product(simd) == product(Simd::PORTABLE)));
+    }
+}
+
+#[test]
+fn the_portable_kernel_rounds_once_even_beside_a_tie() {
+    // The product of the first two is 2^-24 less 2^-70, so in f64 its sum with a value near 1 looks like a tie.
+    let (above, below) = ((1.0 + f32::EPSILON) / 4096.0, (1.0 - f32::EPSILON) / 4096.0);
+    let values = [above, below, 1.0, 1.0 + f32::EPSILON, 0.0, 0.1, 1e-20, 1e-42, 3e38, f32::INFINITY];
+    let signed = || values.iter().flat_map(|&value| [value, -value]);
+    for (a, b) in signed().flat_map(|a| signed().map(move |b| (a, b))) {
+        for c in signed() {
+            let (ours, exact) = (portable::fused(a, b, c), a.mul_add(b, c));
+            assert!(ours.to_bits() == exact.to_bits() || (ours.is_nan() && exact.is_nan()), "{a} {b} {c}");
+        }
+    }
+}
+
+#[test]
+fn nibbles_are_read_from_any_column() {
+    // 0x8F holds -1 and then -8, and 0x70 holds 0 and then 7.
+    let (bytes, scales) =
+        ([0x8F, 0x70].repeat(16), [0.5, 2.0, 1.0, 3.0].map(|scale| f16::from_f32(scale).to_le_bytes()));
+    let stored = Stored::nibbles(&bytes, scales.as_flattened(), 32);
+    let expected = [[-1.0, -8.0, 0.0, 7.0].repeat(4), [-3.0, -24.0, 0.0, 21.0].repeat(4)].concat();
+    for span in [0..32, 0..19, 3..22, 16..32] {
+        let mut values = vec![0.0; span.len()];
+        stored.read(1, span.start, &mut values);
+        assert_eq!(values, expected[span]);
+    }
+}

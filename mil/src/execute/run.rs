@@ -8,6 +8,7 @@ use super::movement;
 use super::products::{self, Operand};
 use super::storage::{Pool, Tensor};
 use super::view::View;
+use crate::blob::WeightFile;
 use crate::op::{Binary, Op};
 use crate::{DataType, Graph, Node, Package, TensorType, VarId};
 
@@ -44,6 +45,9 @@ impl<'a> Run<'a> {
             Error::input(format!("`{}` is not an fp16 or fp32 tensor", self.graph.vars[id].name))
         })?;
         match self.graph.producer(id).and_then(|node| node.parameter("data").zip(node.parameter("scale"))) {
+            Some((data, scale)) if self.kind(data).data_type == DataType::I4 => {
+                Ok(Stored::nibbles(bytes(data)?, bytes(scale)?, self.width(id)))
+            }
             Some((data, scale)) => Ok(Stored::scaled(bytes(data)?, float, bytes(scale)?)),
             None => Ok(Stored::floats(float, bytes(id)?, self.width(id))),
         }
@@ -98,7 +102,10 @@ impl<'a> Run<'a> {
                 let (input, bias) = (self.read(x)?, self.read(bias)?);
                 let input = Matrix::new(&input, self.width(x));
                 let weights = Right::Weights(self.stored(weight)?, self.rounding_of(weight));
-                self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))?
+                let output =
+                    self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))?;
+                self.package.weight_files().values().for_each(WeightFile::release);
+                output
             }
             Op::MatMul { x, y, transpose_x, transpose_y } => {
                 let (left, right) = (self.read(x)?, self.read(y)?);

@@ -1,6 +1,7 @@
 //! Type inference for the operations that compute.
 
 use d3pack_base::Error;
+use d3pack_kernels::NIBBLE_BLOCK;
 
 use super::arguments::{Arguments, axis};
 use super::{Binary, Inferred, Op, Refusal, Unary, known, require};
@@ -19,13 +20,14 @@ pub fn dequantise(arguments: &Arguments) -> Inferred {
             format!("offsets of {offsets} do not match scales of {scales}")
         })?;
     }
-    let per_row = values.shape.len() == 2 && scales.shape == [values.shape[0], 1];
-    known(
-        per_row
-            && values.data_type == DataType::I8
-            && scales.data_type.float().is_some()
-            && !arguments.has("offset"),
-    )?;
+    let is_readable = match (values.data_type, &values.shape[..], &scales.shape[..]) {
+        (DataType::I8, &[rows, _], scaled) => scaled == [rows, 1] && scales.data_type.float().is_some(),
+        (DataType::I4, &[rows, columns], &[scaled, blocks]) => {
+            (scaled, blocks.saturating_mul(NIBBLE_BLOCK), scales.data_type) == (rows, columns, DataType::F16)
+        }
+        _ => false,
+    };
+    known(is_readable && !arguments.has("offset"))?;
     Ok((Op::Dequantise, vec![TensorType::new(scales.data_type, &values.shape[..])]))
 }
 

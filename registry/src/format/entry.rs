@@ -7,13 +7,13 @@ use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, Fault, Result, files};
 use serde::{Deserialize, Serialize};
 
-use super::Adapter;
+use super::{Adapter, Recipe};
 use crate::family::{Family, Member};
 use crate::memory::Memory;
 use crate::{HubLocation, layout};
 
-/// The version of the bundle format that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The latest version of the bundle format. A bundle has the earliest that holds it; see [`Recipe::format_version`].
+pub const FORMAT_VERSION: u32 = 2;
 
 /// A bundle's registry entry. It holds no time, host name or absolute path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,33 +90,6 @@ impl Source {
     }
 }
 
-/// With the source, all that decides the model files' bytes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Recipe {
-    pub buckets: Vec<usize>,
-    pub patches: Vec<usize>,
-    pub weights: Weights,
-    /// Patterns of the projections that stay fp16 in an int8 bundle.
-    pub keep_fp16: Vec<String>,
-    /// The most bytes of text weights in one part, where a size was asked for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub part_size: Option<u64>,
-    /// Changes whenever the same source and recipe would give other bytes.
-    pub graph_version: u32,
-}
-
-/// How the text model's projections are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Weights {
-    #[default]
-    Int8,
-    Fp16,
-}
-
 /// The programs that wrote the bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -169,7 +142,8 @@ impl Role {
     /// The role that a file at `path` must have.
     pub fn of(path: &str) -> Self {
         let in_package = path.split_once('/').is_some_and(|(folder, _)| folder.ends_with(".mlpackage"));
-        if in_package || layout::HOST_FILES.contains(&path) { Self::Model } else { Self::Attachment }
+        let is_host_file = layout::HOST_FILES.contains(&path) || path == layout::COMPACT_EMBEDDINGS;
+        if in_package || is_host_file { Self::Model } else { Self::Attachment }
     }
 }
 
@@ -230,9 +204,9 @@ impl Entry {
             format_version: u32,
         }
         match files::parse_json(bytes, name) {
-            Ok(Version { format_version }) if format_version != FORMAT_VERSION => {
+            Ok(Version { format_version }) if !(1..=FORMAT_VERSION).contains(&format_version) => {
                 let message = format!(
-                    "`{name}` has format version {format_version}; this release reads {FORMAT_VERSION}"
+                    "`{name}` has format version {format_version}; this release reads 1 to {FORMAT_VERSION}"
                 );
                 Err(Error::input(message)
                     .with_hint("upgrade d3pack")

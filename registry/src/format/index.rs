@@ -19,6 +19,7 @@ use crate::location::HubLocation;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Index {
+    /// The latest of any of its entries.
     pub format_version: u32,
     pub bundles: Vec<IndexItem>,
 }
@@ -63,7 +64,7 @@ impl IndexItem {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { format_version: FORMAT_VERSION, bundles: Vec::new() }
+        Self { format_version: 1, bundles: Vec::new() }
     }
 }
 
@@ -82,9 +83,9 @@ impl Index {
                 .with_hint("name a file that `d3pack convert --registry` wrote or may create"));
         }
         let index: Self = files::parse_json(bytes, name)?;
-        match index.bundles.iter().find(|item| item.entry.format_version != FORMAT_VERSION) {
+        match index.bundles.iter().find(|item| !(1..=FORMAT_VERSION).contains(&item.entry.format_version)) {
             Some(IndexItem { entry, .. }) => Err(Error::input(format!(
-                "`{name}` has an entry of format version {}; this release reads {FORMAT_VERSION}",
+                "`{name}` has an entry of format version {}; this release reads 1 to {FORMAT_VERSION}",
                 entry.format_version
             ))
             .with_hint("upgrade d3pack")
@@ -143,7 +144,8 @@ impl Index {
     }
 
     /// Changes the index at `path`, or creates it. Other processes wait their turn, and readers never see half a file.
-    pub fn update(path: &Path, change: impl FnOnce(&mut Self)) -> Result<()> {
+    /// It gives a warning if the change has shut release 1 out.
+    pub fn update(path: &Path, change: impl FnOnce(&mut Self)) -> Result<Option<String>> {
         let path = &resolved(path);
         let mut index = Self::read_to_change(path)?;
         let folder = path.parent().unwrap_or(path);
@@ -154,12 +156,18 @@ impl Index {
             index = Self::read_to_change(path)?;
         }
         change(&mut index);
+        let before = index.format_version;
+        index.format_version =
+            index.bundles.iter().map(|item| item.entry.format_version).fold(before, u32::max);
         let draft = beside(path, ".incomplete");
         let replaced = replace(path, &draft, &files::json_bytes(&index));
         if replaced.is_err() {
             fs::remove_file(&draft).ok();
         }
-        replaced.writing(path)
+        replaced.writing(path)?;
+        Ok((index.format_version > before).then(|| {
+            format!("`{}` now has format {}, so d3pack's release 1 refuses the whole index; keep calibrated, int4 and compact bundles in an index of their own if that matters", path.display(), index.format_version)
+        }))
     }
 
     /// Fails where [`Self::update`] would, and leaves nothing behind.

@@ -4,17 +4,21 @@
 //! changing one of those, copy it there.
 
 mod adapter;
+mod config;
 mod entry;
 mod index;
+mod recipe;
 mod tensors;
 
 pub use adapter::{Adapter, Share, Survival, WorstTensor};
+pub use config::{Config, Layout};
 pub(crate) use entry::listing;
 pub use entry::{
-    CheckLevel, CheckRecord, Entry, FORMAT_VERSION, FileRecord, Parent, Recipe, Role, Source, Toolchain,
-    Weights, bundle_digest,
+    CheckLevel, CheckRecord, Entry, FORMAT_VERSION, FileRecord, Parent, Role, Source, Toolchain,
+    bundle_digest,
 };
 pub use index::{Index, IndexItem, Publication};
+pub use recipe::{Calibration, Recipe, Weights};
 pub use tensors::{Storage, StoredTensor, TensorMap, Transform};
 
 /// What identifies a file's content.

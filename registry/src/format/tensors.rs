@@ -26,7 +26,7 @@ pub struct StoredTensor {
     /// As in the source.
     pub shape: Vec<usize>,
     pub transform: Transform,
-    /// For int8, where the rows' fp16 scales start.
+    /// Where the fp16 scales start: for int8 one for each row, and for int4 one for every 16 values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scales_offset: Option<u64>,
 }
@@ -47,6 +47,8 @@ pub enum Storage {
     Int8,
     Fp16,
     Fp32,
+    /// Two to a byte, the first in its low half.
+    Int4,
 }
 
 /// What was done to each source value `w` before storing it.

@@ -7,7 +7,7 @@ use d3pack_checkpoint::Checkpoint;
 use d3pack_registry::BundleConfig;
 use rayon::prelude::*;
 
-use super::{Lab, Watch, Weights, tapped_native};
+use super::{Lab, Weights, tapped_native};
 use crate::engine::TextInput;
 use crate::native::NativeEngine;
 use crate::{Precision, Request};
@@ -42,8 +42,7 @@ impl Lab {
 
     /// Adds the pass of `request` that has this index to a sweep that has not started.
     pub fn add_prompt(&mut self, sweep: &mut Sweep, request: &Request, pass: usize) -> Result<()> {
-        let (_, traces) = self.tap.during(Watch::Input, || self.model.answer(request))?;
-        let input = traces.into_iter().filter_map(|trace| trace.input).nth(pass);
+        let input = self.passes(request)?.into_iter().nth(pass);
         sweep.prompts.extend(input.map(|input| (input.clone(), input.hidden)));
         Ok(())
     }

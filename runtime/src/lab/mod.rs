@@ -1,16 +1,16 @@
-//! The runtime opened up for d3pack's parity checks. Not a stable API.
+//! The runtime opened up for d3pack's checks and calibration. Not a stable API.
 
 mod mix;
 mod tap;
+mod walk;
 
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::Checkpoint;
 pub use d3pack_kernels::Rounding;
-pub use d3pack_kernels::quantise::largest_magnitude;
-pub use d3pack_kernels::rows::sum_of_squares;
 use d3pack_registry::BundleConfig;
+use d3pack_registry::format::Config;
 use d3pack_registry::layout::Graph;
 use serde::{Deserialize, Serialize};
 use tokenizers::Tokenizer;
@@ -19,17 +19,20 @@ pub use self::mix::Sweep;
 pub(crate) use self::tap::Tap;
 use self::tap::Tapped;
 pub use self::tap::{Trace, Watch};
-use crate::embed::Passage;
-use crate::engine::{Engine, GraphRunner, VisionInput};
+pub use self::walk::Walk;
+use crate::embed::{self, Passage};
+use crate::engine::{Engine, GraphRunner, TextInput, VisionInput};
+pub use crate::fingerprint::Fingerprint;
 use crate::graph_engine::GraphEngine;
 use crate::media::Grid;
 use crate::mil::MilRunner;
 use crate::native::NativeEngine;
 use crate::open::graph_runner;
+pub use crate::packing::{Packer, Work};
 use crate::prompt::read_tokenizer;
 use crate::tables::FileTables;
 pub use crate::weights::Weights;
-use crate::{Model, Options, Precision, Request, Response, positions, readout};
+use crate::{Failure, Model, Options, Precision, Request, Response, positions, readout};
 
 /// A model on the exact native engine, free of buckets, whose layers can be watched.
 pub struct Lab {
@@ -47,6 +50,8 @@ pub enum Stimulus {
         state: Vec<u32>,
         questions: Vec<Vec<u32>>,
     },
+    /// Several of those two in one call.
+    Packed(Vec<Stimulus>),
     /// Images of noise with these patch counts, each a multiple of 4, in one call.
     Patches(Vec<usize>),
 }
@@ -57,6 +62,7 @@ impl Stimulus {
         match self {
             Self::Tokens(ids) => ids.len(),
             Self::Shared { state, questions } => state.len() + questions.iter().map(Vec::len).sum::<usize>(),
+            Self::Packed(prompts) => prompts.iter().map(Self::rows).fold(0, usize::saturating_add),
             Self::Patches(segments) => segments.iter().fold(0, |sum, patches| sum.saturating_add(*patches)),
         }
     }
@@ -67,6 +73,9 @@ impl Stimulus {
             (Self::Tokens(_), Graph::Text(_)) => !shares_state,
             (Self::Shared { questions, .. }, Graph::Text(_)) => {
                 shares_state && !questions.is_empty() && questions.iter().all(|ids| !ids.is_empty())
+            }
+            (Self::Packed(prompts), Graph::Text(_)) => {
+                prompts.iter().all(|prompt| prompt.suits(graph, config))
             }
             (Self::Patches(segments), Graph::Vision(_)) => {
                 segments.iter().all(|&patches| patches > 0 && patches.is_multiple_of(4))
@@ -86,10 +95,10 @@ impl Lab {
 
     /// On the weights of the bundle in `folder`.
     pub fn of_bundle(folder: &Path) -> Result<Self> {
-        let config = BundleConfig::read(folder)?;
+        let config = Config::read(folder)?;
         let (tables, weights) =
             (FileTables::of_bundle(folder, &config)?, Weights::of_bundle(folder, &config)?);
-        Ok(Self::new(config, read_tokenizer(folder)?, tables, weights, Some(folder.to_owned())))
+        Ok(Self::new(config.model, read_tokenizer(folder)?, tables, weights, Some(folder.to_owned())))
     }
 
     fn new(
@@ -129,27 +138,58 @@ impl Lab {
         &self.model
     }
 
-    /// The response, and a trace of each run of the tower and of the text model, in order.
-    pub fn ask(&mut self, request: &Request) -> Result<(Response, Vec<Trace>)> {
-        self.tap.during(Watch::Sample, || self.model.answer(request))
+    /// The responses, and a trace of each run of the tower and of the text model, in order.
+    pub fn ask(&mut self, requests: &[&Request]) -> Result<(Vec<Response>, Vec<Trace>)> {
+        self.tap.during(Watch::Sample, || {
+            let mut queue = self.model.queue();
+            requests.iter().for_each(|request| queue.push(request));
+            queue.flush();
+            std::iter::from_fn(|| queue.pop()).map(|outcome| outcome.map_err(Failure::into_error)).collect()
+        })
+    }
+
+    /// What the text model would be given for a request.
+    fn passes(&mut self, request: &Request) -> Result<Vec<TextInput>> {
+        let (model, mut passes) = (&mut self.model, Vec::new());
+        let prepared = model
+            .check(request)
+            .and_then(|checked| model.prepare(request, checked))
+            .map_err(Failure::into_error)?;
+        let keep = |_: &mut Model, pass, _: &[_]| {
+            passes.push(pass);
+            Ok(())
+        };
+        self.tap.during(Watch::Sample, || model.for_each_pass(&prepared, keep))?;
+        Ok(passes)
     }
 
     /// Runs the native engine.
     pub fn run_native(&mut self, stimulus: &Stimulus, watch: Watch) -> Result<Trace> {
         let (_, mut traces) = self.tap.clone().during(watch, || match stimulus {
-            Stimulus::Tokens(ids) => self.model.last_state(ids, &[], &[]),
-            Stimulus::Shared { state, questions } => {
-                let passage = |ids| Passage { ids, ..Passage::default() };
-                let ends = |length: usize| (0..length).step_by(length.max(2) - 1).collect();
-                self.model
-                    .read_rows(passage(state), questions.iter().map(|ids| (passage(ids), ends(ids.len()))))
-            }
             Stimulus::Patches(segments) => {
                 let input = self.noise(segments)?;
                 self.model.engine.vision(&input)
             }
+            text => self.model.read_rows(&self.text_input(text)?),
         })?;
         Ok(traces.pop().unwrap_or_default())
+    }
+
+    fn text_input(&self, stimulus: &Stimulus) -> Result<TextInput> {
+        let passage = |ids| Passage { ids, ..Passage::default() };
+        match stimulus {
+            Stimulus::Tokens(ids) => self.model.whole_input(passage(ids)),
+            Stimulus::Shared { state, questions } => {
+                let ends = |length: usize| (0..length).step_by(length.max(2) - 1).collect();
+                let questions = questions.iter().map(|ids| (passage(ids), ends(ids.len())));
+                embed::text_input(self.model.config(), &*self.model.tables, passage(state), questions)
+            }
+            Stimulus::Packed(prompts) => prompts.iter().try_fold(TextInput::default(), |mut all, prompt| {
+                all.append(self.text_input(prompt)?);
+                Ok(all)
+            }),
+            Stimulus::Patches(_) => Err(Error::input("patches are no input of the text model")),
+        }
     }
 
     /// Runs one of the bundle's graphs, with all its parts, on the MIL executor, through the host's own padding.
@@ -187,12 +227,12 @@ impl Lab {
         stimulus: &Stimulus,
         watch: Watch,
     ) -> Result<Trace> {
-        let mut config = self.model.config().clone();
+        let mut config = Config::read(self.bundle()?)?;
         (config.text_buckets, config.vision_buckets) = (vec![graph.size()], vec![graph.size()]);
         let engine = GraphEngine::new(&config, &*self.model.tables, runner)?;
-        let (depth, bucket) = (config.d3pack.text.layer_types.len(), Some(graph.size()));
+        let (depth, packer) = (config.d3pack.text.layer_types.len(), Some(Packer::new(&config)));
         let engine: Box<dyn Engine> =
-            Box::new(Tapped { engine: Box::new(engine), tap: self.tap.clone(), depth, bucket });
+            Box::new(Tapped { engine: Box::new(engine), tap: self.tap.clone(), depth, packer });
         let native = std::mem::replace(&mut self.model.engine, engine);
         let trace = self.run_native(stimulus, watch);
         self.model.engine = native;
@@ -252,5 +292,5 @@ fn tapped_native(
         tap: Some(tap.clone()),
     };
     let depth = config.d3pack.text.layer_types.len();
-    Box::new(Tapped { engine: Box::new(engine), tap: tap.clone(), depth, bucket: None })
+    Box::new(Tapped { engine: Box::new(engine), tap: tap.clone(), depth, packer: None })
 }

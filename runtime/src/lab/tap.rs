@@ -1,5 +1,6 @@
 //! Recording what each layer computes.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use d3pack_base::{Error, Result};
@@ -7,7 +8,7 @@ use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_mil::{DataType, Var};
 
 use crate::engine::{Engine, TextInput, VisionInput};
-use crate::packing;
+use crate::packing::Packer;
 
 /// Rows kept from each layer: this many spread over the input, and as many again from its end.
 const SAMPLED_ROWS: usize = 64;
@@ -28,8 +29,6 @@ pub struct Trace {
     kept: Vec<usize>,
     /// The text model's layers, the last of which gives only the rows that are read.
     depth: usize,
-    /// What the text model was given, under [`Watch::Input`].
-    pub(super) input: Option<TextInput>,
 }
 
 /// What a tap does with a run.
@@ -38,8 +37,7 @@ pub enum Watch {
     /// It keeps some rows of each layer.
     #[default]
     Sample,
-    /// It keeps what the text model was given, and no row.
-    Input,
+
     /// It keeps every row.
     Whole,
     /// The same, but the native engine starts each layer from what the layer before gave in this whole trace,
@@ -49,7 +47,6 @@ pub enum Watch {
 
 impl Watch {
     fn rows(&self, rows: usize) -> impl Iterator<Item = usize> {
-        let rows = if matches!(self, Self::Input) { 0 } else { rows };
         let step = if matches!(self, Self::Sample) { rows.div_ceil(SAMPLED_ROWS) } else { 1 };
         (0..rows).filter(move |row| row % step == 0 || row + SAMPLED_ROWS >= rows)
     }
@@ -145,14 +142,14 @@ pub(crate) struct Tapped {
     pub tap: Tap,
     /// The text model's layers.
     pub depth: usize,
-    /// The length of the text graph, if the engine runs one.
-    pub bucket: Option<usize>,
+    /// How the engine lays an input out, if it runs a graph.
+    pub packer: Option<Packer>,
 }
 
 impl Engine for Tapped {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        let places: Vec<_> = match self.bucket.map(|bucket| packing::plan(input, &[bucket])) {
-            None => (0..input.tokens).collect(),
+        let places: HashMap<_, _> = match self.packer.as_ref().map(|packer| packer.plan(&input.blocks)) {
+            None => (0..input.tokens).zip(0..).collect(),
             Some(Some(calls)) if calls.len() == 1 => calls[0].places().collect(),
             Some(_) => return Err(Error::input("a traced input must fit one call of its graph")),
         };
@@ -161,9 +158,9 @@ impl Engine for Tapped {
         let trace = Trace {
             width: input.hidden.len() / input.tokens,
             reads: input.reads().count(),
-            kept: watch.rows(input.tokens).chain(input.reads()).map(|token| places[token]).collect(),
+            kept: watch.rows(input.tokens).chain(input.reads()).map(|token| places[&token]).collect(),
             depth: self.depth,
-            input: matches!(watch, Watch::Input).then(|| input.clone()),
+
             ..Trace::default()
         };
         self.tap.around(trace, || self.engine.text(&input))
@@ -175,6 +172,10 @@ impl Engine for Tapped {
         let (width, kept) = (input.pos_embeds.len() / rows, watch.rows(rows).collect());
         let trace = Trace { width, kept, ..Trace::default() };
         self.tap.around(trace, || self.engine.vision(&input))
+    }
+
+    fn joined_tokens(&self) -> usize {
+        self.engine.joined_tokens()
     }
 
     fn release(&self) {

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::hash::{FileDigest, sha256_hex};
+use d3pack_base::{Error, Result, Silent};
 use indexmap::IndexMap;
 
 use super::RgbImage;
+use super::locate::{self, Location};
 use crate::json::Json;
 use crate::limits::{LOCAL_MEDIA, MAX_REFERENCE_BYTES, MediaLimits, SERVER_MEDIA};
 
@@ -95,6 +97,43 @@ impl Sources {
     /// An asset's index is its place here.
     pub fn references(&self) -> Vec<&str> {
         self.assets.keys().map(String::as_str).collect()
+    }
+
+    pub fn has_video_file(&self) -> bool {
+        self.videos.iter().any(|video| matches!(video, VideoSource::Named(_)))
+    }
+
+    /// Each item's place in the request, with the SHA-256 of its content.
+    pub fn hashes(&self) -> Result<Vec<(String, String)>> {
+        let (policy, limits) = (&self.policy, self.policy.limits());
+        let of_named = |name: &str, types, limit| match locate::locate(name, policy, types, limit)? {
+            Location::Bytes(bytes) => Ok(sha256_hex(&bytes)),
+            Location::File(path) => FileDigest::of_file(&path, &Silent).map(|file| file.sha256),
+        };
+        let of_image = |image: &ImageSource| match image {
+            ImageSource::Named(name) => of_named(name, locate::IMAGE_TYPES, limits.image_bytes),
+            ImageSource::Decoded(image) => Ok(format!("{} {}", image.size.width, sha256_hex(&image.pixels))),
+        };
+        let of_video = |video: &VideoSource| match video {
+            VideoSource::Named(name) => of_named(name, locate::VIDEO_TYPES, limits.video_bytes),
+            VideoSource::Frames(frames) => frames.iter().map(of_image).collect(),
+        };
+        let images = self
+            .images
+            .iter()
+            .enumerate()
+            .map(|(index, image)| (format!("images[{index}]"), of_image(image)));
+        let videos = self
+            .videos
+            .iter()
+            .enumerate()
+            .map(|(index, video)| (format!("videos[{index}]"), of_video(video)));
+        let assets = self.assets.iter().map(|(reference, image)| (asset_name(reference), of_image(image)));
+        images
+            .chain(videos)
+            .chain(assets)
+            .map(|(place, hash)| Ok((place.clone(), hash.map_err(|error| error.at(place))?)))
+            .collect()
     }
 
     pub fn add_asset(&mut self, reference: String, image: RgbImage) {

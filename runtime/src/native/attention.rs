@@ -25,26 +25,29 @@ pub struct Attention<'a> {
     pub keys: Matrix<'a>,
     pub values: Matrix<'a>,
     pub head_dim: usize,
-    /// How many leading keys every query sees.
-    pub shared: usize,
-    /// The later keys that a query sees too: at least one. Neither end moves back from a query to the next.
-    pub own: &'a (dyn Fn(usize) -> Range<usize> + Sync),
+    /// Keys that every query sees.
+    pub shared: Range<usize>,
+    /// The first of the other keys, which some do.
+    pub first_own: usize,
+    /// Where those that a query sees end: after at least one, and no sooner than for the query before.
+    pub own_end: &'a (dyn Fn(usize) -> usize + Sync),
 }
 
 impl Attention<'_> {
     pub fn run(&self, output: &mut [f32]) {
         let (dim, heads) = (self.head_dim, self.queries.columns() / self.query_stride);
         let group = heads / (self.keys.columns() / dim);
+        // A larger tile only adds zeros to the end of a sum, so the threads change no bit.
         let tile = self.queries.rows().div_ceil(2 * rayon::current_num_threads()).clamp(48, 192);
         output.par_chunks_mut(tile * heads * dim).enumerate().for_each_init(
             Vec::new,
             |scores, (index, output)| {
                 let rows = index * tile..index * tile + output.len() / (heads * dim);
-                let span = (self.own)(rows.start).start..(self.own)(rows.end - 1).end;
-                let seen = self.shared + span.len();
+                let (own, shared) = (self.first_own..(self.own_end)(rows.end - 1), self.shared.len());
+                let seen = shared + own.len();
                 // Runs of keys, each with its columns among the scores.
-                let runs = [(span.clone(), self.shared..seen), (0..self.shared, 0..self.shared)];
-                let runs = &runs[..if self.shared == 0 { 1 } else { 2 }];
+                let runs = [(own, shared..seen), (self.shared.clone(), 0..shared)];
+                let runs = &runs[..if shared == 0 { 1 } else { 2 }];
                 let scores = reuse(scores, rows.len() * seen);
                 for head in 0..heads {
                     let (query, key) =
@@ -58,9 +61,8 @@ impl Attention<'_> {
                         );
                     }
                     vectorised!(for (row, scores) in rows.clone().zip(scores.chunks_exact_mut(seen)) {
-                        let own = (self.own)(row);
-                        let (visible, after) = scores.split_at_mut(self.shared + own.end - span.start);
-                        visible[self.shared..][..own.start - span.start].fill(f32::NEG_INFINITY);
+                        let (visible, after) =
+                            scores.split_at_mut(shared + (self.own_end)(row) - self.first_own);
                         rows::softmax(visible);
                         after.fill(0.0);
                     });

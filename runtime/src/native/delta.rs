@@ -1,11 +1,14 @@
 //! A Gated DeltaNet layer, as the plain recurrence.
 
+use std::collections::BTreeMap;
+
 use d3pack_kernels::{Matrix, Update, activation, rows, vectorised};
 use d3pack_registry::bundle_config::Text;
 use rayon::prelude::*;
 
 use super::text::Pass;
 use super::{batches, for_rows, reuse, rms_norm};
+use crate::engine::Stretch;
 
 /// A state's columns do not affect each other. This many at a time stay in the first-level cache.
 const STRIP: usize = 32;
@@ -37,8 +40,12 @@ pub fn mix(pass: &mut Pass, layer: &str) {
     reuse(raw, tail).fill(0.0);
     // For each strip: its state, and what that was when the shared state ended.
     let mut states = vec![(vec![[0.0; STRIP]; key_dim], Vec::new()); heads * strips];
-    let starts: Vec<_> = input.blocks.iter().map(|block| block.rows.start).collect();
-    let mut shared_tail = Vec::new();
+    let stretches = input.stretches();
+    let stretch_at =
+        |token: usize| &stretches[stretches.partition_point(|stretch| stretch.rows.end <= token)];
+    // The rows that end each state, by where it ends.
+    let (mut state_tails, no_tail) = (BTreeMap::new(), vec![0.0; tail]);
+    let rates: Vec<_> = log_rates.into_iter().map(activation::exp).collect();
 
     for batch in batches(input.tokens) {
         let count = batch.len();
@@ -53,38 +60,41 @@ pub fn mix(pass: &mut Pass, layer: &str) {
             targets,
             Update::Overwrite,
         );
-        if batch.contains(&starts[0]) {
-            shared_tail = raw[(starts[0] - batch.start) * channels..][..tail].to_vec();
+        let starting = || stretches.iter().filter(|stretch| batch.contains(&stretch.rows.start));
+        for Stretch { after, .. } in starting().filter(|stretch| stretch.is_first_after_state()) {
+            let mut rows = raw[(after.end - batch.start) * channels..][..tail].to_vec();
+            rows[..tail.saturating_sub(after.len() * channels)].fill(0.0);
+            state_tails.insert(after.end, rows);
         }
-        // What lies before a question block is the end of the shared state.
         let input_row = |row: usize, tap: usize| {
-            let start = starts[..starts.partition_point(|&start| start <= batch.start + row)].last();
-            match start.map(|start| batch.start + row - start + tap).filter(|&at| at < taps - 1) {
-                Some(at) => &shared_tail[at * channels..][..channels],
-                None => &raw[(row + tap) * channels..][..channels],
+            let Stretch { rows, after, .. } = stretch_at(batch.start + row);
+            match batch.start + row - rows.start + tap {
+                at if at >= taps - 1 => &raw[(row + tap) * channels..][..channels],
+                at if after.is_empty() => &no_tail[at * channels..][..channels],
+                at => &state_tails[&after.end][at * channels..][..channels],
             }
         };
         convolve(text, input_row, &filters, mixed);
         raw.copy_within(count * channels.., 0);
         for_rows(a, heads, |_, row| {
-            for ((a, log_rate), bias) in row.iter_mut().zip(&log_rates).zip(&biases) {
-                *a = activation::exp(-log_rate.exp() * activation::softplus(*a + bias));
+            for ((a, rate), bias) in row.iter_mut().zip(&rates).zip(&biases) {
+                *a = activation::exp(-rate * activation::softplus(*a + bias));
             }
         });
 
         // Strip by strip: `[heads, strips, tokens]`.
         let outputs = reuse(outputs, heads * strips * count * STRIP).as_chunks_mut().0;
-        let inside = starts.iter().filter(|start| (batch.start + 1..batch.end).contains(start));
-        let cuts: Vec<_> =
-            [0].into_iter().chain(inside.map(|start| start - batch.start)).chain([count]).collect();
+        let inside = starting().map(|stretch| stretch.rows.start - batch.start).filter(|&start| start > 0);
+        let cuts: Vec<_> = [0].into_iter().chain(inside).chain([count]).collect();
         states.par_iter_mut().zip(outputs.par_chunks_mut(count)).enumerate().for_each(
             |(index, ((state, shared), outputs))| {
                 let (head, column) = (index / strips, index % strips * STRIP);
                 for rows in cuts.windows(2).map(|cuts| cuts[0]..cuts[1]) {
-                    match starts.binary_search(&(batch.start + rows.start)) {
-                        Ok(0) => shared.clone_from(state),
-                        Ok(_) => state.clone_from(shared),
-                        Err(_) => {}
+                    match stretch_at(batch.start + rows.start) {
+                        stretch if stretch.rows.start < batch.start + rows.start => {}
+                        stretch if stretch.after.is_empty() => state.fill([0.0; STRIP]),
+                        stretch if stretch.is_first_after_state() => shared.clone_from(state),
+                        _ => state.clone_from(shared),
                     }
                     let columns = |start: usize, length: usize| {
                         Matrix::new(mixed, channels).block(rows.clone(), start..start + length)

@@ -2,6 +2,7 @@
 
 use d3pack_kernels::{Matrix, Update, activation};
 use d3pack_registry::bundle_config::AttentionMode;
+use rayon::prelude::*;
 
 use super::attention::{Attention, rotate};
 use super::text::{Pass, gather};
@@ -18,7 +19,7 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
         normed,
         buffers: [queries, mixed, keys, values, ..],
     } = pass;
-    let (tokens, state) = (input.tokens, input.state_tokens());
+    let (tokens, stretches) = (input.tokens, input.stretches());
     let (dim, epsilon, rotary) = (text.head_dim, text.rms_norm_eps as f32, input.cos.len() / tokens);
     let (key_width, mixed_width) = (text.num_key_value_heads * dim, text.num_attention_heads * dim);
     // A query head is followed by its gate.
@@ -48,34 +49,35 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
 
     let mut query_gain = offset_gain(projector.weights, &format!("{layer}.q_norm"));
     query_gain.iter_mut().for_each(|gain| *gain /= (dim as f32).sqrt());
-    let own_keys = |token: usize| match mode {
-        AttentionMode::Causal => 0..token + 1,
-        AttentionMode::PrefixCausal if token < state => 0..token + 1,
-        _ if token < state => 0..state,
-        _ => input.blocks[input.blocks.partition_point(|block| block.rows.end <= token)].rows.clone(),
-    };
     for rows in batches(finishing.len()) {
         let (span, own) = (rows.start * *width..rows.end * *width, &finishing[rows.clone()]);
         let (queries, mixed) =
             (reuse(queries, rows.len() * 2 * mixed_width), reuse(mixed, rows.len() * mixed_width));
         projector.project(&gather(normed, own, *width), layer, [("q_proj", queries)], Update::Overwrite);
         place(queries, 2 * mixed_width, 2 * dim, own, &query_gain);
-        let in_state = own.partition_point(|&token| token < state);
-        for (part, shared) in [(0..in_state, 0), (in_state..own.len(), state)] {
-            if part.is_empty() {
-                continue;
-            }
+        let (mut parts, mut unclaimed) = (Vec::new(), &mut *mixed);
+        for stretch in &stretches {
+            let [first, end] = [stretch.rows.start, stretch.rows.end]
+                .map(|bound| own.partition_point(|&token| token < bound));
+            let output =
+                unclaimed.split_off_mut(..(end - first) * mixed_width).filter(|output| !output.is_empty());
+            parts.extend(output.map(|output| (stretch, first..end, output)));
+        }
+        parts.into_par_iter().for_each(|(stretch, part, output)| {
+            let is_causal =
+                mode == AttentionMode::Causal || (mode == AttentionMode::PrefixCausal && stretch.is_state);
             let attention = Attention {
                 queries: Matrix::new(queries, 2 * mixed_width).block(part.clone(), 0..2 * mixed_width),
                 query_stride: 2 * dim,
                 keys: Matrix::new(keys, key_width),
                 values: Matrix::new(values, key_width),
                 head_dim: dim,
-                shared,
-                own: &|row| own_keys(own[part.start + row]),
+                shared: stretch.after.clone(),
+                first_own: stretch.rows.start,
+                own_end: &|row| if is_causal { own[part.start + row] + 1 } else { stretch.rows.end },
             };
-            attention.run(&mut mixed[part.start * mixed_width..part.end * mixed_width]);
-        }
+            attention.run(output);
+        });
         for_rows(
             mixed,
             dim,

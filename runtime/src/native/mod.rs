@@ -2,6 +2,9 @@
 //!
 //! It is the reference that converted graphs are held against, so it shares no logic with the converter:
 //! DeltaNet, for one, runs token by token here and in chunks there.
+//!
+//! Its fp32 arithmetic is the same on every CPU, and calibration rounds by it. So a change to it, even to the order
+//! of a sum, changes calibrated bundles.
 
 mod attention;
 mod delta;
@@ -17,10 +20,14 @@ use d3pack_kernels::{rows, vectorised};
 use d3pack_registry::BundleConfig;
 use rayon::prelude::*;
 
+pub use self::projector::Observer;
 use self::projector::Projector;
 use crate::engine::{Engine, TextInput, VisionInput};
 use crate::lab::Tap;
 use crate::weights::Weights;
+
+/// Short prompts run together, which decodes the weights once for all. It changes no bit of their answers.
+pub(crate) const JOINED_TOKENS: usize = 1536;
 
 pub(crate) struct NativeEngine {
     pub config: BundleConfig,
@@ -37,13 +44,26 @@ impl NativeEngine {
 
     /// The residual stream after these text layers, given `x` before them. After the last it is the model's output.
     pub fn text_layers(&self, input: &TextInput, layers: Range<usize>, x: Vec<f32>) -> Vec<f32> {
-        text::run(self, input, layers, x)
+        text::run(self, input, layers, x, None)
+    }
+
+    /// The same for one layer, showing `observer` the input of each of its projections.
+    pub fn observed_layer(
+        &self,
+        input: &TextInput,
+        layer: usize,
+        x: Vec<f32>,
+        observer: Observer,
+    ) -> Vec<f32> {
+        text::run(self, input, layer..layer + 1, x, Some(observer))
     }
 
     fn finished_layer(&self, rows: &mut [f32]) {
         if let Some(tap) = &self.tap {
             tap.record_layer(rows);
             tap.steer(rows);
+            // A check reads each weight once or twice, so it need not hold more than a layer's.
+            self.weights.release();
         }
     }
 }
@@ -55,6 +75,10 @@ impl Engine for NativeEngine {
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
         Ok(vision::run(self, input))
+    }
+
+    fn joined_tokens(&self) -> usize {
+        JOINED_TOKENS
     }
 
     fn release(&self) {

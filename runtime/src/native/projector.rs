@@ -4,15 +4,19 @@ use d3pack_kernels::{Matrix, MatrixMut, QuantisedRows, Right, Rounding, Update, 
 
 use crate::weights::Weights;
 
+/// Sees each input, with the weights that it is about to meet.
+pub type Observer<'a> = &'a (dyn Fn(&[String], &[f32]) + Sync);
+
 pub struct Projector<'a> {
     pub weights: &'a Weights,
     /// Absent in the exact mode.
     rounded: Option<QuantisedRows>,
+    pub observer: Option<Observer<'a>>,
 }
 
 impl<'a> Projector<'a> {
     pub fn new(weights: &'a Weights, exact: bool) -> Self {
-        Self { weights, rounded: (!exact).then(QuantisedRows::default) }
+        Self { weights, rounded: (!exact).then(QuantisedRows::default), observer: None }
     }
 
     /// Projects `input` by each of the layers under `prefix`, into that layer's output.
@@ -24,8 +28,9 @@ impl<'a> Projector<'a> {
         update: Update,
     ) {
         let mut is_rounded = false;
-        for (layer, output) in outputs {
-            let name = format!("{prefix}.{layer}.weight");
+        let names = outputs.each_ref().map(|(layer, _)| format!("{prefix}.{layer}.weight"));
+        self.observer.iter().for_each(|observe| observe(&names, input));
+        for (name, (_, output)) in names.into_iter().zip(outputs) {
             let (holder, rounding) = self.weights.holder(&name);
             let weights = holder.matrix(&name);
             // An adapter runs unmerged, as in training, so that the converter's merge is checked too.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use d3pack_kernels::{Update, activation};
 use d3pack_registry::bundle_config::{LayerType, Text};
 
-use super::projector::Projector;
+use super::projector::{Observer, Projector};
 use super::{NativeEngine, batches, delta, for_rows, full, offset_gain, reuse, rms_norm};
 use crate::engine::TextInput;
 
@@ -26,7 +26,14 @@ pub struct Pass<'a> {
 }
 
 /// Takes the residual stream `x` through these layers, and after the model's last one through the final norm.
-pub fn run(engine: &NativeEngine, input: &TextInput, layers: Range<usize>, x: Vec<f32>) -> Vec<f32> {
+/// For an `observer`, the last layer finishes every row too.
+pub fn run(
+    engine: &NativeEngine,
+    input: &TextInput,
+    layers: Range<usize>,
+    x: Vec<f32>,
+    observer: Option<Observer>,
+) -> Vec<f32> {
     let (text, width) = (&engine.config.d3pack.text, engine.config.hidden_size);
     let mut pass = Pass {
         text,
@@ -38,10 +45,11 @@ pub fn run(engine: &NativeEngine, input: &TextInput, layers: Range<usize>, x: Ve
         x,
         buffers: Default::default(),
     };
+    pass.projector.observer = observer;
     for index in layers.clone() {
         let layer = format!("language_model.layers.{index}");
         pass.normalise(&format!("{layer}.input_layernorm"));
-        if index + 1 == text.layer_types.len() {
+        if index + 1 == text.layer_types.len() && observer.is_none() {
             pass.finishing = input.reads().collect();
             pass.x = gather(&pass.x, &pass.finishing, width).into_owned();
         }

@@ -45,8 +45,9 @@ pub fn run(engine: &NativeEngine, input: &VisionInput) -> Vec<f32> {
                 keys,
                 values,
                 head_dim: dim,
-                shared: 0,
-                own: &|_| 0..length,
+                shared: 0..0,
+                first_own: 0,
+                own_end: &|_| length,
             };
             attention.run(&mut normed[start * width..][..length * width]);
             start += length;

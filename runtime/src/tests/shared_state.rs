@@ -51,7 +51,7 @@ fn many_questions_go_in_batches_and_the_state_counts_once() {
     let (mut model, calls) = model(turbo(), &[]);
     let response = model.answer(&ask("Look.", nouls(200))).unwrap();
     let calls = &calls.lock().unwrap().text;
-    let (state, block) = (calls[0].state_tokens(), calls[0].blocks[0].rows.len());
+    let (state, block) = (calls[0].blocks[0].state.len(), calls[0].blocks[0].rows.len());
     let sizes: Vec<_> = calls.iter().map(|input| input.blocks.len()).collect();
     assert_eq!(sizes, [16_384 / block, 200 - 16_384 / block]);
     assert_eq!((response.has_errors(), response.input_tokens), (false, state + 200 * block));

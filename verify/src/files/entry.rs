@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use d3pack_base::{Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::family::{Family, Member, PinnedFile};
-use d3pack_registry::format::{Entry, Role, TensorMap, bundle_digest};
-use d3pack_registry::{BundleConfig, Memory, layout, tensors};
+use d3pack_registry::format::{Config, Entry, Role, StoredTensor, TensorMap, bundle_digest};
+use d3pack_registry::{Memory, layout, tensors};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -48,6 +48,13 @@ pub fn check(
                 .then("see checks/report.json, and convert it again"),
         );
     }
+    if entry.format_version != entry.recipe.format_version() {
+        findings.push(fault(format!(
+            "it has format version {}, but its recipe belongs to {}",
+            entry.format_version,
+            entry.recipe.format_version()
+        )));
+    }
     findings.extend(against_pins(entry));
     for (path, record) in &entry.files {
         if !files::is_contained(path) || record.role != Role::of(path) {
@@ -55,9 +62,7 @@ pub fn check(
         }
     }
     if !is_damaged(layout::CONFIG) {
-        match read::<BundleConfig>(contents, layout::CONFIG)
-            .and_then(|config| config.validate().map(|()| config))
-        {
+        match contents.read(layout::CONFIG, files::MAX_JSON_BYTES).and_then(|bytes| Config::parse(&bytes)) {
             Ok(config) => {
                 findings.extend(against_config(entry, &config));
                 findings.extend(misleads_d3manager(contents, &config));
@@ -100,7 +105,7 @@ fn read<T: DeserializeOwned>(contents: &dyn Contents, path: &str) -> Result<T> {
     files::parse_json(&contents.read(path, files::MAX_JSON_BYTES)?, path)
 }
 
-fn misleads_d3manager(contents: &dyn Contents, config: &BundleConfig) -> Option<Finding> {
+fn misleads_d3manager(contents: &dyn Contents, config: &Config) -> Option<Finding> {
     let would_load =
         || read::<Value>(contents, layout::CONFIG).is_ok_and(|keys| keys.get("text_buckets").is_some());
     (!config.suits_d3manager() && would_load()).then(|| {
@@ -109,7 +114,7 @@ fn misleads_d3manager(contents: &dyn Contents, config: &BundleConfig) -> Option<
     })
 }
 
-fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
+fn against_config(entry: &Entry, config: &Config) -> Vec<Finding> {
     let mut findings: Vec<_> = super::parent::faults(entry, config).into_iter().map(fault).collect();
     let recipe = &entry.recipe;
     if (&entry.name, &recipe.buckets, &recipe.patches)
@@ -117,6 +122,14 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
     {
         findings
             .push(fault(format!("its name, buckets or patch counts are not those of {}", layout::CONFIG)));
+    }
+    if recipe.layout != config.layout {
+        findings.push(fault(format!(
+            "its layout is {}, but that of {} is {}",
+            recipe.layout,
+            layout::CONFIG,
+            config.layout
+        )));
     }
     if config.text_buckets.is_empty() {
         findings.push(fault("the bundle has no text graph"));
@@ -162,18 +175,20 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
 }
 
 fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {
-    let own = d3pack_quantise::choice(entry.recipe.weights).projections;
-    let mut stored = map.tensors.values().map(|tensor| tensor.storage);
-    let is_consistent =
-        stored.clone().all(|storage| storage == own || !d3pack_quantise::of(storage).is_quantised())
-            && (stored.any(|storage| storage == own) || !entry.recipe.keep_fp16.is_empty());
+    let (recipe, own) = (&entry.recipe, d3pack_quantise::choice(entry.recipe.weights));
+    let is_due = |(name, stored): (&String, &StoredTensor)| match name.as_str() {
+        tensors::EMBEDDINGS => stored.storage == recipe.layout.embeddings().1,
+        name => stored.storage == own.storage_of(name) || !d3pack_quantise::of(stored.storage).is_quantised(),
+    };
+    let has_own = map.tensors.values().any(|stored| stored.is_in_text_graph() && stored.storage == own.mlp);
+    let is_consistent = map.tensors.iter().all(is_due) && (has_own || !recipe.keep_fp16.is_empty());
     (!is_consistent).then(|| {
-        fault(format!("the recipe says {} weights, but {} does not", entry.recipe.weights, layout::TENSORS))
+        fault(format!("the recipe says {} weights, but {} does not", recipe.label(), layout::TENSORS))
     })
 }
 
 /// The overhead is taken as the entry states it, since a later release may assume another.
-pub(crate) fn check_memory(entry: &Entry, config: &BundleConfig, footprints: &Footprints) -> Option<Finding> {
+pub(crate) fn check_memory(entry: &Entry, config: &Config, footprints: &Footprints) -> Option<Finding> {
     let fresh = super::memory::estimate(config, footprints, None);
     let figures = |memory: &Memory| {
         let graphs: Vec<_> =

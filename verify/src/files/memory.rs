@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use d3pack_mil::{Data, Graph, TensorType, proto};
+use d3pack_registry::format::Config;
 use d3pack_registry::memory::Footprint;
-use d3pack_registry::{BundleConfig, Memory, layout};
+use d3pack_registry::{Memory, layout};
 
 /// The figures of each graph of a bundle.
 pub type Footprints = BTreeMap<layout::Graph, Footprint>;
@@ -18,11 +19,15 @@ pub fn footprint(graph: &Graph) -> Footprint {
             .filter(|var| matches!(var.data, Some(Data::Blob { .. })))
             .filter_map(|var| var.kind.as_ref())
     };
-    let bytes = |kinds: &mut dyn Iterator<Item = &TensorType>| {
-        kinds.map(TensorType::bytes).fold(0, u64::saturating_add)
+    // A graph computes in the type of its inputs.
+    let computed =
+        graph.inputs.first().and_then(|&id| graph.vars[id].kind.as_ref()).map(|kind| kind.data_type);
+    let growth = |kind: &TensorType| {
+        let widened = TensorType::new(computed.unwrap_or(kind.data_type), &kind.shape[..]);
+        widened.bytes().saturating_sub(kind.bytes())
     };
-    let mut expandable = weights().filter(|kind| d3pack_quantise::may_be_expanded(kind.data_type));
-    Footprint::new(bytes(&mut weights()), bytes(&mut expandable), graph.peak_live_bytes())
+    let sum = |figure: &dyn Fn(&TensorType) -> u64| weights().map(figure).fold(0, u64::saturating_add);
+    Footprint::new(sum(&TensorType::bytes), sum(&growth), graph.peak_live_bytes())
 }
 
 /// The figures of a model that has one function.
@@ -32,7 +37,7 @@ pub fn footprint_of_model(model: &proto::Model) -> Footprint {
 }
 
 /// The entry's estimate for a bundle with this config and these graphs.
-pub fn estimate(config: &BundleConfig, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
+pub fn estimate(config: &Config, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
     let loads_in_d3manager = config.suits_d3manager() && !config.vision_buckets.is_empty();
     Memory::new(
         footprints,

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use d3pack_base::{Progress, text};
 use d3pack_mil::check::{Checker, Rules, Severity};
-use d3pack_mil::{DataType, TensorType, VarId};
-use d3pack_registry::format::Storage;
+use d3pack_mil::{Data, DataType, TensorType, Var, VarId};
+use d3pack_registry::GraphSpec;
+use d3pack_registry::format::{Config, Layout, Storage};
 use d3pack_registry::layout::Graph;
-use d3pack_registry::{BundleConfig, GraphSpec};
 
 use super::memory::{Footprints, footprint};
 use crate::report::{Cause, Finding, Report};
@@ -21,7 +21,7 @@ pub struct Checked {
     packages: usize,
 }
 
-pub fn check(folder: &Path, config: &BundleConfig) -> Checked {
+pub fn check(folder: &Path, config: &Config) -> Checked {
     let (mut checker, mut checked) = (Checker::default(), Checked::default());
     let mut has_links = false;
     for graph in config.graphs() {
@@ -76,7 +76,7 @@ impl Checked {
 }
 
 /// Where a graph differs from what hosts feed and read.
-pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleConfig) -> Vec<String> {
+pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &Config) -> Vec<String> {
     let spec = GraphSpec::of(config, graph);
     let kind = |storage, shape| TensorType::new(d3pack_quantise::of(storage).data_type(), shape);
     let inputs = spec.inputs.into_iter().map(|(input, shape)| (input.into(), kind(spec.input_type, shape)));
@@ -87,8 +87,11 @@ pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleC
         &main.outputs,
         [(spec.output, kind(spec.output_type, spec.output_shape))].into(),
     ));
-    let half =
-        main.vars.iter().find(|var| var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16));
+    let may_be_half =
+        |var: &Var| config.layout == Layout::Compact && matches!(var.data, Some(Data::Blob { .. }));
+    let half = main.vars.iter().find(|var| {
+        !may_be_half(var) && var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16)
+    });
     faults.extend(
         half.filter(|_| spec.input_type == Storage::Fp32)
             .map(|var| format!("the tower must be all fp32, but `{}` is fp16", var.name)),

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::files;
 use d3pack_base::hash::FileDigest;
-use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
+use d3pack_registry::format::{Config, Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout::{self, Graph};
 
 /// Where a subset is not part of the bundle that it names as its parent.
-pub fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {
+pub fn faults(entry: &Entry, config: &Config) -> Vec<String> {
     let Some(parent) = &entry.parent else { return Vec::new() };
     let mut faults = Vec::new();
     // A line break in a path or a hash could make another listing give the same digest.
@@ -26,8 +25,8 @@ pub fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {
     let foreign = inherited.filter(|(path, record)| parent.files.get(*path) != Some(record));
     faults.extend(foreign.map(|(path, _)| format!("`{path}` is not its parent's")));
 
-    let mut restored =
-        BundleConfig { text_buckets: Vec::new(), vision_buckets: Vec::new(), ..config.clone() };
+    let mut restored = config.clone();
+    (restored.text_buckets, restored.vision_buckets) = (Vec::new(), Vec::new());
     let wholes: BTreeSet<_> =
         parent.files.keys().filter_map(|path| Graph::holding(path)).map(Graph::whole).collect();
     for graph in wholes {
@@ -36,7 +35,7 @@ pub fn faults(entry: &Entry, config: &BundleConfig) -> Vec<String> {
             text => restored.text_buckets.push(text.size()),
         }
     }
-    let is_file_of = |config: &BundleConfig, files: &BTreeMap<String, FileRecord>| {
+    let is_file_of = |config: &Config, files: &BTreeMap<String, FileRecord>| {
         let digest = FileDigest::of_bytes(&config.to_file());
         files.get(layout::CONFIG).is_some_and(|record| record.sha256 == digest.sha256)
     };

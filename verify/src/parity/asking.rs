@@ -7,12 +7,15 @@ use d3pack_base::{Progress, Result, text};
 use d3pack_checkpoint::Checkpoint;
 use d3pack_eval::{AnswerPair, Case, option_names};
 use d3pack_registry::BundleConfig;
-use d3pack_runtime::Precision;
 use d3pack_runtime::lab::{Lab, Trace};
+use d3pack_runtime::{Precision, Response};
 use serde::{Deserialize, Serialize};
 
 /// The channels of a layer's state that are kept: enough to tell where an error starts.
 const SKETCH_CHANNELS: usize = 32;
+
+/// Their prompts share runs of the model, each of which reads every weight.
+const CASES_AT_ONCE: usize = 16;
 
 /// One model's answer to one question.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,18 +81,22 @@ impl Respondent {
     /// The answer to each question, in order. The memory of the weights is then given back.
     pub fn answer(&mut self, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
         self.lab.keep_to(set.bundle);
-        let mut answers = Vec::new();
-        for (index, case) in set.cases.iter().enumerate() {
+        let new: Vec<_> =
+            set.cases.iter().copied().filter(|case| !self.known.contains_key(&case.name)).collect();
+        for (first, cases) in (1..).step_by(CASES_AT_ONCE).zip(new.chunks(CASES_AT_ONCE)) {
             progress.keep_going()?;
-            if !self.known.contains_key(&case.name) {
-                progress.begin(
-                    &format!("{} {} of {} on {}", set.noun(), index + 1, set.cases.len(), self.label),
-                    0,
-                );
-                self.known.insert(case.name.clone(), ask(&mut self.lab, case, set.bundle.is_none())?);
+            progress.begin(&format!("{} {first} of {} on {}", set.noun(), new.len(), self.label), 0);
+            let requests: Vec<_> = cases.iter().map(|case| &case.request).collect();
+            let (responses, traces) = self.lab.ask(&requests)?;
+            // Each question of a probe reads one row, and a run holds several.
+            let mut sketches =
+                traces.iter().flat_map(|trace| (0..trace.reads).map(move |read| sketch(trace, read)));
+            for (case, response) in cases.iter().zip(responses) {
+                let sketches = set.bundle.is_none().then_some(&mut sketches);
+                self.known.insert(case.name.clone(), record(&self.lab, case, response, sketches)?);
             }
-            answers.extend_from_slice(&self.known[&case.name]);
         }
+        let answers = set.cases.iter().flat_map(|case| &self.known[&case.name]).cloned().collect();
         self.lab.keep_to(None);
         self.lab.release();
         Ok(answers)
@@ -144,11 +151,14 @@ pub fn pairs(expected: &[Recorded], found: &[Recorded]) -> Vec<AnswerPair> {
     expected.iter().map(pair).collect()
 }
 
-fn ask(lab: &mut Lab, case: &Case, is_probe: bool) -> Result<Vec<Recorded>> {
-    let (tokens, (response, traces)) =
-        (lab.model().prompter().tokens(&case.request)?, lab.ask(&case.request)?);
-    // Each question of a probe reads one row, and a run that shares its state holds several.
-    let mut sketches = traces.iter().flat_map(|trace| (0..trace.reads).map(move |read| sketch(trace, read)));
+/// Only a probe has `sketches`.
+fn record(
+    lab: &Lab,
+    case: &Case,
+    response: Response,
+    mut sketches: Option<&mut impl Iterator<Item = Vec<Vec<f32>>>>,
+) -> Result<Vec<Recorded>> {
+    let (tokens, is_probe) = (lab.model().prompter().tokens(&case.request)?, sketches.is_some());
     let mut recorded = Vec::new();
     for ((question, ids), (_, answer)) in tokens.questions.into_iter().zip(response.answers) {
         let options = answer.as_ref().map(option_names).unwrap_or_default();
@@ -156,7 +166,7 @@ fn ask(lab: &mut Lab, case: &Case, is_probe: bool) -> Result<Vec<Recorded>> {
         if !is_probe && (ids.is_err() || is_box) {
             continue;
         }
-        let layers = (is_probe && ids.is_ok()).then(|| sketches.next()).flatten();
+        let layers = sketches.as_mut().filter(|_| ids.is_ok()).and_then(Iterator::next);
         let ids = ids.unwrap_or_default();
         recorded.push(Recorded {
             id: format!("{}/{question}", case.name),

@@ -9,9 +9,12 @@ use d3pack_base::{Progress, Result, files};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_checkpoint::{Checkpoint, Factors};
 use d3pack_eval::Gap;
+use d3pack_kernels::quantise::largest_magnitude;
+use d3pack_kernels::rows::sum_of_squares;
+use d3pack_kernels::vectorised;
 use d3pack_registry::format::{StoredTensor, TensorMap};
 use d3pack_registry::{BundleConfig, layout};
-use d3pack_runtime::lab::{Weights, largest_magnitude, sum_of_squares};
+use d3pack_runtime::lab::Weights;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -33,10 +36,11 @@ pub struct Audited {
 pub struct Audit {
     weights: Weights,
     tensors: Vec<(Expected, StoredTensor)>,
+    is_calibrated: bool,
 }
 
 impl Audit {
-    pub fn open(folder: &Path, config: &BundleConfig) -> Result<Self> {
+    pub fn open(folder: &Path, config: &BundleConfig, is_calibrated: bool) -> Result<Self> {
         let (weights, map) = (
             Weights::of_bundle(folder, config)?,
             files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?,
@@ -45,11 +49,11 @@ impl Audit {
             let stored = map.tensors.get(&expected.name)?.clone();
             Some((expected, stored))
         });
-        Ok(Self { weights, tensors: tensors.collect() })
+        Ok(Self { weights, tensors: tensors.collect(), is_calibrated })
     }
 
     pub fn is_quantised(&self) -> bool {
-        self.tensors.iter().any(|(_, stored)| d3pack_quantise::of(stored.storage).is_quantised())
+        self.tensors.iter().any(|(_, stored)| is_quantised_projection(stored))
     }
 
     /// `checkpoint` must have the same config.
@@ -121,12 +125,20 @@ impl Audit {
         stored: &StoredTensor,
     ) -> (Gap, bool) {
         let (mut size, mut error, mut is_faithful) = (0.0, 0.0, true);
+        let (encoding, scales) = (d3pack_quantise::of(stored.storage), self.weights.bytes(name)[1]);
+        let is_calibrated = self.is_calibrated && is_quantised_projection(stored);
+        let mut scales = scales.chunks((scales.len() / stored.shape[0]).max(1));
         let mut add = |expected: &[f32], found: &mut [f32]| {
-            found.iter_mut().zip(expected).for_each(|(found, expected)| *found -= expected);
-            is_faithful &= largest_magnitude(found)
-                <= d3pack_quantise::of(stored.storage).error_bound(largest_magnitude(expected));
-            size += f64::from(sum_of_squares(expected));
-            error += f64::from(sum_of_squares(found));
+            is_faithful &= !is_calibrated
+                || encoding.may_be_calibrated(expected, found, scales.next().unwrap_or_default());
+            let squares = vectorised!({
+                found.iter_mut().zip(expected).for_each(|(found, expected)| *found -= expected);
+                [sum_of_squares(expected), sum_of_squares(found)]
+            });
+            is_faithful &= is_calibrated
+                || largest_magnitude(found) <= encoding.error_bound(largest_magnitude(expected));
+            size += f64::from(squares[0]);
+            error += f64::from(squares[1]);
         };
         if stored.shape.len() == 1 {
             add(&source.values(name), &mut self.weights.values(name));
@@ -160,4 +172,8 @@ impl Audit {
         }
         hasher.finish().1.sha256
     }
+}
+
+fn is_quantised_projection(stored: &StoredTensor) -> bool {
+    stored.is_in_text_graph() && d3pack_quantise::of(stored.storage).is_quantised()
 }

@@ -52,7 +52,10 @@ impl<'a> Comparison<'a> {
         let config = BundleConfig::read(folder)?;
         let mut findings = source::config_findings(&config, source);
         if findings.is_empty() {
-            match blame_host_files(Audit::open(folder, &config), layout::TENSORS)? {
+            match blame_host_files(
+                Audit::open(folder, &config, entry.recipe.calibration.is_some()),
+                layout::TENSORS,
+            )? {
                 Ok(audit) => return Ok(Some(Self { folder, entry, config, audit, options, progress })),
                 Err(finding) => findings.push(finding),
             }
@@ -99,7 +102,7 @@ impl<'a> Comparison<'a> {
                 true => arithmetic::check(&mut bundle, &probes::parse(&reference.probes)?, report, progress)?,
                 false => report.skip(arithmetic::STEP, "only quantised weights use them", progress),
             }
-            for trial in trials(&self.config, &prompts, report.level) {
+            for trial in trials(&self.config, self.entry.recipe.layout, &prompts, report.level) {
                 let (runs, output) = graphs::check(&mut bundle.lab, &trial, report, progress)?;
                 parity.graphs.extend(runs);
                 longest.insert(trial.graph, (trial, output));

@@ -4,7 +4,7 @@ use d3pack_base::{Progress, Result, text};
 use d3pack_eval::Gap;
 use d3pack_registry::format::Weights;
 use d3pack_registry::layout::Graph;
-use d3pack_runtime::lab::{Lab, Rounding, Trace, Watch};
+use d3pack_runtime::lab::{Lab, Rounding, Stimulus, Trace, Watch};
 
 use super::blame;
 use super::gate::rounded_up;
@@ -51,8 +51,13 @@ pub fn check(
         _ => format!("{} {} (limit {})", run.precision, run.error, run.limit),
     };
     let runs = judge.runs;
+    let company = if let Stimulus::Packed(prompts) = stimulus {
+        format!(" by {} prompts", prompts.len())
+    } else {
+        String::new()
+    };
     let detail = format!(
-        "{} of {} used, error in {}",
+        "{} of {} used{company}, error in {}",
         stimulus.rows(),
         graph.size(),
         text::join(runs.iter().map(figure), "; ")

@@ -1,7 +1,7 @@
 //! What each graph is run on.
 
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::CheckLevel;
+use d3pack_registry::format::{CheckLevel, Layout};
 use d3pack_registry::layout::Graph;
 use d3pack_registry::text_graph::CHUNK;
 use d3pack_runtime::lab::{Rounding, Stimulus};
@@ -13,6 +13,9 @@ const SHARED_CHUNKS: usize = 5;
 /// Question blocks that end inside their first chunk, inside their second, and on a chunk's end.
 const QUESTION_TOKENS: [usize; 3] = [23, 97, 64];
 
+/// Enough for four prompts, or for two shared states.
+const PACKED_CHUNKS: usize = 8;
+
 pub struct Trial {
     pub graph: Graph,
     pub stimulus: Stimulus,
@@ -21,16 +24,21 @@ pub struct Trial {
 
 /// In the order of the graphs, and for each its shortest input first. `prompts` are the probes' token ids, none of
 /// them empty.
-pub fn trials(config: &BundleConfig, prompts: &[&[u32]], level: CheckLevel) -> Vec<Trial> {
+pub fn trials(config: &BundleConfig, layout: Layout, prompts: &[&[u32]], level: CheckLevel) -> Vec<Trial> {
     use Rounding::{Half, HalfFlushed, None as Exact};
     let is_full = level == CheckLevel::Full;
     // A real prompt's end, after as much of the others as it takes to reach the length.
-    let tokens = |length: usize| {
+    let ids = |length: usize| {
         let mut ids: Vec<_> =
             prompts.iter().flat_map(|ids| ids.iter().rev()).cycle().take(length).copied().collect();
         ids.reverse();
-        if config.d3pack.attention_mode.shares_state() { shared(&ids) } else { Stimulus::Tokens(ids) }
+        ids
     };
+    let tokens = |length: usize| match config.d3pack.attention_mode.shares_state() {
+        true => shared(&ids(length)),
+        false => Stimulus::Tokens(ids(length)),
+    };
+    let packed = |rows: usize| layout.packs_prompts().then(|| packed(config, &ids(rows))).flatten();
     let short = match config.d3pack.attention_mode.shares_state() {
         true => SHARED_CHUNKS * CHUNK - PADDING_TOKENS,
         false => prompts[0].len(),
@@ -40,9 +48,14 @@ pub fn trials(config: &BundleConfig, prompts: &[&[u32]], level: CheckLevel) -> V
         let (graph, longest) = (Graph::Text(bucket), bucket.saturating_sub(PADDING_TOKENS).max(1));
         if index == 0 {
             let roundings: &[_] = if is_full { &[Exact, Half, HalfFlushed] } else { &[Half] };
-            trials.push(Trial { graph, stimulus: tokens(short.min(longest)), roundings });
+            let stimulus =
+                packed(bucket.min(PACKED_CHUNKS * CHUNK)).unwrap_or_else(|| tokens(short.min(longest)));
+            trials.push(Trial { graph, stimulus, roundings });
         }
-        if is_full && (index > 0 || longest > short) {
+        if is_full && (index > 0 || bucket > PACKED_CHUNKS * CHUNK) {
+            trials.extend(packed(bucket).map(|stimulus| Trial { graph, stimulus, roundings: &[Exact] }));
+        }
+        if is_full && (index > 0 || longest > short || layout.packs_prompts()) {
             trials.push(Trial { graph, stimulus: tokens(longest), roundings: &[Exact, Half] });
         }
     }
@@ -57,6 +70,29 @@ pub fn trials(config: &BundleConfig, prompts: &[&[u32]], level: CheckLevel) -> V
         });
     }
     trials
+}
+
+/// Prompts that take as many chunks as `ids` has, if that is enough for two. Some leave just the padding that the
+/// convolution needs, and some end on a chunk.
+fn packed(config: &BundleConfig, mut ids: &[u32]) -> Option<Stimulus> {
+    let shares_state = config.d3pack.attention_mode.shares_state();
+    let gap = config.d3pack.text.linear_conv_kernel_dim.min(CHUNK) - 1;
+    let (lengths, gap, least) = match shares_state {
+        true => (&[SHARED_CHUNKS * CHUNK - PADDING_TOKENS, 3 * CHUNK, 2 * CHUNK][..], 0, 2),
+        false => (&[QUESTION_TOKENS[1], CHUNK - gap, CHUNK, QUESTION_TOKENS[0]][..], gap, 1),
+    };
+    let (mut prompts, mut free) = (Vec::new(), ids.len() / CHUNK);
+    for wanted in lengths.iter().cycle() {
+        // The first leaves room for a second.
+        let room = free.saturating_sub(if prompts.is_empty() { least } else { 0 });
+        if room < least {
+            break;
+        }
+        let own = ids.split_off(..(room * CHUNK - gap).min(*wanted))?;
+        prompts.push(if shares_state { shared(own) } else { Stimulus::Tokens(own.into()) });
+        free -= (own.len() + gap).div_ceil(CHUNK);
+    }
+    (prompts.len() > 1).then_some(Stimulus::Packed(prompts))
 }
 
 /// A state that ends inside a chunk, and questions that take the rest of the chunks that `ids` would.

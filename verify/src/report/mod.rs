@@ -110,7 +110,7 @@ impl Cause {
                 "convert the bundle again; if a fresh one fails too, report it with the output of `verify --json`"
             }
             Self::Quantisation => {
-                "convert with `--keep-fp16 auto`, which finds the projections that need fp16"
+                "convert with `--keep-fp16 auto`, which finds the projections that need fp16, or with `--calibrate` on requests like yours"
             }
             Self::Fp16 => {
                 "this model does not fit fp16; run it with `d3run ask --backend native`, and report it"

@@ -1,7 +1,7 @@
 //! The limit that drift is held to.
 
 use d3pack_base::{Error, Result};
-use d3pack_registry::format::Weights;
+use d3pack_registry::format::Recipe;
 use serde::{Deserialize, Serialize};
 
 use crate::limits;
@@ -11,7 +11,7 @@ use crate::limits;
 pub struct Tolerance {
     /// The largest mean change that passes.
     pub mean: f64,
-    /// What that is for these weights without `--tolerance`.
+    /// What that is for this recipe without `--tolerance`.
     pub default: f64,
     pub covers: Questions,
 }
@@ -27,9 +27,9 @@ pub enum Questions {
 }
 
 impl Tolerance {
-    /// The default for these weights, unless `mean` is given.
-    pub fn new(mean: Option<f64>, weights: Weights, covers: Questions) -> Self {
-        let default = d3pack_quantise::choice(weights).mean_change;
+    /// The default for this recipe, unless `mean` is given.
+    pub fn new(mean: Option<f64>, recipe: &Recipe, covers: Questions) -> Self {
+        let default = d3pack_quantise::mean_change(recipe);
         Self { mean: mean.unwrap_or(default), default, covers }
     }
 

@@ -15,7 +15,7 @@ use std::path::Path;
 use d3pack_base::{Progress, Result, text};
 use d3pack_eval::{Case, Drift};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{CheckLevel, Weights};
+use d3pack_registry::format::{CheckLevel, Recipe};
 use d3pack_runtime::lab::Lab;
 
 use self::ranking::Ranking;
@@ -46,15 +46,15 @@ pub struct Choice {
     pub summary: String,
 }
 
-/// Searches among the quantised projections of the bundle in `folder`, which has these `weights`, for the check that `options` describe.
+/// Searches among the quantised projections of the bundle in `folder`, which has this `recipe`, for the check that `options` describe.
 pub fn search(
     folder: &Path,
-    weights: Weights,
+    recipe: &Recipe,
     original: &mut Original,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Choice> {
-    let (config, tolerance) = (BundleConfig::read(folder)?, options.tolerance_for(weights));
+    let (config, tolerance) = (BundleConfig::read(folder)?, options.tolerance_for(recipe));
     let built_in = |level| probes::parse(&probes::built_in(level, config.vision.is_some()));
     let (all_probes, checked_probes) = (built_in(CheckLevel::Full)?, built_in(options.level)?);
     let probes = |probes| Exam { set: Set::probes(probes), limit: tolerance.mean_for(Questions::Probes) };

@@ -29,6 +29,8 @@ struct Projection {
     name: String,
     layer: usize,
     values: u64,
+    /// The bytes that fp16 adds to it.
+    cost: f64,
 }
 
 pub struct Ranking {
@@ -47,11 +49,11 @@ impl Ranking {
         let mut all = architecture::tensors(source.config());
         all.retain(|tensor| tensor.role == Role::Projection);
         let all_values = all.iter().map(|tensor| tensor.elements()).sum();
-        all.retain(|tensor| {
-            stored.get(&tensor.name).is_some_and(|stored| d3pack_quantise::of(stored.storage).is_quantised())
-        });
         let projections = all.into_iter().filter_map(|tensor| {
-            Some(Projection { layer: tensor.layer()?, values: tensor.elements(), name: tensor.name })
+            let encoding = d3pack_quantise::of(stored.get(&tensor.name)?.storage);
+            let (values, layer) = (tensor.elements(), tensor.layer().filter(|_| encoding.is_quantised())?);
+            let cost = 2.0 * values as f64 - encoding.parts(&tensor.shape)[0].bytes() as f64;
+            Some(Projection { name: tensor.name, layer, values, cost })
         });
         Ok(Self { projections: projections.collect(), all_values, predicted: Vec::new() })
     }
@@ -103,7 +105,7 @@ impl Ranking {
             let kept = scores(lab, &sweep.states(*layer, BTreeSet::from([name.clone()])));
             effects.push(plain.iter().zip(kept).map(|(plain, kept)| plain - kept).collect());
         }
-        let costs: Vec<_> = self.projections.iter().map(|projection| projection.values as f64).collect();
+        let costs: Vec<_> = self.projections.iter().map(|projection| projection.cost).collect();
         let (order, predicted) = order(&effects, &costs);
         let mut unsorted: Vec<_> = self.projections.drain(..).map(Some).collect();
         self.projections = order.into_iter().filter_map(|index| unsorted[index].take()).collect();
@@ -126,8 +128,7 @@ impl Ranking {
             // Cases often ask the same questions in the same order, so they take turns.
             let passes = lab.model().prompter().tokens(&case.request)?.passes;
             let Some(turn) = index.checked_rem(passes.len()) else { continue };
-            let blocks = passes[turn].blocks.iter().map(|(_, ids)| ids.len());
-            candidates.push((passes[turn].state.len() + blocks.sum::<usize>(), &case.request, turn));
+            candidates.push((passes[turn].tokens(), &case.request, turn));
         }
         let mut lengths: Vec<_> = candidates.iter().map(|(tokens, ..)| *tokens).collect();
         lengths.sort_unstable();

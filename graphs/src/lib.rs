@@ -1,8 +1,11 @@
-//! Asking Python for a graph.
+//! Builds a plan's graphs with coremltools, in an embedded Python.
+
+pub mod python;
 
 use std::collections::BTreeMap;
 
 use d3pack_base::{Progress, Result};
+use d3pack_converter::Plan;
 use d3pack_mil::blob::BLOCK;
 use d3pack_mil::{model_from_function, proto};
 use d3pack_quantise::Part;
@@ -14,7 +17,6 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde_json::{Value, json};
 
-use crate::Plan;
 use crate::python::Environment;
 
 /// Builds graphs with coremltools.

@@ -9,7 +9,7 @@ use std::ffi::CString;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use d3pack_base::Silent;
-use d3pack_converter::python::Environment;
+use d3pack_graphs::python::Environment;
 use pyo3::prelude::*;
 
 static PYTHON: LazyLock<Mutex<Environment>> = LazyLock::new(|| {

@@ -1,0 +1,177 @@
+//! Choosing each quantised projection's integers from the inputs that it sees, a layer at a time.
+//!
+//! The inputs are those of the source's own weights. So a projection's integers depend on no other's, and keeping
+//! some in fp16 leaves the rest as they were.
+
+mod requests;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use d3pack_base::{Error, Fault, IoContext, Progress, Result, Silent, files, text};
+use d3pack_checkpoint::Checkpoint;
+use d3pack_quantise::{Factor, Moments};
+use d3pack_registry::format::StoredTensor;
+use d3pack_runtime::lab::{Lab, Walk};
+use rayon::prelude::*;
+
+pub use self::requests::{BUILTIN, Requests};
+use crate::Plan;
+use crate::encode::{Slice, row_length};
+
+/// Every token's state is in memory throughout, and more than this many gain next to nothing.
+const MAX_TOKENS: usize = 131_072;
+/// The rows of a tensor that are rounded together.
+const STRIP_ROWS: usize = 256;
+
+/// The integers that were chosen, in a file that has no name and so outlives no run.
+pub struct Calibrated {
+    file: File,
+    folder: PathBuf,
+    offsets: BTreeMap<String, u64>,
+}
+
+/// The bytes that calibrating this plan keeps in d3pack's cache while it runs.
+pub fn scratch_bytes(plan: &Plan) -> u64 {
+    let calibrated = plan.quantised_projections().filter(|_| plan.recipe.calibration.is_some());
+    calibrated.map(|(_, stored)| value_bytes(stored)).sum()
+}
+
+fn value_bytes(stored: &StoredTensor) -> u64 {
+    d3pack_quantise::of(stored.storage).parts(&stored.shape)[0].bytes()
+}
+
+impl Calibrated {
+    /// Calibrates every quantised projection of `plan`.
+    pub fn new(
+        plan: &Plan,
+        source: &Checkpoint,
+        requests: &Requests,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (start, (mut walk, tokens)) = (Instant::now(), start_walk(source, requests, progress)?);
+        let (stored, layers) =
+            (BTreeMap::from_iter(plan.quantised_projections()), plan.config.d3pack.text.layer_types.len());
+        let (calibrated, first_layer) = (Self::empty(&stored)?, Instant::now());
+        progress.begin("Calibrating", scratch_bytes(plan));
+        for layer in 0..layers {
+            // Projections that take the same input share its moments.
+            let seen = Mutex::new(BTreeMap::new());
+            let observe = |names: &[String], inputs: &[f32]| {
+                let names: Vec<_> = names.iter().filter(|name| stored.contains_key(name)).cloned().collect();
+                let Some(width) = names.first().map(|name| row_length(stored[name])) else { return };
+                let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+                seen.entry(names).or_insert_with(|| Moments::new(width)).add(inputs);
+            };
+            walk.step(layer, &observe, || progress.keep_going())?;
+            for (names, moments) in seen.into_inner().unwrap_or_else(PoisonError::into_inner) {
+                let factor = moments.factor().ok_or_else(|| not_finite(plan, source, &names[0]))?;
+                names
+                    .iter()
+                    .try_for_each(|name| calibrated.round(name, stored[name], source, &factor, progress))?;
+            }
+            if layer == 0 {
+                let left = text::duration(first_layer.elapsed() * (layers as u32 - 1));
+                progress.status(
+                    "Calibrating",
+                    &format!("{} on {tokens} tokens, about {left} to go", text::count(layers, "layer")),
+                );
+            }
+        }
+        progress.end();
+        let (projections, time) = (text::count(stored.len(), "projection"), text::duration(start.elapsed()));
+        progress.status("Calibrated", &format!("{projections} on {} in {time}", requests.record));
+        Ok(calibrated)
+    }
+
+    fn empty(stored: &BTreeMap<&String, &StoredTensor>) -> Result<Self> {
+        let (folder, mut end) = (files::cache_dir()?, 0);
+        let file = std::fs::create_dir_all(&folder)
+            .and_then(|()| tempfile::tempfile_in(&folder))
+            .writing(&folder)?;
+        let place = |(&name, &stored): (&&String, &&StoredTensor)| {
+            end += value_bytes(stored);
+            (name.clone(), end - value_bytes(stored))
+        };
+        Ok(Self { file, folder, offsets: stored.iter().map(place).collect() })
+    }
+
+    fn round(
+        &self,
+        name: &str,
+        stored: &StoredTensor,
+        source: &Checkpoint,
+        factor: &Factor,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let (source, height) = (source.tensor(name)?, stored.shape[0]);
+        let strips = (0..height).into_par_iter().step_by(STRIP_ROWS).with_max_len(1).map(|first| {
+            progress.keep_going()?;
+            let slice =
+                Slice { name, source, stored, calibrated: None, rows: first..height.min(first + STRIP_ROWS) };
+            let values = d3pack_quantise::of(stored.storage).calibrated(&slice.values()?, factor);
+            progress.advance(values.len() as u64);
+            self.file.write_all_at(&values, self.offsets[name] + slice.first_byte()).writing(&self.folder)
+        });
+        strips.find_first(Result::is_err).unwrap_or(Ok(()))
+    }
+
+    /// Replaces the stored values of a slice, if it is of a quantised projection.
+    pub(crate) fn replace(&self, slice: &Slice, values: &mut [u8]) -> Result<()> {
+        let is_quantised = d3pack_quantise::of(slice.stored.storage).is_quantised();
+        let Some(offset) = self.offsets.get(slice.name).filter(|_| is_quantised) else { return Ok(()) };
+        self.file.read_exact_at(values, offset + slice.first_byte()).reading(&self.folder)
+    }
+}
+
+/// Every prompt, ready for the first layer, and their tokens. Nothing runs until all are known to be sound.
+fn start_walk(source: &Checkpoint, requests: &Requests, progress: &dyn Progress) -> Result<(Walk, usize)> {
+    progress.begin("Reading the calibration requests", 0);
+    let (mut lab, mut tokens) = (Lab::of_checkpoint(source, source.tokenizer()?.tokenizer)?, 0);
+    let is_used = requests.cases.check_each(|case| {
+        let listed = match (tokens <= MAX_TOKENS).then(|| lab.model().prompter().tokens(&case.request)) {
+            None => return Ok(false),
+            Some(Err(error)) if requests.record.builtin && error.fault() == Some(&Fault::NoVisionTower) => {
+                return Ok(false);
+            }
+            Some(listed) => listed?,
+        };
+        if let Some((id, Err(error))) = listed.questions.iter().find(|(_, ids)| ids.is_err()) {
+            return Err(Error::input(format!("the question {id:?} cannot be asked: {error}"))
+                .with_hint("correct or remove it"));
+        }
+        tokens += listed.passes.iter().map(|pass| pass.tokens()).sum::<usize>();
+        Ok(true)
+    })?;
+    if tokens > MAX_TOKENS {
+        let fitting = is_used.iter().filter(|&&is_used| is_used).count() - 1;
+        return Err(Error::input(format!(
+            "`{}` has over {MAX_TOKENS} tokens, which is the limit for calibration",
+            requests.cases.path.display()
+        ))
+        .with_hint(format!(
+            "keep at most its first {}; 8,000 tokens are enough",
+            text::count(fitting, "request")
+        )));
+    }
+    let mut walk = Walk::new(source)?;
+    for (case, _) in requests.cases.cases.iter().zip(is_used).filter(|(_, is_used)| *is_used) {
+        progress.keep_going()?;
+        walk.add(&mut lab, &case.request)?;
+    }
+    Ok((walk, tokens))
+}
+
+/// A damaged tensor is the likely cause, and converting finds it by name.
+fn not_finite(plan: &Plan, source: &Checkpoint, projection: &str) -> Error {
+    let damage = plan.files.iter().find_map(|file| file.write(source, None, &mut io::sink(), &Silent).err());
+    damage.unwrap_or_else(|| {
+        Error::input(format!("the inputs of `{projection}` overflow on the calibration requests"))
+            .with_hint("the checkpoint is damaged or its training diverged; download or export it again")
+    })
+}

@@ -1,0 +1,36 @@
+//! What identifies a request, however its file was saved.
+
+use d3pack_base::Result;
+use d3pack_base::hash::sha256_hex;
+use serde_json::json;
+
+use crate::Request;
+use crate::json::Json;
+
+/// Hashes of what a request shows the model. Entries record them, so how they are made must not change.
+#[derive(Clone, Debug)]
+pub struct Fingerprint {
+    /// Of all of it, with each image and video by its content.
+    pub whole: String,
+    /// Of the state and the media alone; the same as `whole` if it has neither.
+    pub subject: String,
+}
+
+impl Request {
+    /// This reads its media files, but decodes none. Not a stable API.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        let (state, media) = (Json::Array(vec![self.state.clone()]).text(), self.media.hashes()?);
+        let questions = Json::Object(Box::new(self.questions.clone())).text();
+        let hash = |parts: serde_json::Value| sha256_hex(parts.to_string().as_bytes());
+        let whole = hash(json!([state, media, questions, self.long_context]));
+        let is_bare = self.state.is_falsy() && media.is_empty();
+        Ok(Fingerprint { subject: if is_bare { whole.clone() } else { hash(json!([state, media])) }, whole })
+    }
+
+    /// Whether answering it needs FFmpeg. Not a stable API.
+    #[doc(hidden)]
+    pub fn has_video_file(&self) -> bool {
+        self.media.has_video_file()
+    }
+}
