@@ -58,7 +58,10 @@ fn answers_like_the_source(folder: &Path, limit: f64) {
 fn the_default_weights_are_release_1s() {
     let folder = tempfile::tempdir().unwrap();
     let hashes = convert(folder.path(), Recipe::default(), None);
-    assert_eq!([&hashes["d3"], &hashes["vision"], &hashes["embeddings"]], ["@1", "@2", "@3"]);
+    assert_eq!(
+        [&hashes["d3"], &hashes["vision"], &hashes["embeddings"]],
+        ["88cd98d60246ce42", "1ef04cc4fd9f75e3", "07b293d7b7bd98e3"]
+    );
     answers_like_the_source(folder.path(), 0.02);
 }
 
@@ -69,7 +72,10 @@ fn the_built_in_calibration_is_frozen() {
         Recipe { weights: Weights::Int4, layout: Layout::Compact, ..Recipe::default() },
     );
     let hashes = convert(folder.path(), recipe, Some("builtin".as_ref()));
-    assert_eq!([&hashes["d3"], &hashes["vision"], &hashes["embeddings"]], ["@4", "@5", "@6"]);
+    assert_eq!(
+        [&hashes["d3"], &hashes["vision"], &hashes["embeddings"]],
+        ["176d3f06dcaaf5fb", "f9c8276721d79c07", "d5f58b867e36b563"]
+    );
     answers_like_the_source(folder.path(), 0.1);
 }
 
@@ -82,5 +88,5 @@ fn every_kind_of_image_calibrates_alike() {
             .map(request);
     let path = folder.path().join("requests.json");
     fs::write(&path, json!(requests).to_string()).unwrap();
-    assert_eq!(convert(folder.path(), Recipe::default(), Some(&path))["d3"], "@7");
+    assert_eq!(convert(folder.path(), Recipe::default(), Some(&path))["d3"], "e260cf8e48056441");
 }

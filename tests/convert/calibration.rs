@@ -11,7 +11,7 @@ use crate::support::{read_json, tree};
 
 const SMALL: &str = "--buckets 256 --patches 256 --check none";
 /// If this changes, so must the version of calibration or of the compact graphs.
-const CALIBRATED_DEMO_DIGEST: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+const CALIBRATED_DEMO_DIGEST: &str = "1ff99cba5bdef71b8fd04117b3b2705d5339c95fb90f03d756e5138db052c5b8";
 
 fn inside(scratch: &Scratch, arguments: &str) -> Command {
     let mut command = d3pack();

@@ -22,7 +22,7 @@ fn seeded_and_harsh_checkpoints_pass_packed() {
             &format!("--layout compact --buckets {},576 --patches 64", 64 << (seed % 3)),
         );
     }
-    for name in ["outliers", "equal-keys"] {
+    for name in ["fast-decay", "equal-keys"] {
         passes_in_full(name, &Recipe::named(name), "--layout compact --buckets 768 --calibrate builtin");
     }
 }
@@ -74,9 +74,9 @@ fn a_leak_between_prompts_is_blamed_on_the_graph_even_by_the_quick_check() {
     let good =
         Specimen::with_flags(&Recipe::named("uneven"), "--buckets 448 --patches none --layout compact");
     for (what, kind, name, parameter, value, layer) in [
-        ("attention", "clip", "start_clip_4", "alpha", halves(&[], &[0.0]), 2),
-        ("the convolution", "clip", "start_clip_18", "alpha", halves(&[], &[1.0]), 0),
-        ("the scan", "reshape", "start_reshape_19", "x", halves(&[7], &[1.0; 7]), 0),
+        ("attention", "clip", "start_clip_5", "alpha", halves(&[], &[0.0]), 2),
+        ("the convolution", "clip", "start_clip_17", "alpha", halves(&[], &[1.0]), 0),
+        ("the scan", "reshape", "start_reshape_18", "x", halves(&[7], &[1.0; 7]), 0),
     ] {
         let specimen = good.copy();
         specimen.edit_ops("d3_E448", |ops| bind(find(ops, kind, name), parameter, value));
@@ -93,4 +93,12 @@ fn int4_meets_a_tolerance_with_some_projections_in_fp16_and_reproduces() {
     scratch.convert(flags).exits(1).says("--keep-fp16 auto");
     scratch.convert(&format!("{flags} --keep-fp16 auto")).succeeds().says("to int4");
     scratch.d3pack("reproduce", "--checkpoint").arg(scratch.checkpoint()).succeeds();
+}
+
+/// This recipe's huge channels start in its embeddings, where one scale for a row leaves nothing of the others.
+#[test]
+fn embeddings_that_int8_cannot_hold_are_refused_with_a_way_out() {
+    let scratch = Scratch::with_checkpoint(&Recipe::named("outliers"));
+    scratch.convert("--buckets 768 --layout compact --weights fp16").exits(1).says("`--layout d3manager`");
+    scratch.convert("--buckets 768 --layout d3manager --weights fp16").succeeds();
 }

@@ -52,6 +52,10 @@ impl Audit {
         Ok(Self { weights, tensors: tensors.collect(), is_calibrated })
     }
 
+    pub fn rounds_embeddings(&self) -> bool {
+        self.tensors.iter().any(|(_, stored)| stored.file == layout::COMPACT_EMBEDDINGS)
+    }
+
     pub fn is_quantised(&self) -> bool {
         self.tensors.iter().any(|(_, stored)| is_quantised_projection(stored))
     }

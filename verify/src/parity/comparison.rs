@@ -174,7 +174,7 @@ impl<'a> Comparison<'a> {
         let (limit, drift) = (self.limit(report), answers.drift());
         let finding = limit.failure(&answers.questions).map(|(id, message)| match earlier {
             Some(cause) => cause.finding(id, message),
-            None => gate::too_coarse(&id, message, &drift, self.audit.is_quantised()),
+            None => gate::too_coarse(&id, message, &drift, &self.audit),
         });
         let finding = finding.map(|finding| finding.in_layer(source::dominant_layer(layer_errors)));
         let whose = match report.tolerance {
@@ -215,9 +215,8 @@ impl<'a> Comparison<'a> {
         let (drift, figures) =
             original.sort(cases, &self.config)?.measure(original, bundle, self.progress)?;
         let limit = Limit::Mean(tolerance.mean);
-        let finding = limit
-            .breach(&drift)
-            .map(|message| gate::too_coarse(STEP, message, &drift, self.audit.is_quantised()));
+        let finding =
+            limit.breach(&drift).map(|message| gate::too_coarse(STEP, message, &drift, &self.audit));
         report.step(
             STEP,
             format!("{figures}, {}", limit.summary(&drift)),

@@ -3,6 +3,7 @@
 use d3pack_base::text;
 use d3pack_eval::{AnswerPair, DECISIVE_LEAD, Drift};
 
+use super::audit::Audit;
 use crate::limits;
 use crate::report::{Answers, Cause, Finding};
 
@@ -92,12 +93,15 @@ pub(crate) fn flips_too_often(drift: &Drift) -> bool {
 }
 
 /// The finding for weights that are right, but whose rounding gave this drift. It names every way out.
-pub(super) fn too_coarse(subject: &str, message: String, drift: &Drift, is_quantised: bool) -> Finding {
+pub(super) fn too_coarse(subject: &str, message: String, drift: &Drift, audit: &Audit) -> Finding {
     let finding = Cause::Quantisation.finding(subject, message);
-    let finer = match is_quantised {
+    let mut finer = match audit.is_quantised() {
         false => "the weights are fp16 already, so `--keep-fp16 auto` has nothing more to keep".into(),
         true => finding.next_step.clone(),
     };
+    if audit.rounds_embeddings() {
+        finer += "; or use `--layout d3manager`, which keeps the embeddings in fp16";
+    }
     if flips_too_often(drift) || drift.mean.exceeds(1.0) || drift.questions == 0 {
         return finding.then(finer);
     }
