@@ -83,7 +83,9 @@ def measure(programs: Path, checkpoint: Path, flags: list[str], scratch: Path) -
     request = scratch / "request.json"
     request.write_text(json.dumps({"state": "It is down.", "questions": {"q": {"type": "noul"}}}))
     starts = {
-        f"{verb}_s": statistics.median(run(programs / "d3run", verb, bundle, request, *own)[0] for _ in range(5))
+        f"{verb}_s": statistics.median(
+            run(programs / "d3run", verb, bundle, request, *own)[0] for _ in range(5)
+        )
         for verb, own in (("tokens", []), ("ask", ["--backend", "native"]))
     }
     copy.mkdir()
@@ -129,7 +131,10 @@ def main() -> None:
     cli.add_argument("--baseline")
     cli.add_argument("--scratch", type=Path)
     options = cli.parse_args()
-    builds, flags = [options.bin_dir, *options.beside], ["--check", options.check, *shlex.split(options.flags)]
+    builds, flags = (
+        [options.bin_dir, *options.beside],
+        ["--check", options.check, *shlex.split(options.flags)],
+    )
     for programs in builds:
         # This installs the Python packages, which is not what is being timed.
         run(programs / "d3pack", "convert", "--size", "demo", "--dry-run")

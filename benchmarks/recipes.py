@@ -45,7 +45,9 @@ def round_to_nearest(bundle: Path, fp16: Path) -> None:
 def answers(programs: Path, bundle: Path, cases: Path) -> list[NDArray[np.float64]]:
     flags = ["--backend", "native", "--precision", "fp32", "--no-file-check"]
     found = (a for r in run(programs / "d3run", "ask", bundle, cases, *flags) for a in r["answers"].values())
-    return [np.array([a["noul"], 1 - a["noul"]] if "noul" in a else [*a["probabilities"].values()]) for a in found]
+    return [
+        np.array([a["noul"], 1 - a["noul"]] if "noul" in a else [*a["probabilities"].values()]) for a in found
+    ]
 
 
 def main() -> None:
@@ -68,7 +70,14 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         fp16, bundle = Path(scratch) / "fp16", Path(scratch) / "bundle"
-        convert = [options.bin_dir / "d3pack", "convert", "--checkpoint", options.checkpoint, "--json", "--force"]
+        convert = [
+            options.bin_dir / "d3pack",
+            "convert",
+            "--checkpoint",
+            options.checkpoint,
+            "--json",
+            "--force",
+        ]
         convert += ["--buckets", "1536", "--check", "none", "--out"]
         run(*convert, fp16, "--weights", "fp16")
         expected = answers(options.bin_dir, fp16, options.cases)
@@ -81,9 +90,15 @@ def main() -> None:
             pairs = list(zip(expected, answers(options.bin_dir, bundle, options.cases), strict=True))
             changes = [float(np.abs(a - b).max()) for a, b in pairs]
             leads = [np.diff(np.sort(a)[-2:])[0] for a, b in pairs if a.argmax() != b.argmax()]
-            figures = {"mean": round(statistics.mean(changes), 4), "max": round(max(changes), 3), "flips": len(leads)}
+            figures = {
+                "mean": round(statistics.mean(changes), 4),
+                "max": round(max(changes), 3),
+                "flips": len(leads),
+            }
             decisive = sum(bool(lead > 0.2) for lead in leads)
-            print(json.dumps({"recipe": name, "s": seconds, **figures, "decisive_flips": decisive}), flush=True)
+            print(
+                json.dumps({"recipe": name, "s": seconds, **figures, "decisive_flips": decisive}), flush=True
+            )
 
 
 if __name__ == "__main__":

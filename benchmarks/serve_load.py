@@ -1,7 +1,8 @@
 """Loads a `d3run serve` of its own with concurrent clients, on loopback.
 
 Reports throughput, whether every answer equals a lone client's, resident memory over time, and how long
-a refusal takes under overload. Exits with 1 if an answer differs, memory grows or nothing is refused.
+a refusal takes under overload. With `--hang-up`, half of the clients leave before each answer,
+every other time from a request of 500 questions. Exits with 1 if an answer differs, memory grows or nothing is refused.
 
     python3 benchmarks/serve_load.py target/release/d3run dist/demo
 """
@@ -9,6 +10,7 @@ a refusal takes under overload. Exits with 1 if an answer differs, memory grows 
 import argparse
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -25,6 +27,7 @@ HELD_OUT = Path(__file__).resolve().parent.parent / "demo" / "heldout.jsonl"
 PATIENCE_SECONDS = 120
 OVERLOAD_SECONDS = 2
 MEMORY_SAMPLES = 12
+LONG_QUESTIONS = 500
 # Memory is level if the second half's peak is within this factor of the first half's.
 LEVEL = 1.1
 
@@ -101,14 +104,34 @@ def client(server: Server, cases: list[tuple[bytes, bytes]], first: int, deadlin
     return exchanges
 
 
+def quitter(server: Server, cases: list[tuple[bytes, bytes]], first: int, deadline: float) -> list[Exchange]:
+    """Leaves at any moment in the 40 ms after it has sent a request."""
+    request, chance = json.loads(cases[first][0]), random.Random(first)
+    question = next(iter(request["questions"].values()))
+    long = json.dumps(
+        request | {"questions": dict.fromkeys(map(str, range(LONG_QUESTIONS)), question)}
+    ).encode()
+    while time.monotonic() < deadline:
+        with server.connect() as connection:
+            connection.request("POST", "/v1/systemone", chance.choice([long, chance.choice(cases)[0]]))
+            time.sleep(chance.uniform(0, 0.04))
+        # Without a pause the ports would run out.
+        time.sleep(0.05)
+    return []
+
+
 def load(
-    server: Server, cases: list[tuple[bytes, bytes]], clients: int, seconds: float
+    server: Server, cases: list[tuple[bytes, bytes]], clients: int, seconds: float, quitters: int = 0
 ) -> tuple[list[Exchange], list[float], float]:
     """Every exchange, the resident memory at even intervals, and the time taken."""
     start, memory = time.monotonic(), []
     with ThreadPoolExecutor(clients) as pool:
         firsts = [index * len(cases) // clients for index in range(clients)]
-        futures = [pool.submit(client, server, cases, first, start + seconds) for first in firsts]
+        roles = [quitter if index < quitters else client for index in range(clients)]
+        futures = [
+            pool.submit(role, server, cases, first, start + seconds)
+            for role, first in zip(roles, firsts, strict=True)
+        ]
         for _ in range(MEMORY_SAMPLES):
             time.sleep(seconds / MEMORY_SAMPLES)
             memory.append(server.resident_megabytes())
@@ -131,11 +154,13 @@ def main() -> int:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--hang-up", action="store_true")
     arguments = parser.parse_args()
+    quitters = arguments.clients // 2 if arguments.hang_up else 0
 
-    with serving(arguments, queue=arguments.clients) as server:
+    with serving(arguments, queue=arguments.clients + quitters) as server:
         cases = answer_alone(server, arguments.requests)
-        exchanges, memory, seconds = load(server, cases, arguments.clients, arguments.seconds)
+        exchanges, memory, seconds = load(server, cases, arguments.clients, arguments.seconds, quitters)
     with serving(arguments, queue=1) as server:
         crowded, _, _ = load(server, cases, arguments.clients, OVERLOAD_SECONDS)
     refused = [exchange for exchange in crowded if exchange.status == 503]
@@ -143,7 +168,9 @@ def main() -> int:
     different = sum(not exchange.as_expected for exchange in answered)
     level = max(memory[MEMORY_SAMPLES // 2 :]) <= LEVEL * max(memory[: MEMORY_SAMPLES // 2])
 
-    print(f"load        {arguments.clients} clients, {len(cases)} distinct requests, {seconds:.1f} s")
+    print(
+        f"load        {arguments.clients} clients, {quitters} hanging up, {len(cases)} distinct requests, {seconds:.1f} s"
+    )
     print(f"throughput  {len(exchanges) / seconds:.1f} requests a second; {latencies(exchanges)}")
     print(f"answers     {different} of {len(answered)} differ from a lone client's")
     print(f"memory, MB  {' '.join(f'{sample:.1f}' for sample in memory)} ({'level' if level else 'growing'})")

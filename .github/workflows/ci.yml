@@ -27,6 +27,21 @@ jobs:
       - run: brew install ffmpeg
       - run: scripts/test
 
+  swift:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, macos-15]
+    # Both come with Swift 6.
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: { python-version: "3.12" }
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --no-self-update
+      - run: scripts/test-swift
+      - if: runner.os == 'macOS'
+        run: xcodebuild build -scheme D3 -destination 'generic/platform=iOS Simulator' ARCHS=arm64
+
   installs:
     runs-on: ubuntu-24.04
     outputs:

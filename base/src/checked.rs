@@ -3,23 +3,29 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::files;
+use crate::Result;
 use crate::hash::sha256_hex;
 
 /// In d3pack's cache. It holds an empty file for each fact, named by the fact's hash.
 pub const FOLDER: &str = "checked";
 
-fn path(fact: &str) -> Option<PathBuf> {
-    Some(files::cache_dir().ok()?.join(FOLDER).join(sha256_hex(fact.as_bytes())))
-}
+/// Where there is no cache, or it cannot be written, nothing is remembered.
+#[derive(Clone)]
+pub struct Facts(Option<PathBuf>);
 
-pub fn is_known(fact: &str) -> bool {
-    path(fact).is_some_and(|path| path.exists())
-}
+impl Facts {
+    pub fn in_cache(cache: Result<PathBuf>) -> Self {
+        Self(cache.ok().map(|cache| cache.join(FOLDER)))
+    }
 
-/// It does nothing where the cache cannot be written.
-pub fn remember(fact: &str) {
-    if let Some(path) = path(fact) {
-        let _ = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, ""));
+    pub fn has(&self, fact: &str) -> bool {
+        self.0.as_ref().is_some_and(|folder| folder.join(sha256_hex(fact.as_bytes())).exists())
+    }
+
+    pub fn remember(&self, fact: &str) {
+        if let Some(folder) = &self.0 {
+            let _ = fs::create_dir_all(folder)
+                .and_then(|()| fs::write(folder.join(sha256_hex(fact.as_bytes())), ""));
+        }
     }
 }

@@ -31,6 +31,8 @@ pub enum Fault {
     CoreMl { graph: Option<String> },
     /// No connection to a server could be made, or offline mode forbids one.
     Unreachable,
+    /// Its caller stopped the work.
+    Cancelled,
     /// The disk of `folder` has too little room.
     NoRoom { folder: PathBuf, needed: u64, free: u64 },
 }

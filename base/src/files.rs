@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Fault, IoContext, Result, text};
 
@@ -42,7 +42,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 /// Parses the JSON file called `name`, with or without a byte-order mark.
-pub fn parse_json<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
+pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8], name: &str) -> Result<T> {
     serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)).map_err(|cause| {
         impostor_error(bytes, name).unwrap_or_else(|| {
             Error::input(format!("`{name}` cannot be used: {cause}"))

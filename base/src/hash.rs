@@ -59,6 +59,12 @@ pub fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+/// A SHA-256 as people paste it: in either case, with or without `sha256:`.
+pub fn pasted_sha256(given: &str) -> Option<String> {
+    Some(given.trim().to_lowercase().trim_start_matches("sha256:").to_owned())
+        .filter(|digest| is_hex(digest, 64))
+}
+
 /// Hashes what passes through it.
 pub struct HashingWriter<W> {
     inner: W,

@@ -13,3 +13,6 @@ pub mod text;
 pub use error::{Error, ErrorKind, IoContext, Result};
 pub use fault::Fault;
 pub use progress::{Progress, Silent};
+
+/// The style of every page that d3pack writes, in light and dark.
+pub const PAGE_STYLE: &str = include_str!("page.css");

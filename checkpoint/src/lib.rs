@@ -3,6 +3,7 @@
 
 mod adapter;
 pub mod architecture;
+mod bpe;
 mod config;
 mod decision;
 mod folder;
@@ -27,4 +28,4 @@ pub use outline::Outline;
 pub use shard::{SourceTensor, WeightFile};
 pub use split_pattern::SPLIT_PATTERN;
 pub use tokenizer::EffectiveTokenizer;
-pub use tokenizer_file::parse_tokenizer;
+pub use tokenizer_file::{Tokenizer, parse_tokenizer};

@@ -6,14 +6,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use crate::split_pattern::split_step;
+use crate::{Description, Tokenizer, names, parse_tokenizer};
 use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokenizers::Tokenizer;
-
-use crate::split_pattern::split_step;
-use crate::{Description, names, parse_tokenizer};
 
 /// A tokenizer, and a `tokenizer.json` from which any stock loader builds the same one.
 pub struct EffectiveTokenizer {
@@ -54,6 +52,13 @@ struct Written<'a> {
 }
 
 impl EffectiveTokenizer {
+    /// Whether the two give the same ids, however their files were saved.
+    pub(crate) fn reads_like(&self, other: &Self) -> bool {
+        let pipeline = |own: &Tokenizer| json!([own.get_added_vocabulary(), own.get_pre_tokenizer()]);
+        let (own, other) = (&self.tokenizer, &other.tokenizer);
+        own.get_model() == other.get_model() && pipeline(own) == pipeline(other)
+    }
+
     /// From the files that `path` finds.
     pub(crate) fn build(
         path: impl Fn(&str) -> PathBuf,

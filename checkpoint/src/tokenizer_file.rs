@@ -2,38 +2,45 @@
 //!
 //! That crate's own reader copies the merges into a tree before it looks at them, which doubles a host's start-up.
 
+use std::borrow::Cow;
+
 use d3pack_base::{Error, Result, files};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::bpe::Vocab;
 use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::{AddedToken, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer, TokenizerBuilder};
+use tokenizers::{AddedToken, PostProcessorWrapper, PreTokenizerWrapper, TokenizerBuilder, TokenizerImpl};
+
+use crate::bpe::Bpe;
+
+pub type Tokenizer = TokenizerImpl<Bpe, NFC, PreTokenizerWrapper, PostProcessorWrapper, ByteLevel>;
 
 /// The readers for any kind of normaliser or decoder unwrap their errors, and those for one kind do not.
 #[derive(Deserialize)]
-struct File {
+struct File<'a> {
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     normalizer: Option<NFC>,
     pre_tokenizer: Option<PreTokenizerWrapper>,
     post_processor: Option<PostProcessorWrapper>,
     decoder: Option<ByteLevel>,
-    model: Model,
+    #[serde(borrow)]
+    model: Model<'a>,
 }
 
 #[derive(Deserialize)]
-struct Model {
+struct Model<'a> {
     #[serde(rename = "type")]
     _kind: Option<Kind>,
     vocab: Vocab,
-    merges: Vec<Merge>,
+    #[serde(borrow)]
+    merges: Vec<Merge<'a>>,
     dropout: Option<f32>,
-    unk_token: Option<String>,
+
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
-    fuse_unk: Option<bool>,
-    byte_fallback: Option<bool>,
+
     ignore_merges: Option<bool>,
 }
 
@@ -44,7 +51,10 @@ enum Kind {
 }
 
 /// None for the line that states a version.
-struct Merge(Option<(String, String)>);
+struct Merge<'a>(Option<Pair<'a>>);
+
+#[derive(Deserialize)]
+struct Pair<'a>(#[serde(borrow)] Cow<'a, str>, #[serde(borrow)] Cow<'a, str>);
 
 /// The byte-level BPE tokenizer in the file called `name`. It neither pads nor truncates, whatever the file says.
 pub fn parse_tokenizer(bytes: &[u8], name: &str) -> Result<Tokenizer> {
@@ -54,7 +64,7 @@ pub fn parse_tokenizer(bytes: &[u8], name: &str) -> Result<Tokenizer> {
     })
 }
 
-impl File {
+impl File<'_> {
     fn build(self) -> tokenizers::Result<Tokenizer> {
         let mut tokenizer = TokenizerBuilder::new()
             .with_model(self.model.build()?)
@@ -64,46 +74,41 @@ impl File {
             .with_decoder(self.decoder)
             .build()?;
         tokenizer.add_tokens(self.added_tokens)?;
-        Ok(tokenizer.into())
+        Ok(tokenizer)
     }
 }
 
-impl Model {
-    fn build(self) -> tokenizers::Result<BPE> {
-        // The crate slices a buffer by these two, unchecked, as it joins each merge.
-        if self.continuing_subword_prefix.is_some_and(|prefix| !prefix.is_empty()) {
-            return Err("it has a `continuing_subword_prefix`, which Qwen's tokenizer does not".into());
+impl Model<'_> {
+    /// Every byte has a token, so the settings for unknown ones play no part.
+    fn build(self) -> tokenizers::Result<Bpe> {
+        let unusual = [
+            (
+                "continuing_subword_prefix",
+                self.continuing_subword_prefix.is_some_and(|text| !text.is_empty()),
+            ),
+            ("end_of_word_suffix", self.end_of_word_suffix.is_some_and(|text| !text.is_empty())),
+            ("dropout", self.dropout.is_some_and(|chance| chance != 0.0)),
+        ];
+        if let Some((setting, _)) = unusual.iter().find(|(_, is_set)| *is_set) {
+            return Err(format!("it sets `{setting}`, which Qwen's tokenizer does not").into());
         }
-        let longest = self.vocab.keys().map(String::len).max().unwrap_or_default();
-        let merges: Vec<_> = self.merges.into_iter().filter_map(|merge| merge.0).collect();
-        if let Some((first, second)) =
-            merges.iter().find(|(first, second)| first.len() + second.len() > longest)
-        {
-            return Err(format!(
-                "a merge gives {:?}, which is not in the vocabulary",
-                first.clone() + second
-            )
-            .into());
-        }
-        let mut model = BPE::builder()
-            .vocab_and_merges(self.vocab, merges)
-            .dropout(self.dropout.unwrap_or(0.0))
-            .fuse_unk(self.fuse_unk.unwrap_or(false))
-            .byte_fallback(self.byte_fallback.unwrap_or(false))
-            .ignore_merges(self.ignore_merges.unwrap_or(false))
-            .build()?;
-        (model.unk_token, model.end_of_word_suffix) = (self.unk_token, self.end_of_word_suffix);
-        Ok(model)
+        let merges: Vec<_> = self
+            .merges
+            .iter()
+            .flat_map(|merge| &merge.0)
+            .map(|Pair(first, second)| (&**first, &**second))
+            .collect();
+        Bpe::new(self.vocab, &merges, self.ignore_merges.unwrap_or(false))
     }
 }
 
-impl<'de> Deserialize<'de> for Merge {
+impl<'de: 'a, 'a> Deserialize<'de> for Merge<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self(None))
     }
 }
 
-impl<'de> Visitor<'de> for Merge {
+impl<'de: 'a, 'a> Visitor<'de> for Merge<'a> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -113,8 +118,18 @@ impl<'de> Visitor<'de> for Merge {
     fn visit_str<E: de::Error>(self, line: &str) -> Result<Self, E> {
         match line.split_once(' ') {
             _ if line.starts_with("#version") => Ok(Self(None)),
-            Some((first, second)) if !second.contains(' ') => Ok(Self(Some((first.into(), second.into())))),
+            Some((first, second)) if !second.contains(' ') => {
+                Ok(Self(Some(Pair(first.to_owned().into(), second.to_owned().into()))))
+            }
             _ => Err(E::invalid_value(de::Unexpected::Str(line), &self)),
+        }
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, line: &'de str) -> Result<Self, E> {
+        match line.split_once(' ').filter(|(first, second)| !first.starts_with('#') && !second.contains(' '))
+        {
+            Some((first, second)) => Ok(Self(Some(Pair(first.into(), second.into())))),
+            None => self.visit_str(line),
         }
     }
 

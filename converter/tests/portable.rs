@@ -21,7 +21,7 @@ fn convert(folder: &Path, recipe: Recipe, requests: Option<&Path>) -> BTreeMap<S
     let recipe = recipe::checked(Recipe { buckets: vec![1024], patches: vec![1024], ..recipe }).unwrap();
     let plan = Plan::new(source.config(), &recipe).unwrap();
     let calibrated = requests
-        .map(|path| Calibrated::new(&plan, &source, &Requests::open(path).unwrap(), &Silent).unwrap());
+        .map(|path| Calibrated::new(&plan, &source, &Requests::open(path, None).unwrap(), &Silent).unwrap());
     fs::write(folder.join(layout::CONFIG), plan.config.to_file()).unwrap();
     fs::write(folder.join(layout::TENSORS), files::json_bytes(&plan.tensor_map())).unwrap();
     fs::write(folder.join(layout::TOKENIZER), source.tokenizer().unwrap().json).unwrap();

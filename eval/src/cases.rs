@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, ErrorKind, IoContext, Result, files, text};
-use d3pack_runtime::{MediaPolicy, Request, RequestReader};
+use d3pack_runtime::Request;
 use serde_json::Value;
+
+use crate::input::{self, Questions};
 
 const MOST_FAULTS_SHOWN: usize = 10;
 
@@ -21,20 +23,20 @@ pub struct Case {
 #[derive(Clone, Debug)]
 pub struct Cases {
     pub path: PathBuf,
-    /// Of the file.
+    /// Of the file, and any questions that were given for it.
     pub sha256: String,
     pub cases: Vec<Case>,
 }
 
 impl Cases {
     /// Reads every case, or lists the lines that are wrong. Each is named by its line, and its `id` if it has one.
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &contents(path)?)
+    pub fn read(path: &Path, questions: Option<&Questions>) -> Result<Self> {
+        Self::parse(path, &contents(path)?, questions)
     }
 
     /// The same from the content of the file at `path`.
-    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let requests = requests(path, bytes)?;
+    pub fn parse(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Self> {
+        let requests = requests(path, bytes, questions)?;
         let lines: Vec<_> = requests.iter().map(|(line, _)| *line).collect();
         let case = |(index, (line, request)): (usize, (usize, Request))| {
             require_valid(&request).map_err(|error| error.at(format!("line {line}")))?;
@@ -43,20 +45,26 @@ impl Cases {
                 - lines.partition_point(|&other| other < line)
                 > 1;
             let place = if shares_line { format!("case {}", index + 1) } else { format!("line {line}") };
-            let name = match request.extra("id") {
-                Some(Value::String(id)) => format!("{place} ({id})"),
-                Some(Value::Number(id)) => format!("{place} ({id})"),
-                _ => place,
-            };
+            let name = name(place, request.extra("id").as_ref());
             Ok(Case { name, request })
         };
         let cases = all(path, requests.into_iter().enumerate().map(case))?;
-        Ok(Self { path: path.into(), sha256: sha256_hex(bytes), cases })
+        let sha256 = sha256_hex(&[bytes, questions.map_or(&[], |own| own.json.as_bytes())].concat());
+        Ok(Self { path: path.into(), sha256, cases })
     }
 
     /// What `check` gives for every case, or a list of those that it refuses.
     pub fn check_each<T>(&self, mut check: impl FnMut(&Case) -> Result<T>) -> Result<Vec<T>> {
         all(&self.path, self.cases.iter().map(|case| check(case).map_err(|error| error.at(&case.name))))
+    }
+}
+
+/// A case's place, and its `id` if it has one.
+pub(crate) fn name(place: String, id: Option<&Value>) -> String {
+    match id {
+        Some(Value::String(id)) => format!("{place} ({id})"),
+        Some(Value::Number(id)) => format!("{place} ({id})"),
+        _ => place,
     }
 }
 
@@ -69,24 +77,21 @@ pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// The requests in the file at `path`, of which there is at least one.
-pub(crate) fn requests(path: &Path, bytes: &[u8]) -> Result<Vec<Numbered>> {
+pub(crate) fn requests(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Vec<Numbered>> {
     if let Some(error) =
         files::impostor_error(bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
     {
         return Err(error);
     }
-    let reader = RequestReader::new(bytes, MediaPolicy::Files(folder_of(path).into()));
+    let reader = input::read(bytes, path, questions)?;
     let requests = all(path, reader.map(|item| Ok((item.line, item.request?))))?;
     if requests.is_empty() { Err(not_cases(path)) } else { Ok(requests) }
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(Path::new(""))
-}
-
-pub(crate) fn not_cases(path: &Path) -> Error {
-    Error::input(format!("`{}` is not a list of cases", path.display()))
-        .with_hint("put one request on each line, with any labels under `gold`")
+fn not_cases(path: &Path) -> Error {
+    Error::input(format!("`{}` is not a list of cases", path.display())).with_hint(
+        "put one request on each line, with any labels under `gold`; or in a sheet, one case in each row",
+    )
 }
 
 pub(crate) fn require_valid(request: &Request) -> Result<()> {

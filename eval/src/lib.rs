@@ -3,15 +3,17 @@
 mod cases;
 mod drift;
 mod gap;
+pub mod input;
 pub mod labels;
 pub mod metrics;
+mod page;
 mod results;
 mod run;
 mod table;
-mod written;
 
 pub use cases::{Case, Cases};
 pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest, option_names};
 pub use gap::Gap;
-pub use results::{Results, Side};
+pub use input::Questions;
+pub use results::{Record, Reply, Results, Side};
 pub use run::Run;

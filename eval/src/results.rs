@@ -41,10 +41,10 @@ pub enum Reply {
     Error(String),
 }
 
-/// The open file, locked, and what it holds.
+/// The open file, locked, and what it holds. The default has no file, and keeps them only in memory.
+#[derive(Default)]
 pub struct Results {
-    path: PathBuf,
-    file: File,
+    file: Option<(File, PathBuf)>,
     records: HashMap<String, Record>,
 }
 
@@ -79,7 +79,7 @@ impl Results {
         if whole == 0 {
             file.write_all(HEADER).writing(path)?;
         }
-        Ok(Self { path: path.into(), file, records })
+        Ok(Self { file: Some((file, path.into())), records })
     }
 
     pub fn get(&self, key: &str) -> Option<&Record> {
@@ -87,8 +87,9 @@ impl Results {
     }
 
     pub fn append(&mut self, record: Record) -> Result<()> {
-        let line = format!("{}\n", serde_json::json!(record));
-        self.file.write_all(line.as_bytes()).writing(&self.path)?;
+        if let Some((file, path)) = &mut self.file {
+            file.write_all(format!("{}\n", serde_json::json!(record)).as_bytes()).writing(path)?;
+        }
         self.records.insert(record.key.clone(), record);
         Ok(())
     }

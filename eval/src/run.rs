@@ -22,12 +22,12 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// A record for each case. The model is opened only if one is missing, and is gone on return.
+    /// A record for each case, from the model on this side and of this name. The model is opened only if one is missing, and is gone on return.
     ///
     /// If it `packs`, cases share its calls, and those that finish together share the time that they took.
     pub fn answer(
         &mut self,
-        side: Side,
+        (side, name): (Side, &str),
         identity: &str,
         packs: bool,
         open: impl Fn() -> Result<Model>,
@@ -49,7 +49,7 @@ impl Run<'_> {
             let (mut queue, mut unfinished, mut start) = (model.queue(), missing.iter(), Instant::now());
             for (number, case) in (1..).zip(&missing) {
                 self.progress.keep_going()?;
-                self.progress.begin(&format!("Asking the {side} case {number} of {}", missing.len()), 0);
+                self.progress.begin(&format!("Asking {name} case {number} of {}", missing.len()), 0);
                 queue.push(&case.request);
                 if !packs || number == missing.len() {
                     queue.flush();
@@ -72,7 +72,7 @@ impl Run<'_> {
         self.progress.end();
         self.progress.status(
             "Evaluated",
-            &format!("the {side}: {} run, {} reused", missing.len(), cases.len() - missing.len()),
+            &format!("{name}: {} run, {} reused", missing.len(), cases.len() - missing.len()),
         );
         Ok(cases.iter().filter_map(|case| self.results.get(&key(case)).cloned()).collect())
     }

@@ -1,93 +1,147 @@
-//! An evaluation as Markdown, for the model card.
+//! An evaluation as Markdown, for the model card, and the rows that its page shows too.
 
 use d3pack_base::text::{self, markdown};
-use serde_json::Value;
 
-use crate::metrics::{Evaluated, Scores};
+use crate::metrics::{Evaluated, QuestionScores, Scores, Tally, option_text};
 
 const MOST_LISTED: usize = 10;
 
+/// Rows of plain text, of which the first is the header. All columns but the first hold figures.
+pub(crate) type Table = Vec<Vec<String>>;
+
 impl Evaluated {
-    /// The before-and-after table, then the flipped and the failed questions.
+    /// The before-and-after table, each question's figures, and then the flipped, wrong and failed questions.
     pub fn markdown(&self) -> String {
-        let models: Vec<_> = [
-            ("Source (native, fp32)".into(), self.source.as_ref()),
-            (format!("Bundle ({})", self.setting), Some(&self.bundle)),
-        ]
-        .into_iter()
-        .filter_map(|(title, scores): (String, _)| Some((title, scores?)))
-        .collect();
-        let row = |name: &str, cell: &dyn Fn(&Scores) -> String| {
-            format!("| {name} | {} |", text::join(models.iter().map(|(_, scores)| cell(scores)), " | "))
-        };
-        let mut lines = vec![
+        let mut parts = vec![
             format!(
-                "{} (digest {}) on {} in {}:\n",
+                "{} (digest {}) on {}:",
                 markdown(&self.name),
                 text::short_hash(&self.bundle_digest),
-                text::count(self.questions, "question"),
-                text::count(self.cases, "request")
+                self.extent()
             ),
-            format!("| | {} |", text::join(models.iter().map(|(title, _)| title), " | ")),
-            format!("|---|{}", "---:|".repeat(models.len())),
-            row("Accuracy", &|scores| share(scores.correct, self.questions)),
-            row("Brier score", &|scores| figure(scores.brier, 4, "")),
-            row("Failed questions", &|scores| scores.failures.len().to_string()),
-            row("Median latency", &|scores| figure(scores.median_latency_ms, 1, " ms")),
+            table(self.overview(), |name| name.into()),
+            table(self.by_question().into_iter().take(1 + 3 * MOST_LISTED).collect(), markdown),
         ];
-        if let Some(comparison) = &self.comparison {
-            let (both, flipped) = (comparison.questions, comparison.flipped.len());
-            lines.extend([
-                format!("| Agreement with the source | | {} |", share(both - flipped, both)),
-                format!("| Flipped answers | | {flipped} |"),
-                format!("| Decisive flips | | {} |", comparison.drift.decisive_flips),
-                format!(
-                    "| Mean change | | {} |",
-                    figure((both > 0).then_some(comparison.drift.mean.0), 4, "")
-                ),
-                format!(
-                    "| Largest change of a probability | | {} |",
-                    figure(comparison.largest_difference, 4, "")
-                ),
-            ]);
-            let flips = comparison.flipped.iter().map(|flip| {
-                let [source, bundle, gold] = [&flip.source, &flip.bundle, &flip.gold].map(option);
-                format!(
-                    "line {}, {}: {source} became {bundle} (gold: {gold})",
-                    flip.line,
-                    markdown(&flip.question)
-                )
-            });
-            lines.extend(list("Flipped", flips));
-        }
-        for (title, scores) in &models {
+        let option = |value| markdown(&option_text(value));
+        let flips = self.comparison.iter().flat_map(|comparison| &comparison.flipped).map(|flip| {
+            let gold =
+                if flip.gold.is_null() { String::new() } else { format!(" (gold: {})", option(&flip.gold)) };
+            format!(
+                "{}: {} became {}{gold}",
+                markdown(&flip.place.to_string()),
+                option(&flip.source),
+                option(&flip.bundle)
+            )
+        });
+        parts.extend(list("Flipped", flips.collect()));
+        let wrong = self.bundle.wrong.iter().map(|wrong| {
+            let (place, answer, gold) =
+                (markdown(&wrong.place.to_string()), option(&wrong.answer), option(&wrong.gold));
+            format!("{place}: {answer} at {:.2} (gold: {gold})", wrong.probability)
+        });
+        parts.extend(list("The bundle's wrong answers, surest first", wrong.collect()));
+        for (title, scores) in self.models() {
             let failures = scores.failures.iter().map(|failure| {
                 // A code span keeps a message readable in a terminal, and inert in a card.
                 let message = failure.message.replace('`', "'").replace(char::is_control, " ");
-                format!("line {}, {}: `{message}`", failure.line, markdown(&failure.question))
+                format!("{}: `{message}`", markdown(&failure.place.to_string()))
             });
-            lines.extend(list(&format!("{title} failed these, which count as wrong"), failures));
+            parts.extend(list(&format!("{title} failed these, which count as wrong"), failures.collect()));
         }
-        lines.join("\n")
+        parts.join("\n\n")
+    }
+
+    pub(crate) fn extent(&self) -> String {
+        format!("{} in {}", text::count(self.questions, "question"), text::count(self.cases, "request"))
+    }
+
+    pub(crate) fn models(&self) -> Vec<(String, &Scores)> {
+        let source = self.source.iter().map(|scores| ("Source (native, fp32)".into(), scores));
+        source.chain([(format!("Bundle ({})", self.setting), &self.bundle)]).collect()
+    }
+
+    pub(crate) fn overview(&self) -> Table {
+        let models = self.models();
+        let row = |name: &str, cell: fn(&Scores) -> String| {
+            [name.into()].into_iter().chain(models.iter().map(|(_, scores)| cell(scores))).collect()
+        };
+        let mut rows = vec![
+            [String::new()].into_iter().chain(models.iter().map(|(title, _)| title.clone())).collect(),
+            row("Accuracy", |scores| accuracy(&scores.overall)),
+            row("Its 95% interval", |scores| {
+                scores.overall.accuracy_interval.map(|end| percent(Some(end))).join(" to ")
+            }),
+            row("Brier score", |scores| figure(scores.overall.brier, 4, "")),
+            row("Failed questions", |scores| scores.failures.len().to_string()),
+            row("Median latency", |scores| figure(scores.median_latency_ms, 1, " ms")),
+        ];
+        if let Some(comparison) = &self.comparison {
+            let (both, flipped) = (comparison.questions, comparison.flipped.len());
+            let changes = [
+                ("Change of accuracy", text::join(&comparison.accuracy_difference, "")),
+                (
+                    "Agreement with the source",
+                    format!("{} ({} of {both})", percent(comparison.agreement), both - flipped),
+                ),
+                ("Flipped answers", flipped.to_string()),
+                ("Decisive flips", comparison.drift.decisive_flips.to_string()),
+                ("Mean change", figure((both > 0).then_some(comparison.drift.mean.0), 4, "")),
+                ("Largest change of a probability", figure(comparison.largest_difference, 4, "")),
+            ];
+            rows.extend(changes.map(|(name, cell)| vec![name.into(), String::new(), cell]));
+        }
+        rows
+    }
+
+    pub(crate) fn by_question(&self) -> Table {
+        let source = self.source.as_ref();
+        let header = ["Question"].into_iter().chain(source.map(|_| "Source's accuracy"));
+        let header =
+            header.chain(["Accuracy", "Macro F1", "Brier score", "Calibration error"]).map(String::from);
+        let row = |(index, own): (usize, &QuestionScores)| {
+            let before = source.map(|source| accuracy(&source.by_question[index].tally));
+            let figures = [
+                figure(own.macro_f1, 3, ""),
+                figure(own.tally.brier, 4, ""),
+                figure(own.calibration_error, 3, ""),
+            ];
+            [own.question.clone()]
+                .into_iter()
+                .chain(before)
+                .chain([accuracy(&own.tally)])
+                .chain(figures)
+                .collect()
+        };
+        [header.collect()].into_iter().chain(self.bundle.by_question.iter().enumerate().map(row)).collect()
     }
 }
 
-fn share(part: usize, whole: usize) -> String {
-    let percent = (whole > 0).then(|| 100.0 * part as f64 / whole as f64);
-    format!("{} ({part} of {whole})", figure(percent, 1, "%"))
+/// `name` writes each row's first cell.
+fn table(rows: Table, name: fn(&str) -> String) -> String {
+    let line = |row: &Vec<String>| {
+        format!("| {} | {} |", name(&row[0]), row[1..].join(" | ")).replace("|  |", "| |")
+    };
+    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    lines.insert(1, format!("|---|{}", "---:|".repeat(rows[0].len() - 1)));
+    lines.join("\n")
+}
+
+fn accuracy(tally: &Tally) -> String {
+    format!("{} ({} of {})", percent(Some(tally.accuracy)), tally.correct, tally.labelled)
+}
+
+pub(crate) fn percent(share: Option<f64>) -> String {
+    figure(share.map(|share| 100.0 * share), 1, "%")
 }
 
 fn figure(value: Option<f64>, decimals: usize, unit: &str) -> String {
     value.map_or("n/a".into(), |value| format!("{value:.decimals$}{unit}"))
 }
 
-fn option(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), markdown)
-}
-
-fn list(title: &str, items: impl ExactSizeIterator<Item = String>) -> Option<String> {
+fn list(title: &str, items: Vec<String>) -> Option<String> {
     let more = (items.len() > MOST_LISTED)
         .then(|| format!("and {} more, which `--json` lists", items.len() - MOST_LISTED));
-    let items: String = items.take(MOST_LISTED).chain(more).map(|item| format!("\n- {item}")).collect();
-    (!items.is_empty()).then(|| format!("\n{title}:\n{items}"))
+    let items: String =
+        items.into_iter().take(MOST_LISTED).chain(more).map(|item| format!("\n- {item}")).collect();
+    (!items.is_empty()).then(|| format!("{title}:\n{items}"))
 }

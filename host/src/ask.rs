@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_runtime::{Failure, Prompter, Queue, Request, RequestItem, Response};
-use d3pack_terminal::flags::ModelFlags;
+use d3pack_eval::input::Item;
+use d3pack_runtime::{Failure, Prompter, Queue, Request, Response};
+use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::arrivals::Arrivals;
 use crate::drawings::Drawings;
@@ -21,8 +22,10 @@ const MOST_WAITING: usize = 256;
 pub struct Requests {
     /// The bundle's folder
     bundle: PathBuf,
-    /// One JSON request, an array of them or JSON Lines; `-` reads standard input
+    /// One JSON request, an array of them or JSON Lines; or with `--questions`, a sheet. `-` reads standard input
     requests: PathBuf,
+    #[command(flatten)]
+    questions: QuestionsFlag,
 }
 
 #[derive(Args)]
@@ -32,20 +35,26 @@ pub struct Ask {
     /// Save the pictures of Box and Track answers in this folder, with their boxes drawn
     #[arg(long, value_name = "DIR")]
     draw: Option<PathBuf>,
+    /// Start each line of output with its request's `id`, or null
+    #[arg(long)]
+    ids: bool,
+    /// Exit with 2 if any question is not answered
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     model: ModelFlags,
 }
 
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let (mut arrivals, mut model) =
-            (Arrivals::open(&self.input.requests)?, self.model.open(&self.input.bundle)?);
+        let (mut arrivals, mut model) = (self.input.arrivals()?, self.model.open(&self.input.bundle)?);
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let (mut drawings, mut undrawn) = (self.draw.map(Drawings::create).transpose()?, None);
-        let (mut queue, mut waiting, mut output) = (model.queue(), VecDeque::new(), Output::new(terminal));
+        let (mut queue, mut waiting, mut output) =
+            (model.queue(), VecDeque::new(), Output { strict: self.strict, ..Output::new(terminal) });
         // Only what has already arrived is packed, so no answer waits for a later request.
         loop {
-            let item = if waiting.is_empty() { arrivals.next() } else { arrivals.ready() };
+            let item = if waiting.is_empty() { arrivals.next() } else { arrivals.ready() }.transpose()?;
             if item.is_none() && waiting.is_empty() {
                 break;
             }
@@ -56,7 +65,7 @@ impl Ask {
             }
             waiting.extend(item);
             terminal.end();
-            while let Some((line, answered)) = finished(&mut waiting, &mut queue) {
+            while let Some((line, id, answered)) = finished(&mut waiting, &mut queue) {
                 let position = output.total + 1;
                 let reply = answered.map(|(request, response)| {
                     response
@@ -71,7 +80,7 @@ impl Ask {
                     }
                     (response.has_errors(), response)
                 });
-                output.print(line, reply)?;
+                output.print(line, self.ids.then_some(id), reply)?;
             }
         }
         match drawings {
@@ -88,32 +97,38 @@ impl Ask {
     }
 }
 
-/// The oldest request's line, and the request with its response, if it is finished.
-fn finished(
-    waiting: &mut VecDeque<RequestItem>,
-    queue: &mut Queue,
-) -> Option<(usize, Result<(Request, Response)>)> {
+type Answered = (Request, Response);
+
+/// The oldest request's line and id, and the request with its response, if it is finished.
+fn finished(waiting: &mut VecDeque<Item>, queue: &mut Queue) -> Option<(usize, Value, Result<Answered>)> {
     let response = match waiting.front()?.request {
         Ok(_) => Some(queue.pop()?),
         Err(_) => None,
     };
-    let RequestItem { line, request, .. } = waiting.pop_front()?;
+    let Item { line, request } = waiting.pop_front()?;
+    let id = request.as_ref().ok().and_then(|request| request.extra("id")).unwrap_or_default();
     let on_line = |failure: Failure| failure.into_error().at(format!("line {line}"));
     Some((
         line,
+        id,
         request.and_then(|request| Ok((request, response.expect("it was queued").map_err(on_line)?))),
     ))
 }
 
 impl Requests {
+    fn arrivals(&self) -> Result<Arrivals> {
+        Arrivals::open(&self.requests, self.questions.read()?)
+    }
+
     pub fn print_tokens(self, terminal: &Terminal) -> Result<()> {
-        let (items, prompter) = (Arrivals::open(&self.requests)?, Prompter::open(&self.bundle)?);
+        let (items, prompter) = (self.arrivals()?, Prompter::open(&self.bundle)?);
         let mut output = Output::new(terminal);
-        for RequestItem { line, request, .. } in items {
+        for item in items {
+            let Item { line, request } = item?;
             let tokens = request.and_then(|request| {
                 prompter.tokens(&request).map_err(|error| error.at(format!("line {line}")))
             });
-            output.print(line, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
+            output.print(line, None, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
         }
         // Freeing a vocabulary takes a fifth as long as reading it, and the process is about to end.
         std::mem::forget(prompter);
@@ -121,35 +136,48 @@ impl Requests {
     }
 }
 
+#[derive(Serialize)]
+struct Line<T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Value>,
+    #[serde(flatten)]
+    rest: T,
+}
+
 /// One line for every request, failed or not, so that output lines pair with input lines.
 struct Output<'a> {
     terminal: &'a Terminal,
+    /// Whether a failed question fails its request.
+    strict: bool,
     total: usize,
     failures: Vec<Error>,
 }
 
 impl<'a> Output<'a> {
     fn new(terminal: &'a Terminal) -> Self {
-        Self { terminal, total: 0, failures: Vec::new() }
+        Self { terminal, strict: false, total: 0, failures: Vec::new() }
     }
 
     /// A reply comes with whether any of its questions failed.
-    fn print(&mut self, line: usize, reply: Result<(bool, impl Serialize)>) -> Result<()> {
+    fn print(&mut self, line: usize, id: Option<Value>, reply: Result<(bool, impl Serialize)>) -> Result<()> {
         self.total += 1;
         match reply {
-            Ok((has_errors, reply)) => {
-                terminal::print_json_line(&reply)?;
-                if has_errors {
-                    self.terminal
-                        .warn(&format!("line {line}: a question was not answered; its `message` says why"));
+            Ok((has_errors, rest)) => {
+                terminal::print_json_line(&Line { id, rest })?;
+                let unanswered = format!("line {line}: a question was not answered");
+                match (has_errors, self.strict) {
+                    (true, true) => {
+                        self.failures.push(Error::input(unanswered).with_hint("its `message` says why"))
+                    }
+                    (true, false) => self.terminal.warn(&format!("{unanswered}; its `message` says why")),
+                    _ => {}
                 }
             }
             Err(error) => {
                 let kind =
                     if error.kind() == ErrorKind::Environment { "environment" } else { "invalid_request" };
-                terminal::print_json_line(
-                    &json!({"error": kind, "message": error.to_string(), "hint": error.hint()}),
-                )?;
+                let rest = json!({"error": kind, "message": error.to_string(), "hint": error.hint()});
+                terminal::print_json_line(&Line { id, rest })?;
                 self.failures.push(error);
             }
         }

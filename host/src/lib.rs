@@ -35,6 +35,7 @@ enum Command {
     #[command(after_help = "Examples:
   d3run ask dist/d3-mini requests.jsonl
   d3run ask dist/d3-mini requests.jsonl --backend mil   # through the converted graph
+  d3run ask dist/d3-mini tickets.csv --questions questions.json --ids --strict
   d3run ask dist/d3-turbo boxes.json --draw drawn")]
     Ask(ask::Ask),
     /// Print each question's token ids, one request per line

@@ -161,10 +161,11 @@ fn drift(report: &Report) -> String {
 
 fn usage(entry: &Entry) -> String {
     let swift = match entry.memory.d3manager {
-        Some(_) => include_str!("card_swift.md"),
-        None => {
-            "FluidUse's `D3Manager` cannot load this bundle. A Swift app can post requests to `d3run serve`.\n"
+        Some(_) => {
+            "On macOS, [FluidUse](https://github.com/FluidInference/FluidUse)'s `D3Manager.load(from:)` also takes this folder. \
+             It needs real files, not the symbolic links of the Hugging Face cache.\n"
         }
+        None => "FluidUse's `D3Manager` cannot load this bundle.\n",
     };
     format!("{}\n{swift}", include_str!("card_use.md"))
 }

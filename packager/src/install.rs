@@ -94,13 +94,14 @@ impl<'a> Installation<'a> {
     fn bytes_needed(&self) -> u64 {
         let needed = |(digest, _): (&FileDigest, _)| match self.sources.get(&digest.sha256) {
             Some(source) if !source.is_symlink() => 0,
-            // The Hub's client keeps an interrupted download under this name.
-            _ => {
-                let partial = self.downloads.join(format!(".{}.incomplete", digest.sha256));
-                digest.bytes.saturating_sub(partial.metadata().map_or(0, |file| file.len()))
-            }
+            _ => digest.bytes.saturating_sub(self.partial(digest).metadata().map_or(0, |file| file.len())),
         };
         self.inventory.distinct().into_iter().map(needed).fold(0, u64::saturating_add)
+    }
+
+    /// Where an interrupted download of this content waits. The Hub's client uses the same name.
+    pub fn partial(&self, digest: &FileDigest) -> PathBuf {
+        self.downloads.join(format!(".{}.incomplete", digest.sha256))
     }
 
     /// The distinct contents that are not at hand, the largest first.

@@ -1,5 +1,7 @@
 //! A bundle with fewer graphs, derived from another without converting again.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
 use d3pack_registry::Memory;
@@ -23,8 +25,41 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// What to install of the bundle in `contents`. `digest` may be its own, its parent's or the result's.
+    pub fn apply(
+        &self,
+        whole: &Inventory,
+        contents: &dyn Contents,
+        digest: Option<&str>,
+    ) -> Result<Inventory> {
+        whole.check_entry(contents)?;
+        let chosen = self.derive(whole, contents)?.unwrap_or_else(|| whole.clone());
+        match digest {
+            Some(digest) if !has_digest(&whole.entry, digest) && chosen.entry.bundle_digest != digest => {
+                let found = &whole.entry.bundle_digest;
+                Err(Error::check(format!("the bundle's digest is {found}, not the expected {digest}"))
+                    .with_hint("check the revision and the folder; nothing was installed"))
+            }
+            _ => Ok(chosen),
+        }
+    }
+
+    /// Whether `installed` is these graphs of the bundle with that digest. `fit` plays no part.
+    pub fn gave(&self, installed: &Entry, digest: &str) -> bool {
+        let parent = installed.parent.as_ref().filter(|parent| parent.bundle_digest == digest);
+        let graphs = |files: &BTreeMap<String, FileRecord>| {
+            BTreeSet::from_iter(files.keys().filter_map(|path| Graph::holding(path)))
+        };
+        let mut wanted = graphs(parent.map_or(&installed.files, |parent| &parent.files));
+        wanted.retain(|graph| {
+            let asked = if matches!(graph, Graph::Vision(_)) { &self.patches } else { &self.buckets };
+            asked.as_ref().is_none_or(|sizes| sizes.contains(&graph.size()))
+        });
+        has_digest(installed, digest) && wanted == graphs(&installed.files) && self.choose(installed).is_ok()
+    }
+
     /// The subset of the bundle in `contents`, or `None` if every graph is kept.
-    pub fn derive(&self, whole: &Inventory, contents: &dyn Contents) -> Result<Option<Inventory>> {
+    fn derive(&self, whole: &Inventory, contents: &dyn Contents) -> Result<Option<Inventory>> {
         let mut entry = whole.entry.clone();
         let (buckets, patches) = self.choose(&entry)?;
         if (&buckets, &patches) == (&entry.recipe.buckets, &entry.recipe.patches) {
@@ -112,6 +147,11 @@ impl Selection {
         }
         Ok(chosen.into())
     }
+}
+
+fn has_digest(entry: &Entry, digest: &str) -> bool {
+    entry.bundle_digest == digest
+        || entry.parent.as_ref().is_some_and(|parent| parent.bundle_digest == digest)
 }
 
 fn among(asked: &Option<Vec<usize>>, offered: &[usize], flag: &str) -> Result<Vec<usize>> {

@@ -88,7 +88,7 @@ def load(
         "file_check": bool(file_check),
         "max_pixels": max_pixels,
     }
-    native = _native.Model(os.fsdecode(bundle), settings)
+    native = _native.Model(os.fsdecode(bundle), json.dumps(settings))
     if native.warning:
         warnings.warn(native.warning, stacklevel=2)
     return Model(native)

@@ -99,7 +99,10 @@ class _PackedStates(_PackedPrompts):
     def __init__(self, b: Builder, given: dict[str, Var]) -> None:
         super().__init__(b, given)
         self._follows = given["follows"]
-        self._in_state, self._held = self._by_chunk(given["state_chunks"]), self._by_chunk(given["held_chunks"])
+        self._in_state, self._held = (
+            self._by_chunk(given["state_chunks"]),
+            self._by_chunk(given["held_chunks"]),
+        )
         self._ends = b.add(b.mul(self._continued, -1), 1)
 
     def states(self, carry: Var, added: Var, scan: Scan) -> Var:

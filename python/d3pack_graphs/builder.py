@@ -54,7 +54,9 @@ class Builder:
         label, parts = name.replace(".", "_"), stored["parts"]
         if stored["decoder"] is None:
             return self._stand_in(label, parts[0], shape)
-        arguments = {part["parameter"]: self._stand_in(f"{label}_{part['parameter']}", part) for part in parts}
+        arguments = {
+            part["parameter"]: self._stand_in(f"{label}_{part['parameter']}", part) for part in parts
+        }
         return getattr(mb, stored["decoder"])(name=label, **arguments)
 
     def _stand_in(self, name: str, part: dict[str, Any], shape: Sequence[int] | None = None) -> Var:

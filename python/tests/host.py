@@ -158,7 +158,7 @@ class Host(unittest.TestCase):
             together = [*pool.map(lambda state: MODEL.system_one(state, URGENT), states)]
         self.assertEqual(together, [MODEL.system_one(state, URGENT) for state in states])
 
-    def test_other_threads_run_during_a_call_and_ctrl_c_ends_the_wait(self):
+    def test_other_threads_run_during_a_call_and_ctrl_c_stops_the_work(self):
         def interrupt(pipe):
             # This returns once the call is stuck in its ffprobe, which reads until the pipe is closed.
             writer = os.open(pipe, os.O_WRONLY)
@@ -175,8 +175,9 @@ class Host(unittest.TestCase):
             writer = pool.submit(interrupt, pipe)
             with mock.patch.dict(os.environ, PATH=folder), self.assertRaises(KeyboardInterrupt):
                 MODEL.system_one(None, URGENT, videos=[video])
+            # The pipe is still open, so the model is free only if that call was stopped.
+            self.assertIn("noul", MODEL.system_one("Help", URGENT)["answers"]["urgent"])
             os.close(writer.result())
-        self.assertIn("noul", MODEL.system_one("Help", URGENT)["answers"]["urgent"])
 
     @unittest.skipUnless(sys.platform == "linux", "only Linux forks by default")
     def test_a_forked_child_is_told_to_load_its_own(self):

@@ -8,7 +8,7 @@ use crate::question::Question;
 /// About what upstream's own words add to a prompt.
 const WORDING_BYTES: usize = 320;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Budget {
     pub state_bytes: usize,
     spent: usize,

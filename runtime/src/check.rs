@@ -16,6 +16,7 @@ use crate::{QuestionError, QuestionErrorKind, Request};
 pub(crate) type Questions<'a> = Vec<(&'a str, Result<Question, QuestionError>)>;
 
 /// A request's text as its prompts show it.
+#[derive(Clone)]
 pub(crate) struct Checked<'a> {
     pub state: String,
     /// The asset of each use in the state. These follow the request's images.
@@ -29,13 +30,12 @@ pub(crate) struct Checked<'a> {
     pub budget: Budget,
 }
 
-/// The questions that are refused as `invalid_question`, by id.
+/// Questions that are refused, by id.
 pub(crate) type Invalid<'a> = Vec<(&'a str, QuestionError)>;
 
-pub(crate) fn invalid<'a>(questions: &Questions<'a>) -> Invalid<'a> {
+pub(crate) fn failed<'a>(questions: &Questions<'a>, kinds: &[QuestionErrorKind]) -> Invalid<'a> {
     let failed = questions.iter().filter_map(|(id, question)| Some((*id, question.as_ref().err()?)));
-    let invalid = failed.filter(|(_, error)| error.kind() == QuestionErrorKind::InvalidQuestion);
-    invalid.map(|(id, error)| (id, error.clone())).collect()
+    failed.filter(|(_, error)| kinds.contains(&error.kind())).map(|(id, error)| (id, error.clone())).collect()
 }
 
 /// What surrounds every question of a request.

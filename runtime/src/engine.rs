@@ -5,6 +5,8 @@ use std::ops::Range;
 use d3pack_base::Result;
 use d3pack_registry::layout::Graph;
 
+use crate::Cancellation;
+
 /// Some passes, unpadded and end to end. A pass is a state followed by question blocks. All matrices are row-major
 /// with one row per token.
 ///
@@ -115,6 +117,12 @@ pub(crate) trait Engine: Send {
     }
     /// Gives back the memory of weights that can be read again.
     fn release(&self) {}
+    /// The same, and unloads any graphs.
+    fn unload(&mut self) {
+        self.release();
+    }
+    /// Has every later call stop early, and fail, once this is cancelled.
+    fn watch(&mut self, _: Cancellation) {}
 }
 
 /// The tables that stay on the host, from a bundle's files or a checkpoint's tensors.
@@ -140,4 +148,6 @@ pub(crate) trait GraphRunner: Send {
     fn load(&mut self, graph: Graph) -> Result<()>;
     /// The graph's only output, dense and row-major.
     fn run(&mut self, graph: Graph, feeds: Vec<Feed>) -> Result<Vec<f32>>;
+    /// Gives up every loaded graph.
+    fn unload(&mut self);
 }

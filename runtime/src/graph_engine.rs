@@ -13,7 +13,7 @@ use d3pack_registry::{GraphSpec, Input};
 use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
 use crate::packing::{self, Packer};
-use crate::synthetic;
+use crate::{Cancellation, synthetic};
 
 /// What the vision mask adds to the score of a key that must not be seen.
 const MASKED: f32 = -10_000.0;
@@ -23,6 +23,7 @@ pub(crate) struct GraphEngine {
     packer: Packer,
     pad_embedding: Vec<f32>,
     runner: Box<dyn GraphRunner>,
+    cancellation: Cancellation,
 }
 
 /// One run of the tower.
@@ -35,11 +36,18 @@ impl GraphEngine {
     pub fn new(config: &Config, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
         let mut pad_embedding = vec![0.0; config.hidden_size];
         tables.embedding(config.pad_token_id, &mut pad_embedding)?;
-        Ok(Self { config: config.clone(), packer: Packer::new(config), pad_embedding, runner })
+        Ok(Self {
+            config: config.clone(),
+            packer: Packer::new(config),
+            pad_embedding,
+            runner,
+            cancellation: Cancellation::default(),
+        })
     }
 
     /// `values` gives an input's content, given its shape.
     fn run(&mut self, graph: Graph, mut values: impl FnMut(Input, &[usize]) -> Vec<f32>) -> Result<Vec<f32>> {
+        self.cancellation.check()?;
         let GraphSpec { inputs, output_shape, .. } = GraphSpec::of(&self.config, graph);
         let feed = |(input, shape): (Input, Vec<_>)| Feed {
             name: input.into(),
@@ -85,6 +93,14 @@ impl Engine for GraphEngine {
         let mut read = BTreeMap::new();
         calls.iter().try_for_each(|call| self.run_text(input, call, &mut read))?;
         Ok(input.reads().flat_map(|token| &read[&token]).copied().collect())
+    }
+
+    fn unload(&mut self) {
+        self.runner.unload();
+    }
+
+    fn watch(&mut self, cancellation: Cancellation) {
+        self.cancellation = cancellation;
     }
 
     fn joined_tokens(&self) -> usize {

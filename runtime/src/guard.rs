@@ -11,13 +11,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use d3pack_base::checked::Facts;
 use d3pack_base::hash::HashingWriter;
-use d3pack_base::{Error, Fault, IoContext, Result, checked, files};
+use d3pack_base::{Error, Fault, IoContext, Result, files};
 use d3pack_registry::format::{Entry, Role};
 use d3pack_registry::{BundleConfig, layout};
 use rayon::prelude::*;
 
 use crate::engine::{Engine, TextInput, VisionInput};
+use crate::{Cancellation, Options};
 
 /// Some file systems keep times this coarsely, so a file that changed more recently could change again unseen.
 const SETTLING_SECONDS: i64 = 2;
@@ -30,7 +32,8 @@ pub(crate) struct Guard {
     expected: Arc<BTreeMap<String, String>>,
     /// Kept open so that its inode is not used again: another inode there means another bundle.
     config: Arc<File>,
-    held: Arc<Mutex<Vec<Held>>>,
+    held: Arc<Mutex<BTreeMap<PathBuf, Held>>>,
+    facts: Facts,
 }
 
 /// A file that passed, and that the model may go on reading.
@@ -44,11 +47,11 @@ struct Held {
 
 impl Guard {
     /// Call it before reading any of the bundle.
-    pub fn new(bundle: &Path, checks_hashes: bool) -> Result<Self> {
+    pub fn new(bundle: &Path, options: &Options) -> Result<Self> {
         // The reader of configs knows best what to say of a folder that has none.
         let config = files::open(&bundle.join(layout::CONFIG))
             .map_err(|error| BundleConfig::read(bundle).err().unwrap_or(error))?;
-        let has_entry = checks_hashes && bundle.join(layout::ENTRY).exists();
+        let has_entry = !options.skip_file_check && bundle.join(layout::ENTRY).exists();
         let listed = if has_entry { Entry::read(bundle)?.0.files } else { BTreeMap::new() };
         let model_files =
             listed.into_iter().filter(|(path, _)| files::is_contained(path) && Role::of(path) == Role::Model);
@@ -57,6 +60,7 @@ impl Guard {
             expected: Arc::new(model_files.map(|(path, record)| (path, record.sha256)).collect()),
             config: Arc::new(config),
             held: Arc::default(),
+            facts: Facts::in_cache(options.cache()),
         })
     }
 
@@ -67,12 +71,17 @@ impl Guard {
             |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|file| (file.dev(), file.ino()));
         let is_replaced = || identity(config.metadata()) != identity(self.config.metadata());
         let listed: Vec<_> = self.expected.iter().filter(|(path, _)| wanted(path)).collect();
-        let passed: Result<Vec<_>> =
-            listed.into_par_iter().map(|(path, sha256)| Held::open(self.bundle.join(path), sha256)).collect();
+        let passed: Result<Vec<_>> = listed
+            .into_par_iter()
+            .map(|(path, sha256)| Held::open(self.bundle.join(path), sha256, &self.facts))
+            .collect();
         match passed {
             // The same model may have been put back, which only its hashes can show.
             Ok(passed) if !self.expected.is_empty() || !is_replaced() => {
-                self.held.lock().unwrap_or_else(PoisonError::into_inner).extend(passed);
+                self.held
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .extend(passed.into_iter().map(|held| (held.path.clone(), held)));
                 Ok(())
             }
             Err(error) if !is_replaced() => Err(error),
@@ -87,26 +96,30 @@ impl Guard {
     /// Open files outlive a replacement, but not a write in place.
     fn check_unchanged(&self) -> Result<()> {
         let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
-        held.iter_mut().try_for_each(|held| {
+        held.values_mut().try_for_each(|held| {
             let now = held.file.metadata().reading(&held.path)?;
-            if held.stamp == (now.len(), now.mtime(), now.mtime_nsec()) { Ok(()) } else { held.check() }
+            if held.stamp == (now.len(), now.mtime(), now.mtime_nsec()) {
+                Ok(())
+            } else {
+                held.check(&self.facts)
+            }
         })
     }
 }
 
 impl Held {
-    fn open(path: PathBuf, sha256: &str) -> Result<Self> {
+    fn open(path: PathBuf, sha256: &str, facts: &Facts) -> Result<Self> {
         let mut held = Self { file: files::open(&path)?, path, sha256: sha256.into(), stamp: (0, 0, 0) };
-        held.check().map(|()| held)
+        held.check(facts).map(|()| held)
     }
 
-    fn check(&mut self) -> Result<()> {
+    fn check(&mut self, facts: &Facts) -> Result<()> {
         let (now, metadata) = (SystemTime::now(), self.file.metadata().reading(&self.path)?);
         let stamp = (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
         // No program can set the inode's time of change back.
         let inode = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
         let fact = format!("the file {inode:?} {stamp:?} has the SHA-256 {}", self.sha256);
-        if !checked::is_known(&fact) {
+        if !facts.has(&fact) {
             let mut hasher = HashingWriter::new(io::sink());
             self.file.rewind().reading(&self.path)?;
             io::copy(&mut BufReader::with_capacity(256 << 10, &self.file), &mut hasher)
@@ -120,7 +133,7 @@ impl Held {
                 .duration_since(UNIX_EPOCH)
                 .is_ok_and(|now| now.as_secs() as i64 > metadata.ctime() + SETTLING_SECONDS)
             {
-                checked::remember(&fact);
+                facts.remember(&fact);
             }
         }
         self.stamp = stamp;
@@ -155,6 +168,14 @@ impl Engine for Guarded {
 
     fn preload(&mut self) -> Result<()> {
         self.run(|engine| engine.preload())
+    }
+
+    fn unload(&mut self) {
+        self.0.unload();
+    }
+
+    fn watch(&mut self, cancellation: Cancellation) {
+        self.0.watch(cancellation);
     }
 
     fn release(&self) {

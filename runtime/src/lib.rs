@@ -27,6 +27,7 @@
 mod assets;
 mod boxes;
 mod budget;
+mod cancellation;
 mod check;
 #[cfg(any(test, target_vendor = "apple"))]
 mod coreml;
@@ -35,6 +36,8 @@ mod engine;
 mod fingerprint;
 mod graph_engine;
 mod guard;
+#[doc(hidden)]
+pub mod hosted;
 mod json;
 #[doc(hidden)]
 pub mod lab;
@@ -66,6 +69,7 @@ mod weights;
 mod wording;
 
 pub use boxes::Edges;
+pub use cancellation::Cancellation;
 pub use d3pack_base::{Error, ErrorKind, Fault, Result};
 pub use d3pack_registry::layout::Graph;
 pub use media::{Drawing, MediaPolicy, RgbImage};

@@ -43,6 +43,10 @@ impl GraphRunner for MilRunner {
         Ok(())
     }
 
+    fn unload(&mut self) {
+        self.loaded.clear();
+    }
+
     fn run(&mut self, graph: Graph, mut feeds: Vec<Feed>) -> Result<Vec<f32>> {
         self.load(graph)?;
         let inputs = feeds.iter_mut().map(|feed| Input {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use d3pack_base::{Error, ErrorKind, Result};
+use d3pack_checkpoint::Tokenizer;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
-use tokenizers::Tokenizer;
 
 use crate::check::{self, Checked, Invalid};
 use crate::embed::{self, Passage};
@@ -14,7 +14,7 @@ use crate::engine::{Engine, Tables, TextInput, VisionInput};
 use crate::media::Visual;
 use crate::positions::{self, Rotation};
 use crate::prepare::{Prepared, Prompt, Scene};
-use crate::{Confidence, Prompter, Request, Response};
+use crate::{Cancellation, Confidence, Prompter, QuestionErrorKind, Request, Response};
 
 /// The question tokens that follow one read of a state. More would save little, and take memory.
 const BATCH_TOKENS: usize = 16_384;
@@ -108,6 +108,20 @@ impl Model {
         self.run_synthetic(Graph::Text(1))
     }
 
+    /// Gives back the memory of loaded graphs and of weights. Later requests load what they need again.
+    pub fn unload(&mut self) {
+        self.engine.unload();
+    }
+
+    /// Runs `work`, in which the engine stops once `cancellation` says so. Not a stable API.
+    #[doc(hidden)]
+    pub fn until<T>(&mut self, cancellation: &Cancellation, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.engine.watch(cancellation.clone());
+        let outcome = work(self);
+        self.engine.watch(Cancellation::default());
+        outcome
+    }
+
     /// Answers each question. One that fails alone has its error in the response.
     pub fn answer(&mut self, request: &Request) -> Result<Response> {
         self.try_answer(request).map_err(Failure::into_error)
@@ -116,7 +130,7 @@ impl Model {
     /// Like [`Self::answer`], for a service that must tell its client's faults from its own.
     pub fn try_answer(&mut self, request: &Request) -> Result<Response, Failure> {
         let prepared = self.prepare(request, self.check(request)?)?;
-        self.queue().answer_alone(prepared)
+        self.run_alone(request, prepared)
     }
 
     /// Like [`Self::try_answer`], but if any question is an `invalid_question`, nothing runs and those are
@@ -125,17 +139,31 @@ impl Model {
         &mut self,
         request: &'a Request,
     ) -> Result<Result<Response, Invalid<'a>>, Failure> {
+        self.answer_unless(request, &[QuestionErrorKind::InvalidQuestion])
+    }
+
+    /// The same for a question that fails in any of these ways before the model runs. Not a stable API.
+    #[doc(hidden)]
+    pub fn answer_unless<'a>(
+        &mut self,
+        request: &'a Request,
+        kinds: &[QuestionErrorKind],
+    ) -> Result<Result<Response, Invalid<'a>>, Failure> {
         let checked = self.check(request)?;
-        let early = check::invalid(&checked.questions);
+        let early = check::failed(&checked.questions, kinds);
         if !early.is_empty() {
             return Ok(Err(early));
         }
         // Only reading the video shows that a Box asks about a time past its end.
         let prepared = self.prepare(request, checked)?;
-        match check::invalid(&prepared.questions) {
-            late if late.is_empty() => self.queue().answer_alone(prepared).map(Ok),
+        match check::failed(&prepared.questions, kinds) {
+            late if late.is_empty() => self.run_alone(request, prepared).map(Ok),
             late => Ok(Err(late)),
         }
+    }
+
+    fn run_alone(&mut self, request: &Request, prepared: Prepared) -> Result<Response, Failure> {
+        self.until(&request.media.cancellation, |model| model.queue().answer_alone(prepared))
     }
 
     pub(crate) fn check<'a>(&self, request: &'a Request) -> Result<Checked<'a>, Failure> {

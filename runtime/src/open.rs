@@ -23,7 +23,7 @@ impl Model {
     ///
     /// Each model file is held to the bundle's entry when it is first used; see [`Options::skip_file_check`].
     pub fn open(bundle: &Path, options: &Options) -> Result<Self> {
-        let guard = Guard::new(bundle, !options.skip_file_check)?;
+        let guard = Guard::new(bundle, options)?;
         let config = Config::read(bundle)?;
         // Building the tokenizer takes longer than all the rest.
         let (parts, tokenizer) =
@@ -46,12 +46,7 @@ impl Model {
     #[doc(hidden)]
     pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
         let (config, tables) = (checkpoint.config().clone(), FileTables::of_checkpoint(checkpoint)?);
-        let engine = NativeEngine {
-            weights: Weights::of_checkpoint(checkpoint)?,
-            config: config.clone(),
-            exact: true,
-            tap: None,
-        };
+        let engine = NativeEngine::new(config.clone(), Weights::of_checkpoint(checkpoint)?, true);
         Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
     }
 }
@@ -70,7 +65,7 @@ fn open_engine(
     }
     let (weights, exact) = (Weights::of_bundle(bundle, config)?, options.precision == Precision::Fp32);
     let mapped = weights.paths().cloned().collect();
-    Ok((tables, Box::new(NativeEngine { weights, config: config.model.clone(), exact, tap: None }), mapped))
+    Ok((tables, Box::new(NativeEngine::new(config.model.clone(), weights, exact)), mapped))
 }
 
 /// Core ML where `options` ask for it, and otherwise the executor. Core ML needs no guard, as it loads only
@@ -90,7 +85,7 @@ pub(crate) fn graph_runner(
 #[cfg(target_vendor = "apple")]
 fn core_ml(bundle: &Path, options: &Options) -> Result<Box<dyn GraphRunner>> {
     use crate::coreml::{Apple, CoreMlRunner};
-    Ok(Box::new(CoreMlRunner::new(Apple, bundle, &d3pack_base::files::cache_dir()?, options)?))
+    Ok(Box::new(CoreMlRunner::new(Apple, bundle, &options.cache()?, options)?))
 }
 
 #[cfg(not(target_vendor = "apple"))]

@@ -1,5 +1,9 @@
 //! The choices of how a bundle runs.
 
+use std::path::PathBuf;
+
+use d3pack_base::{Result, files};
+
 /// What computes the model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -68,4 +72,12 @@ pub struct Options {
     /// Do not hold the model files to the bundle's entry, as for a bundle that was edited on purpose. The check
     /// reads each file once, and is remembered in d3pack's cache until that file changes.
     pub skip_file_check: bool,
+    /// Where compiled graphs and the results of that check are kept. By default, d3pack's cache.
+    pub cache_folder: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn cache(&self) -> Result<PathBuf> {
+        self.cache_folder.clone().map_or_else(files::cache_dir, Ok)
+    }
 }

@@ -8,7 +8,7 @@ use d3pack_registry::BundleConfig;
 use crate::budget::Budget;
 use crate::check::{Checked, Questions};
 use crate::limits::{MAX_PROMPT_BYTES, MAX_TRACKED_SECONDS};
-use crate::media::{self, Footage, Visual};
+use crate::media::{self, Depth, Footage, Visual};
 use crate::oversize::Demand;
 use crate::question::{Kind, Question};
 use crate::wording::{self, OwnText};
@@ -86,6 +86,24 @@ impl Prompter {
         checked: Checked<'a>,
         with_reversed: bool,
     ) -> Result<Prepared<'a>> {
+        // Decoding can take minutes, which a request that is too long anyway should not cost.
+        if !request.media.is_empty()
+            && valid(&checked.questions).next().is_some()
+            && let Ok(measured) = self.lay_out(request, checked.clone(), with_reversed, Depth::Headers)
+            && measured.scenes.is_empty()
+        {
+            return Ok(measured);
+        }
+        self.lay_out(request, checked, with_reversed, Depth::Pixels)
+    }
+
+    fn lay_out<'a>(
+        &self,
+        request: &Request,
+        checked: Checked<'a>,
+        with_reversed: bool,
+        depth: Depth,
+    ) -> Result<Prepared<'a>> {
         let (config, sources) = (self.config(), &request.media);
         let Checked { state, state_assets, mut questions, is_composed, counted, mut budget } = checked;
         let decision = &config.d3pack.decision;
@@ -111,8 +129,9 @@ impl Prompter {
             .copied()
             .collect();
         let load = |config: &BundleConfig| -> Result<_> {
-            let assets = used.iter().map(|&asset| Ok((asset, media::load_asset(sources, asset, config)?)));
-            Ok((media::load_images(sources, config)?, assets.collect::<Result<BTreeMap<_, _>>>()?))
+            let assets =
+                used.iter().map(|&asset| Ok((asset, media::load_asset(sources, asset, config, depth)?)));
+            Ok((media::load_images(sources, config, depth)?, assets.collect::<Result<BTreeMap<_, _>>>()?))
         };
         let ((mut images, assets), oversized) = match load(config) {
             // What would serve depends on the prompts' lengths too.
@@ -124,7 +143,13 @@ impl Prompter {
             loaded => (loaded?, None),
         };
         images.extend(state_assets.iter().map(|asset| assets[asset].clone()));
-        let outlines = self.outlines(request, &mut questions, &mut budget)?;
+        let outlines = match depth {
+            Depth::Pixels => self.outlines(request, &mut questions, &mut budget)?,
+            Depth::Headers => {
+                let asked = valid(&questions).map(|(index, question)| (index, question.rate().map(|_| 0.0)));
+                vec![Outline { videos: Vec::new(), asked: asked.collect() }]
+            }
+        };
 
         let (with_reversed, long_context) = (with_reversed && !is_composed, request.long_context);
         let script = Script { prompter: self, header, state, images, assets, with_reversed, long_context };
@@ -134,7 +159,19 @@ impl Prompter {
         if let Some(error) = oversized {
             return Err(demand.advise(error, self));
         }
-        script.refuse_long(&scenes, demand.max_pixels(self), &mut questions);
+        let advice = match valid(&questions).count() {
+            _ if depth == Depth::Headers && sources.video_count() > 0 => {
+                "; its video, which was not read, needs more".into()
+            }
+            count @ 2.. if has_header => {
+                format!("; its header lists all {count} questions, so asking fewer at once shortens it")
+            }
+            _ => demand
+                .max_pixels(self)
+                .map(|pixels| format!("; `--max-pixels {pixels}` shrinks its images to fit"))
+                .unwrap_or_default(),
+        };
+        script.refuse_long(&scenes, &advice, &mut questions);
         // A Track that is too long in one window runs in none.
         scenes.retain_mut(|scene| {
             scene.prompts.retain(|prompt| questions[prompt.question].1.is_ok());
@@ -245,27 +282,19 @@ impl Script<'_> {
     }
 
     /// Each question goes by its longest prompt, so that a bucket suggested for a Track holds every window.
-    fn refuse_long(&self, scenes: &[Scene], max_pixels: Option<usize>, questions: &mut Questions) {
+    fn refuse_long(&self, scenes: &[Scene], advice: &str, questions: &mut Questions) {
         let mut longest = vec![0; questions.len()];
         for Scene { state, prompts, .. } in scenes {
             for Prompt { question, tokens, .. } in prompts {
                 longest[*question] = longest[*question].max(state.len() + tokens);
             }
         }
-        let advice = match valid(questions).count() {
-            count @ 2.. if !self.header.is_empty() => {
-                format!("; its header lists all {count} questions, so asking fewer at once shortens it")
-            }
-            _ => max_pixels
-                .map(|pixels| format!("; `--max-pixels {pixels}` shrinks its images to fit"))
-                .unwrap_or_default(),
-        };
         for ((_, slot), tokens) in questions.iter_mut().zip(longest) {
             if let Ok(question) = slot
                 && let Some((problem, fault)) = self.prompter.length_problem(tokens, self.long_context)
             {
                 *slot = Err(question
-                    .error(QuestionErrorKind::MaxLengthExceeded, problem + &advice)
+                    .error(QuestionErrorKind::MaxLengthExceeded, problem + advice)
                     .with_fault(fault));
             }
         }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use d3pack_base::{Error, Fault, Result, files};
-use d3pack_checkpoint::parse_tokenizer;
+use d3pack_checkpoint::{Tokenizer, parse_tokenizer};
 use d3pack_registry::text_graph::MAX_BUCKET;
 use d3pack_registry::{BundleConfig, layout};
-use tokenizers::{Encoding, Tokenizer};
+use tokenizers::Encoding;
 
 use crate::limits::buckets_serving;
 use crate::media::{self, Visual};

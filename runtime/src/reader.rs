@@ -42,6 +42,8 @@ pub struct RequestItem {
 pub struct RequestReader<R> {
     lines: Lines<R>,
     policy: MediaPolicy,
+    /// For requests that have none.
+    questions: Option<Json>,
     limit: usize,
     /// Known to be JSON Lines, so no line waits for the next.
     one_per_line: bool,
@@ -72,6 +74,7 @@ impl<R: BufRead> RequestReader<R> {
         Self {
             lines: Lines::new(input, limit, too_large),
             policy,
+            questions: None,
             limit,
             one_per_line: false,
             open: Vec::new(),
@@ -80,6 +83,28 @@ impl<R: BufRead> RequestReader<R> {
             ready: VecDeque::new(),
             finished: false,
         }
+    }
+
+    /// Has a request without `questions` take those of `model`. Not a stable API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_questions_of(self, model: Option<&Request>) -> Self {
+        Self { questions: model.map(|model| Json::Object(Box::new(model.questions.clone()))), ..self }
+    }
+
+    fn completed(&self, mut value: Json) -> Result<Json> {
+        if let (Json::Object(fields), Some(questions)) = (&mut value, &self.questions)
+            && !fields.contains_key("questions")
+        {
+            // Its text is under some other key, and the model would be asked about nothing.
+            if !["state", "images", "videos", "assets"].iter().any(|key| fields.contains_key(*key)) {
+                return Err(
+                    Error::input("it has no `state`").with_hint("put each case's text under that key")
+                );
+            }
+            fields.insert("questions".into(), questions.clone());
+        }
+        Ok(value)
     }
 
     fn accept(&mut self, line: Line) {
@@ -161,7 +186,8 @@ impl<R: BufRead> Iterator for RequestReader<R> {
         }
         let (line, value) = self.ready.pop_front()?;
         let on_line = |error: Error| error.at(format_args!("line {line}"));
-        let request = value.and_then(|value| Request::from_json(value).map_err(on_line));
+        let request =
+            value.and_then(|value| self.completed(value).and_then(Request::from_json).map_err(on_line));
         Some(RequestItem {
             line,
             request: request.map(|request| request.with_media_policy(self.policy.clone())),

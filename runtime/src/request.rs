@@ -5,7 +5,7 @@ use d3pack_base::{Error, Fault, Result, text};
 use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
-use crate::{QuestionError, check};
+use crate::{Cancellation, QuestionError, QuestionErrorKind, check};
 
 const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
 
@@ -109,6 +109,20 @@ impl Request {
         self
     }
 
+    /// Lets another thread stop it. In a [`crate::Queue`], where requests share runs, that stops only the reading of
+    /// its media.
+    #[must_use]
+    pub fn with_cancellation(mut self, cancellation: Cancellation) -> Self {
+        self.media.cancellation = cancellation;
+        self
+    }
+
+    /// A question as it was written, or null if none has this id. Not a stable API.
+    #[doc(hidden)]
+    pub fn question(&self, id: &str) -> serde_json::Value {
+        self.questions.get(id).map(Json::to_value).unwrap_or_default()
+    }
+
     /// The questions' ids, in order.
     pub fn question_ids(&self) -> impl Iterator<Item = &str> {
         self.questions.keys().map(String::as_str)
@@ -117,7 +131,9 @@ impl Request {
     /// The questions that every model would refuse as `invalid_question`, found without reading media.
     /// [`crate::Model::answer_if_valid`] adds those that one model does not take.
     pub fn invalid_questions(&self) -> impl Iterator<Item = (&str, QuestionError)> {
-        self.check(None).into_iter().flat_map(|checked| check::invalid(&checked.questions))
+        self.check(None)
+            .into_iter()
+            .flat_map(|checked| check::failed(&checked.questions, &[QuestionErrorKind::InvalidQuestion]))
     }
 
     /// The top-level keys other than upstream's, which include `model`.

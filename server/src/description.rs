@@ -4,15 +4,18 @@ use d3pack_registry::decision::QuestionType;
 use d3pack_runtime::{Prompter, limits};
 use serde_json::{Value, json};
 
-/// The bodies of the two `GET` routes.
+use crate::{Schema, Settings};
+
+/// The bodies of the two `GET` routes, and what else the routes must know.
 #[derive(Default)]
 pub struct Description {
     pub health: Value,
     pub models: Value,
+    pub shares_state: bool,
 }
 
 impl Description {
-    pub fn of(prompter: &Prompter, authentication: bool) -> Self {
+    pub fn of(prompter: &Prompter, settings: &Settings) -> Self {
         let (config, max_input_tokens) = (prompter.config(), prompter.max_input_tokens());
         let sees = !config.vision_buckets.is_empty();
         let modalities: &[&str] = if sees { &["text", "image", "video"] } else { &["text"] };
@@ -40,13 +43,21 @@ impl Description {
                 "max_bytes": limits::SERVER_MEDIA.video_bytes,
             });
         }
+        if let Schema::Standard { released } = settings.schema {
+            let day = &humantime::format_rfc3339(released.max(std::time::UNIX_EPOCH)).to_string()[..10];
+            model = json!({"name": model["name"], "description": model["description"], "release_date": day});
+        }
         let health = json!({
             "status": "ready",
             "model": config.model_name,
             "max_input_tokens": max_input_tokens,
             "modalities": modalities,
-            "authentication": authentication,
+            "authentication": settings.key.is_some(),
         });
-        Self { health, models: json!({"models": [model]}) }
+        Self {
+            health,
+            models: json!({"models": [model]}),
+            shares_state: config.d3pack.attention_mode.shares_state(),
+        }
     }
 }

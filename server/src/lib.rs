@@ -1,14 +1,18 @@
-//! Upstream's HTTP interface, over one model.
+//! Upstream's HTTP interface, or the published standard, over one model.
 
+mod access_log;
 mod connections;
 mod description;
 mod key;
+mod refusal;
 mod routes;
+mod standard;
 #[cfg(test)]
 mod tests;
+mod upstream;
 
 use std::net::{IpAddr, TcpListener};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{io, process};
 
 use d3pack_base::{Error, Progress, Result};
@@ -17,25 +21,43 @@ use d3pack_terminal::{self as terminal, INTERRUPTED, Terminal};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::access_log::AccessLog;
 use self::description::Description;
 pub use self::key::Key;
-pub use self::routes::Limits;
+
+/// The interface that clients speak.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schema {
+    /// That of the server which ships with each d3 model.
+    Upstream,
+    /// `systemone/0.2`, which gives each model a release date.
+    Standard { released: SystemTime },
+}
+
+/// How a server behaves.
+pub struct Settings {
+    pub schema: Schema,
+    pub key: Option<Key>,
+    /// The requests that may wait behind the running one.
+    pub queue: usize,
+    /// As it arrives, and again once it is decompressed.
+    pub body_bytes: usize,
+    /// For a whole body to arrive.
+    pub timeout: Duration,
+    /// For its answer after that, the wait in the queue included.
+    pub deadline: Option<Duration>,
+    pub access_log: Option<AccessLog>,
+}
 
 /// Prints its address, and answers requests until a signal stops it.
-pub fn serve(
-    model: Model,
-    listener: TcpListener,
-    key: Option<Key>,
-    limits: Limits,
-    terminal: &Terminal,
-) -> Result<()> {
+pub fn serve(model: Model, listener: TcpListener, settings: Settings, terminal: &Terminal) -> Result<()> {
     let address = listener.local_addr().map_err(cannot_start)?;
-    if let Some(warning) = exposure_warning(address.ip(), key.is_some()) {
+    if let Some(warning) = exposure_warning(address.ip(), settings.key.is_some()) {
         terminal.warn(&warning);
     }
-    let (name, description) =
-        (model.config().model_name.clone(), Description::of(model.prompter(), key.is_some()));
-    let router = routes::router(routes::answerer(model), description, key, limits);
+    let (name, timeout) = (model.config().model_name.clone(), settings.timeout);
+    let description = Description::of(model.prompter(), &settings);
+    let router = routes::router(routes::answerer(model, settings.schema), description, settings);
 
     let runtime = runtime().map_err(cannot_start)?;
     let served = runtime.block_on(async {
@@ -43,7 +65,7 @@ pub fn serve(
         let stop = stop_signal(terminal).map_err(cannot_start)?;
         terminal.status("Serving", &format!("{name}; Ctrl-C stops"));
         terminal::print(&format!("http://{address}"))?;
-        connections::serve(listener, router, limits.timeout, stop).await.map_err(cannot_start)
+        connections::serve(listener, router, timeout, stop).await.map_err(cannot_start)
     });
     // All that can still be running is a request whose client has gone.
     runtime.shutdown_background();

@@ -1,26 +1,27 @@
-//! The three routes, and every way in which a request is refused.
+//! The three routes, and a request's way from its connection to the model.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Instant, UNIX_EPOCH};
 
-use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request as HttpRequest, State};
-use axum::http::{Method, StatusCode, Uri, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::any;
-use d3pack_base::{Error, Result, text};
-use d3pack_runtime::{Failure, MediaPolicy, Model, Request};
-use d3pack_terminal::Terminal;
+use axum::{Extension, Router};
+use d3pack_base::text;
+use d3pack_runtime::QuestionErrorKind::{InvalidQuestion, MaxLengthExceeded};
+use d3pack_runtime::{Cancellation, MediaPolicy, Model, Request};
 use http_body_util::BodyExt;
-use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::{task, time};
 
-use super::description::Description;
-use super::key::Key;
+use crate::access_log::Visit;
+use crate::description::Description;
+use crate::refusal::{Refusal, detail, internal_error, json_reply};
+use crate::{Key, Schema, Settings, standard, upstream};
 
 const HEALTH: &str = "/health";
 const MODELS: &str = "/v1/models";
@@ -28,38 +29,24 @@ const SYSTEM_ONE: &str = "/v1/systemone";
 const ROUTES: [(&str, Method); 3] =
     [(HEALTH, Method::GET), (MODELS, Method::GET), (SYSTEM_ONE, Method::POST)];
 
-/// The model: it gives a request's response as JSON text.
-pub type Answerer = Box<dyn FnMut(&Request) -> Result<String, Refusal> + Send>;
+/// The model: it gives a request's response as JSON text, and the tokens that it read.
+pub type Answerer = Box<dyn FnMut(&Request) -> Result<(String, usize), Refusal> + Send>;
 
-/// Why a request gets no response.
-pub enum Refusal {
-    Failed(Failure),
-    /// The message of each invalid question, by id.
-    Invalid(Map<String, Value>),
-}
-
-pub fn answerer(mut model: Model) -> Answerer {
-    Box::new(move |request| match model.answer_if_valid(request).map_err(Refusal::Failed)? {
-        Ok(response) => Ok(serde_json::to_string(&response).expect("a response has only string keys")),
-        Err(invalid) => Err(Refusal::Invalid(
-            invalid.iter().map(|&(id, ref error)| (id.into(), error.to_string().into())).collect(),
+pub fn answerer(mut model: Model, schema: Schema) -> Answerer {
+    let is_standard = schema != Schema::Upstream;
+    let refused: &[_] = if is_standard { &[InvalidQuestion, MaxLengthExceeded] } else { &[InvalidQuestion] };
+    Box::new(move |request| match model.answer_unless(request, refused).map_err(Refusal::Failed)? {
+        Ok(response) if is_standard && response.has_errors() => Err(Refusal::Questions(
+            response.answers.into_iter().filter_map(|(id, answer)| Some((id, answer.err()?))).collect(),
         )),
+        Ok(response) => Ok((
+            serde_json::to_string(&response).expect("a response has only string keys"),
+            response.input_tokens,
+        )),
+        Err(failed) => {
+            Err(Refusal::Questions(failed.into_iter().map(|(id, error)| (id.into(), error)).collect()))
+        }
     })
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self::Failed(Failure::Request(error))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The requests that may wait behind the running one.
-    pub queue: usize,
-    pub body_bytes: usize,
-    /// For a whole body to arrive.
-    pub timeout: Duration,
 }
 
 struct Service {
@@ -68,21 +55,35 @@ struct Service {
     /// One for each body in memory.
     places: Arc<Semaphore>,
     description: Description,
-    key: Option<Key>,
-    limits: Limits,
+    settings: Settings,
+    /// It starts from the time, so that a restart repeats no id.
+    next_id: AtomicU64,
 }
 
 type Shared = State<Arc<Service>>;
 
-pub fn router(answerer: Answerer, description: Description, key: Option<Key>, limits: Limits) -> Router {
-    let (answerer, places) = (Arc::new(Mutex::new(answerer)), Arc::new(Semaphore::new(limits.queue + 1)));
-    let service = Arc::new(Service { answerer, places, description, key, limits });
+pub fn router(answerer: Answerer, description: Description, settings: Settings) -> Router {
+    let (answerer, places) = (Arc::new(Mutex::new(answerer)), Arc::new(Semaphore::new(settings.queue + 1)));
+    let next_id = AtomicU64::new(UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
+    let service = Arc::new(Service { answerer, places, description, settings, next_id });
     Router::new()
         .route(HEALTH, any(async |State(service): Shared| json_reply(service.description.health.to_string())))
         .route(MODELS, any(async |State(service): Shared| json_reply(service.description.models.to_string())))
         .route(SYSTEM_ONE, any(system_one))
         .layer(from_fn_with_state(Arc::clone(&service), gate))
+        .layer(from_fn_with_state(Arc::clone(&service), identify))
         .with_state(service)
+}
+
+/// Gives each request an id, and its line in the log.
+async fn identify(State(service): Shared, mut request: HttpRequest, next: Next) -> Response {
+    let id = format!("{:016x}", service.next_id.fetch_add(1, Ordering::Relaxed));
+    let route = ROUTES.iter().map(|(path, _)| *path).find(|path| *path == request.uri().path());
+    let visit = Arc::new(Visit::new(service.settings.access_log.clone(), id.clone(), route));
+    request.extensions_mut().insert(Arc::clone(&visit));
+    let response = next.run(request).await;
+    visit.status.get_or_init(|| response.status().as_u16());
+    ([("x-request-id", &id), ("x-typesafe-request-id", &id)], response).into_response()
 }
 
 /// Checks the path, the method and the key, in upstream's order. Axum's own checks would let `HEAD` in.
@@ -97,7 +98,7 @@ async fn gate(State(service): Shared, request: HttpRequest, next: Next) -> Respo
     }
     let bears =
         |key: &Key| request.headers().get(header::AUTHORIZATION).is_some_and(|value| key.matches(value));
-    if path != HEALTH && !service.key.as_ref().is_none_or(bears) {
+    if path != HEALTH && !service.settings.key.as_ref().is_none_or(bears) {
         let message = "the API key is missing or wrong; send `Authorization: Bearer KEY`";
         return closing(([(header::WWW_AUTHENTICATE, "Bearer")], detail(StatusCode::UNAUTHORIZED, message)));
     }
@@ -114,16 +115,20 @@ fn unknown_path(uri: &Uri) -> Response {
     }
 }
 
-async fn system_one(State(service): Shared, body: Body) -> Response {
-    let Limits { body_bytes, timeout, .. } = service.limits;
+async fn system_one(
+    State(service): Shared,
+    Extension(visit): Extension<Arc<Visit>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let Settings { schema, body_bytes, timeout, deadline, .. } = service.settings;
     if body.size_hint().lower() > body_bytes as u64 {
-        return closing(too_large(body_bytes));
+        return closing(Refusal::TooLarge(body_bytes).reply(schema));
     }
     let Ok(place) = Arc::clone(&service.places).try_acquire_owned() else {
-        let refusal = detail(StatusCode::SERVICE_UNAVAILABLE, "the queue is full; try again shortly");
-        return closing(([(header::RETRY_AFTER, "1")], refusal));
+        return closing(Refusal::QueueFull.reply(schema));
     };
-    let bytes = match time::timeout(timeout, read_body(body, body_bytes)).await {
+    let bytes = match time::timeout(timeout, read_body(body, &service.settings)).await {
         Ok(Ok(bytes)) => bytes,
         Ok(Err(refusal)) => return closing(refusal),
         Err(_) => {
@@ -131,83 +136,66 @@ async fn system_one(State(service): Shared, body: Body) -> Response {
             return closing(detail(StatusCode::REQUEST_TIMEOUT, message));
         }
     };
-    // Parsing waits its turn too: parsed JSON can be many times the size of its text.
-    let mut answerer = Arc::clone(&service.answerer).lock_owned().await;
-    let work = task::spawn_blocking(move || {
-        let _place = place;
-        respond(&mut answerer, bytes)
-    });
-    // The panic hook has already printed the cause.
-    work.await.unwrap_or_else(|_| internal_error("a request ended in a panic"))
+    visit.queued.get_or_init(Instant::now);
+    let stop = CancelOnDrop(Cancellation::default());
+    let cancellation = stop.0.clone();
+    let answer = async {
+        // Parsing waits its turn too: parsed JSON can be many times the size of its text.
+        let mut answerer = Arc::clone(&service.answerer).lock_owned().await;
+        let work = task::spawn_blocking(move || {
+            let _place = place;
+            visit.started.get_or_init(Instant::now);
+            let (response, tokens) =
+                answerer(&service.parse(&headers, bytes)?.with_cancellation(cancellation))?;
+            visit.input_tokens.get_or_init(|| tokens);
+            Ok::<_, Refusal>(json_reply(response))
+        });
+        // The panic hook has already printed the cause.
+        work.await.unwrap_or_else(|_| Ok(internal_error("a request ended in a panic")))
+    };
+    let outcome = match deadline {
+        Some(deadline) => time::timeout(deadline, answer).await.unwrap_or(Err(Refusal::Late(deadline))),
+        None => answer.await,
+    };
+    outcome.unwrap_or_else(|refusal| refusal.reply(schema))
 }
 
-async fn read_body(mut body: Body, limit: usize) -> Result<Vec<u8>, Response> {
+/// A handler ends at its deadline, and is dropped when its client leaves. Either must stop the model.
+struct CancelOnDrop(Cancellation);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+impl Service {
+    fn parse(&self, headers: &HeaderMap, body: Vec<u8>) -> Result<Request, Refusal> {
+        let request = match self.settings.schema {
+            Schema::Upstream => upstream::parse(body)?,
+            Schema::Standard { .. } => {
+                standard::parse(headers, body, self.settings.body_bytes, self.description.shares_state)?
+            }
+        };
+        Ok(request.with_media_policy(MediaPolicy::DataUrls))
+    }
+}
+
+async fn read_body(mut body: Body, settings: &Settings) -> Result<Vec<u8>, Response> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame = frame
             .map_err(|_| (StatusCode::BAD_REQUEST, "the body is cut off or badly framed").into_response())?;
         let data = frame.into_data().unwrap_or_default();
-        if bytes.len() + data.len() > limit {
-            return Err(too_large(limit));
+        if bytes.len() + data.len() > settings.body_bytes {
+            return Err(Refusal::TooLarge(settings.body_bytes).reply(settings.schema));
         }
         bytes.extend_from_slice(&data);
     }
     Ok(bytes)
 }
 
-fn respond(answerer: &mut Answerer, body: Vec<u8>) -> Response {
-    match parse(body).map_err(Refusal::from).and_then(|request| answerer(&request)) {
-        Ok(response) => json_reply(response),
-        Err(Refusal::Invalid(messages)) => {
-            detail(StatusCode::UNPROCESSABLE_ENTITY, json!({"invalid_questions": messages}))
-        }
-        Err(Refusal::Failed(Failure::Request(error))) => {
-            detail(StatusCode::UNPROCESSABLE_ENTITY, with_hint(&error))
-        }
-        Err(Refusal::Failed(Failure::Model(error))) => internal_error(&with_hint(&error)),
-    }
-}
-
-fn parse(body: Vec<u8>) -> Result<Request> {
-    let text = String::from_utf8(body).map_err(|_| {
-        Error::input("the body is not UTF-8").with_hint("send plain JSON, neither compressed nor multipart")
-    })?;
-    let request = Request::parse(&text)?;
-    // The library reads Python's `NaN` and `Infinity`, and serde_json does not.
-    serde_json::from_str::<IgnoredAny>(text.trim_start_matches('\u{feff}')).map_err(|cause| {
-        Error::input(format!("not valid JSON: {cause}")).with_hint("send null in place of NaN or Infinity")
-    })?;
-    if let Some(field) = request.unknown_keys().next() {
-        return Err(Error::input(format!("unknown field `{field}`")).with_hint(
-            "send only `state`, `questions`, `images`, `videos`, `assets`, `long_context` and `model`",
-        ));
-    }
-    Ok(request.with_media_policy(MediaPolicy::DataUrls))
-}
-
-fn with_hint(error: &Error) -> String {
-    error.hint().map_or_else(|| error.to_string(), |hint| format!("{error} (hint: {hint})"))
-}
-
-fn json_reply(body: String) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
-}
-
-fn detail(status: StatusCode, detail: impl Into<Value>) -> Response {
-    (status, json_reply(json!({"detail": detail.into()}).to_string())).into_response()
-}
-
-fn too_large(limit: usize) -> Response {
-    detail(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over this server's limit of {limit} bytes"))
-}
-
 /// For a reply given before the body was read, after which the next request cannot be found.
 fn closing(reply: impl IntoResponse) -> Response {
     ([(header::CONNECTION, "close")], reply).into_response()
-}
-
-/// The cause may name the server's files, so it goes to the operator alone, even under `--quiet`.
-fn internal_error(cause: &str) -> Response {
-    Terminal::new(false).warn(&format!("answered 500: {cause}"));
-    (StatusCode::INTERNAL_SERVER_ERROR, "Internal Server Error").into_response()
 }

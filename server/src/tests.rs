@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::routes::{self, Answerer, Limits};
-use super::{Description, connections, exposure_warning, runtime};
+use super::routes::{self, Answerer};
+use super::{Description, Schema, Settings, connections, exposure_warning, runtime};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -32,13 +32,22 @@ impl Server {
             assert_ne!(id, "panic", "as the test asked");
             announce.send(id.clone()).unwrap();
             released.recv().unwrap();
-            Ok(id)
+            Ok((id, 0))
         });
-        let limits = Limits { queue, body_bytes: 1000, timeout: 2 * PATIENCE };
-        let router = routes::router(answerer, Description::default(), None, limits);
+        let timeout = 2 * PATIENCE;
+        let settings = Settings {
+            schema: Schema::Upstream,
+            key: None,
+            queue,
+            body_bytes: 1000,
+            timeout,
+            deadline: None,
+            access_log: None,
+        };
+        let router = routes::router(answerer, Description::default(), settings);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, (stop, stopped)) = (listener.local_addr().unwrap(), oneshot::channel());
-        let serving = connections::serve(listener, router, limits.timeout, async { _ = stopped.await });
+        let serving = connections::serve(listener, router, timeout, async { _ = stopped.await });
         let thread = thread::spawn(|| runtime().unwrap().block_on(serving).unwrap());
         Self { address, started, release, stop, thread }
     }

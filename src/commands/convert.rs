@@ -242,7 +242,7 @@ impl Convert {
             .with_hint("leave out one of the two"));
         }
         let path = self.calibrate.as_deref().or(choice.needs_calibration.then_some(Path::new(BUILTIN)));
-        path.map(Requests::open).transpose()
+        path.map(|path| Requests::open(path, self.drift.questions.read()?.as_ref())).transpose()
     }
 
     fn runtimes(&self) -> Result<BTreeMap<String, PathBuf>> {

@@ -1,17 +1,18 @@
 //! `d3pack eval`: a bundle, and optionally its source, scored on labelled requests.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use d3pack_base::hash::sha256_hex;
-use d3pack_base::{IoContext, Progress, Result, files, text};
+use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::names;
-use d3pack_eval::metrics::{self, Evaluated};
-use d3pack_eval::{Results, Run, Side, labels};
-use d3pack_packager::destination::check_destination;
+use d3pack_eval::labels::{self, Labelled};
+use d3pack_eval::metrics::{self, Evaluated, Tally};
+use d3pack_eval::{Results, Run, Side};
+use d3pack_packager::destination::{self, check_destination};
 use d3pack_registry::format::Entry;
-use d3pack_runtime::{Backend, Model};
-use d3pack_terminal::flags::ModelFlags;
+use d3pack_runtime::{Backend, Model, Options};
+use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::{Folder, listing};
 use d3pack_verify::parity::open_source;
@@ -20,13 +21,15 @@ use serde_json::json;
 #[derive(Args)]
 #[command(after_help = "Examples:
   d3pack eval dist/d3-mini labelled.jsonl
-  d3pack eval dist/d3-mini labelled.jsonl --checkpoint checkpoints/d3-mini")]
+  d3pack eval dist/d3-mini labelled.jsonl --checkpoint checkpoints/d3-mini
+  d3pack eval dist/d3-mini tickets.csv --questions questions.json --report eval.html --min-accuracy 0.9")]
 pub struct Eval {
     /// The bundle's folder
     bundle: PathBuf,
-    /// Requests, each with its right answers under `gold`
-    #[arg(value_name = "CASES.jsonl")]
+    /// Requests with their right answers under `gold`; or with `--questions`, a sheet with a column for each
     cases: PathBuf,
+    #[command(flatten)]
+    questions: QuestionsFlag,
     /// Also score the bundle's source checkpoint, and compare the two
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
@@ -39,6 +42,12 @@ pub struct Eval {
     /// Discard the kept results and start again
     #[arg(long)]
     fresh: bool,
+    /// Also draw the figures on one self-contained page
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Exit with 1 if the bundle's accuracy is below this, such as 0.9 or 90%
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, allow_negative_numbers = true)]
+    min_accuracy: Option<f64>,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -46,21 +55,62 @@ pub struct Eval {
     model: ModelFlags,
 }
 
+/// Whether cases gain by sharing this bundle's calls.
+pub fn packs_cases(entry: &Entry, options: &Options) -> bool {
+    entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native
+}
+
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    // Dividing by 100 could round a percentage to just over the accuracy that equals it.
+    let share =
+        text.strip_suffix('%').map_or(text.into(), |percent| format!("{}e-2", percent.trim())).parse().ok();
+    share
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("give a share from 0 to 1, such as 0.9, or a percentage, such as 90%")
+}
+
 impl Eval {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
+        self.report.iter().try_for_each(|page| self.check_report(page))?;
         let evaluated = self.evaluate(terminal)?;
         let (failed, questions) = (evaluated.bundle.failures.len(), evaluated.questions);
         if failed > 0 {
             terminal
                 .warn(&format!("the bundle failed {failed} of {questions} questions, which count as wrong"));
         }
-        if self.json { terminal::print_json_line(&evaluated) } else { terminal::print(&evaluated.markdown()) }
+        if self.json {
+            terminal::print_json_line(&evaluated)
+        } else {
+            terminal::print(&evaluated.markdown())
+        }?;
+        if let Some(page) = &self.report {
+            destination::write(page, &evaluated.html())?;
+            terminal.status("Wrote", &page.display().to_string());
+        }
+        let Tally { correct, accuracy, .. } = evaluated.bundle.overall;
+        match self.min_accuracy.filter(|&least| accuracy < least) {
+            Some(least) => Err(Error::check(format!(
+                "the accuracy is {accuracy:.4} ({correct} of {questions}), below the minimum of {least}"
+            ))
+            .with_hint("look at the wrong answers; `--checkpoint` shows whether the source does better")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_report(&self, page: &Path) -> Result<()> {
+        let read = [Some(&self.cases), self.questions.path(), self.results.as_ref()];
+        if read.into_iter().flatten().any(|own| files::resolved(own) == files::resolved(page)) {
+            return Err(Error::input(format!("`--report` would replace `{}`", page.display()))
+                .with_hint("name another file"));
+        }
+        check_destination(page, &self.bundle)
     }
 
     /// Checks every label, and then runs the cases that have no result yet, on one model at a time.
     fn evaluate(&self, progress: &dyn Progress) -> Result<Evaluated> {
         let ((entry, _), options) = (Entry::read(&self.bundle)?, self.model.options());
-        let cases = labels::read(&self.cases)?;
+        let Labelled { cases, warnings } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
+        warnings.iter().for_each(|warning| progress.caution(warning));
         let path = self.results_file(&entry)?;
         // Results and the table go by the bundle's digest, so that must be the digest of the files that run.
         listing::require_model_files(&Folder::open(&self.bundle)?, &entry, progress)?;
@@ -77,23 +127,27 @@ impl Eval {
             model
         };
         let identity = format!("{} {options:?}{}", entry.bundle_digest, self.shrinking());
-        let packs = entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native;
-        let bundle = run
-            .answer(Side::Bundle, &identity, packs, || Model::open(&self.bundle, &options).map(shrinking))?;
+        let packs = packs_cases(&entry, &options);
+        let bundle = run.answer((Side::Bundle, "the bundle"), &identity, packs, || {
+            Model::open(&self.bundle, &options).map(shrinking)
+        })?;
         let identity = json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]).to_string()
             + &self.shrinking();
         let source = source
             .map(|source| {
-                run.answer(Side::Source, &identity, false, || Model::of_checkpoint(&source).map(shrinking))
+                run.answer((Side::Source, "the source"), &identity, false, || {
+                    Model::of_checkpoint(&source).map(shrinking)
+                })
             })
             .transpose()?;
+        let scores = metrics::score(&cases, &bundle);
         Ok(Evaluated {
             setting: self.setting(&entry),
             name: entry.name,
             bundle_digest: entry.bundle_digest,
             cases: cases.len(),
-            questions: cases.iter().map(|case| case.labels.len()).sum(),
-            bundle: metrics::score(&cases, &bundle),
+            questions: scores.overall.labelled,
+            bundle: scores,
             source: source.as_ref().map(|source| metrics::score(&cases, source)),
             comparison: source.map(|source| metrics::compare(&cases, &source, &bundle)),
         })

@@ -3,6 +3,7 @@
 mod cache;
 mod completions;
 mod convert;
+mod diff;
 mod doctor;
 mod eval;
 mod inspect;
@@ -53,6 +54,8 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Score a bundle, and its source, on labelled requests
     Eval(eval::Eval),
+    /// Say what changed between two bundles, and how far their answers differ
+    Diff(diff::Diff),
     /// Convert a bundle's recorded source again, storing nothing, and compare every model file
     Reproduce(reproduce::Reproduce),
     /// Say whether upstream's weights, tokenizer or configs have changed
@@ -95,6 +98,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::List(command) => command.run(),
         Command::Inspect(command) => command.run(&terminal),
         Command::Eval(command) => command.run(&terminal),
+        Command::Diff(command) => command.run(&terminal),
         Command::Reproduce(command) => command.run(&terminal),
         Command::Outdated(command) => command.run(&terminal),
         Command::Cache(command) => command.run(),

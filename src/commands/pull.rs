@@ -11,7 +11,6 @@ use d3pack_packager::inventory::{Inventory, require_same};
 use d3pack_packager::signature::{self, PublicKey};
 use d3pack_packager::subset::Selection;
 use d3pack_registry::HubLocation;
-use d3pack_registry::format::Entry;
 use d3pack_terminal::check_flags::parse_digest;
 use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -78,11 +77,8 @@ impl Pull {
         if let Some(key) = &key {
             key.report(&published, &whole, terminal)?.outcome(format!("`{}`", published.location))?;
         }
-        whole.check_entry(&published)?;
-        let subset = selection.derive(&whole, &published)?;
-        let signature = if subset.is_none() { signature::read(&published)? } else { None };
-        let mut inventory = subset.unwrap_or_else(|| whole.clone());
-        check_digest(expect_digest.as_deref(), &whole.entry, &inventory.entry)?;
+        let mut inventory = selection.apply(&whole, &published, expect_digest.as_deref())?;
+        let signature = if inventory.entry == whole.entry { signature::read(&published)? } else { None };
         published.downloaded().values().for_each(|content| inventory.hold(content.clone()));
 
         // The folder is touched only when every file is there and checked.
@@ -128,19 +124,6 @@ impl Pull {
             text::size(need.minimum_bytes),
             need.mac(),
         ))
-    }
-}
-
-fn check_digest(expected: Option<&str>, published: &Entry, installed: &Entry) -> Result<()> {
-    let parent = published.parent.iter().map(|parent| &parent.bundle_digest);
-    let mut accepted = parent.chain([&published.bundle_digest, &installed.bundle_digest]);
-    match expected {
-        Some(expected) if !accepted.any(|digest| digest == expected) => Err(Error::check(format!(
-            "the bundle's digest is {}, not the expected {expected}",
-            published.bundle_digest
-        ))
-        .with_hint("check the revision and the folder; nothing was installed")),
-        _ => Ok(()),
     }
 }
 

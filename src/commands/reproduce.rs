@@ -11,6 +11,7 @@ use d3pack_converter::{Plan, recipe};
 use d3pack_graphs::GraphBuilder;
 use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout;
+use d3pack_terminal::flags::QuestionsFlag;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::{Contents, Folder};
 use d3pack_verify::{Options, verify_listing};
@@ -40,6 +41,8 @@ pub struct Reproduce {
     /// The requests that it was calibrated on, unless they were the built-in ones; with several bundles, repeat it
     #[arg(long, value_name = "FILE|builtin")]
     calibrate: Vec<PathBuf>,
+    #[command(flatten)]
+    questions: QuestionsFlag,
     /// Stream the source's weights, and put none on disk
     #[arg(long)]
     no_cache: bool,
@@ -181,7 +184,10 @@ impl Reproduce {
             None if is_alone && !self.calibrate.is_empty() => {
                 Err(Error::input("it was not calibrated").with_hint("leave out `--calibrate`"))
             }
-            record => record.as_ref().map(|record| Requests::recorded(record, &self.calibrate)).transpose(),
+            record => record
+                .as_ref()
+                .map(|record| Requests::recorded(record, &self.calibrate, self.questions.read()?.as_ref()))
+                .transpose(),
         }
     }
 

@@ -10,6 +10,7 @@ use d3pack_registry::format::CheckLevel;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{Options, Report};
 
+use crate::flags::QuestionsFlag;
 use crate::installed::installed_d3run;
 use crate::output::{self, Terminal};
 
@@ -40,6 +41,8 @@ pub struct DriftFlags {
     /// Measure drift on these requests of your own, labelled or not; no bundle keeps them
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
+    #[command(flatten)]
+    pub questions: QuestionsFlag,
     /// The limit for the mean change of a question's probabilities [default: the bundle's own, else that of its weights]
     #[arg(long, value_name = "MEAN", value_parser = parse_tolerance, allow_negative_numbers = true)]
     tolerance: Option<f64>,
@@ -60,7 +63,8 @@ impl DriftFlags {
             )
             .with_hint("use `--check quick`, or leave them out"));
         }
-        let cases = self.cases.as_deref().map(Cases::read).transpose()?.map(Arc::new);
+        let read = |path| Cases::read(path, self.questions.read()?.as_ref());
+        let cases = self.cases.as_deref().map(read).transpose()?.map(Arc::new);
         Ok(Options { cases, tolerance: self.tolerance, ..options })
     }
 }
@@ -99,14 +103,12 @@ pub struct VerifyFlags {
     json: bool,
 }
 
-/// A digest as people paste it: in either case, with or without `sha256:`.
+/// The value of `--expect-digest`.
 pub fn parse_digest(given: &str) -> Result<String> {
-    let digest = given.trim().to_lowercase().trim_start_matches("sha256:").to_owned();
-    if !hash::is_hex(&digest, 64) {
-        return Err(Error::input(format!("`--expect-digest` is {given:?}, not 64 hex digits"))
-            .with_hint("copy `bundle_digest` from the bundle's registry.json"));
-    }
-    Ok(digest)
+    hash::pasted_sha256(given).ok_or_else(|| {
+        Error::input(format!("`--expect-digest` is {given:?}, not 64 hex digits"))
+            .with_hint("copy `bundle_digest` from the bundle's registry.json")
+    })
 }
 
 /// The options for `level` on this machine: with Core ML where there is one.

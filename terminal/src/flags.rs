@@ -1,10 +1,11 @@
 //! Flags that several commands take.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, value_parser};
 use d3pack_base::{Error, Result};
+use d3pack_eval::Questions;
 use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
 
 use crate::output::Terminal;
@@ -32,6 +33,25 @@ impl CommonFlags {
             })?;
         }
         Ok(Terminal::new(self.quiet))
+    }
+}
+
+/// The flag of every command that reads the user's requests.
+#[derive(Args)]
+pub struct QuestionsFlag {
+    /// The questions of every case, as a request's `questions` would hold them. Cases may then be CSV or TSV with a
+    /// `state` column, or JSON Lines without questions
+    #[arg(long, value_name = "FILE")]
+    questions: Option<PathBuf>,
+}
+
+impl QuestionsFlag {
+    pub fn path(&self) -> Option<&PathBuf> {
+        self.questions.as_ref()
+    }
+
+    pub fn read(&self) -> Result<Option<Questions>> {
+        self.questions.as_deref().map(Questions::read).transpose()
     }
 }
 

@@ -84,7 +84,7 @@ pub fn use_entry(file: &Path) -> Result<()> {
     assert!(inventory.files.keys().all(|path| files::is_contained(path)));
     inventory.check_entry(&contents)?;
     Selection { buckets: Some(vec![128]), patches: None, fit: Some(8 << 30) }
-        .derive(&inventory, &contents)?;
+        .apply(&inventory, &contents, None)?;
     verified?.outcome("the bundle")
 }
 

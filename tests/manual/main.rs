@@ -1,6 +1,6 @@
 //! What the README, the docs and `--help` tell people to type.
 
 mod commands;
-mod format_1;
+mod formats;
 mod help;
 mod release_1;

@@ -125,12 +125,11 @@ fn bad_labels_and_another_source_stop_the_run_before_it_starts() {
     let scratch = Scratch::with_demo_bundle(SMALL);
     for (index, gold, message) in [
         (0, json!({"c": "b", "n": true}), r#"line 1: the label of "c" is "b", not one of "z", "a", "m""#),
-        (0, json!({"c": "a"}), r#"line 1: `gold` has no label for "n""#),
         (1, json!({"s": 3}), "is 3, not one of 0, 1, 2"),
-        (1, json!({"s": "2"}), r#"line 2: the label of "s" is "2""#),
-        (2, json!({"n": 1}), "is 1, not one of false, true"),
+        (1, json!({"s": "2"}), r#"line 2: the label of "s" is "2", which is both"#),
+        (2, json!({"n": 2}), "is 2, not one of false, true"),
         (2, json!({"n": true, "x": true}), r#"line 3: `gold` labels "x""#),
-        (2, json!(null), "line 3: there is no `gold`"),
+        (2, json!(true), "line 3: `gold` is not an object"),
     ] {
         let mut cases = cases();
         cases[index]["gold"] = gold;

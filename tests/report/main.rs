@@ -1,8 +1,10 @@
-//! What d3pack reports about a bundle: `inspect`, the page of `--report`, and `eval`.
+//! What d3pack reports about a bundle: `inspect`, the page of `--report`, `eval` and `diff`.
 
+mod diff;
 mod eval;
 mod inspect;
 mod page;
+mod sheets;
 
 use std::fs;
 use std::path::Path;

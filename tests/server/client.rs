@@ -13,7 +13,7 @@ pub const POST: &str = "POST /v1/systemone HTTP/1.1";
 /// Killed when dropped.
 pub struct Server {
     child: Child,
-    address: String,
+    pub address: String,
 }
 
 pub struct Connection(BufReader<TcpStream>);
@@ -50,6 +50,14 @@ impl Server {
     /// `head` is the request line and any headers but the length.
     pub fn request(&self, head: &str, body: impl Display) -> Reply {
         self.connect().request(head, body)
+    }
+
+    /// Posts any bytes, with these further headers.
+    pub fn post_bytes(&self, headers: &str, body: &[u8]) -> Reply {
+        self.connect()
+            .send(format!("{POST}\r\n{headers}\r\nContent-Length: {}\r\n\r\n", body.len()))
+            .send(body)
+            .reply()
     }
 
     pub fn get(&self, path: &str) -> Reply {

@@ -5,7 +5,10 @@ mod batches;
 mod boxes;
 mod client;
 mod lifetime;
+mod official;
 mod refusals;
+mod standard;
+mod stopping;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -94,7 +94,7 @@ fn an_unusable_request_is_told_why() {
         .send([0xFF])
         .reply()
         .is(422)
-        .details("not UTF-8 (hint: send plain JSON, neither compressed");
+        .details("not UTF-8 (hint: send plain JSON; compressed");
 }
 
 #[test]

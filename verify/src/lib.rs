@@ -1,5 +1,6 @@
 //! Every check of a bundle, its limits, and its report. Nothing here modifies a bundle.
 
+pub mod diff;
 pub mod files;
 pub mod inspect;
 pub mod limits;

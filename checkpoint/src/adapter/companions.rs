@@ -46,9 +46,8 @@ impl Adapter {
         if brings(ADDED_TOKENS) {
             listed = files::read_json(&path(ADDED_TOKENS))?;
         }
-        let [own, theirs] = [own.tokenizer, theirs.tokenizer];
-        if own.to_string(false).ok() == theirs.to_string(false).ok()
-            && listed.iter().all(|(token, id)| theirs.token_to_id(token) == Some(*id))
+        if own.reads_like(&theirs)
+            && listed.iter().all(|(token, id)| theirs.tokenizer.token_to_id(token) == Some(*id))
         {
             return Ok(());
         }

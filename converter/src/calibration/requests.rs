@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, Result, text};
-use d3pack_eval::Cases;
+use d3pack_eval::{Cases, Questions};
 use d3pack_registry::format::Calibration;
 
 /// Raise this whenever the same requests would give other integers, or the built-in ones change.
@@ -25,9 +25,10 @@ pub struct Requests {
 
 impl Requests {
     /// Those in the file at `path`, or the built-in ones.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, questions: Option<&Questions>) -> Result<Self> {
         let builtin = path.as_os_str() == BUILTIN;
-        let cases = if builtin { Cases::parse(path, BUILTIN_REQUESTS) } else { Cases::read(path) }?;
+        let cases =
+            if builtin { Cases::parse(path, BUILTIN_REQUESTS, None) } else { Cases::read(path, questions) }?;
         let fingerprints = cases.check_each(|case| match case.request.has_video_file() {
             true => Err(Error::input(
                 "it has a video file, which FFmpeg decodes differently from one CPU to another",
@@ -41,7 +42,7 @@ impl Requests {
     }
 
     /// Those of `record`: the built-in ones, or whichever file among `paths` has them.
-    pub fn recorded(record: &Calibration, paths: &[PathBuf]) -> Result<Self> {
+    pub fn recorded(record: &Calibration, paths: &[PathBuf], questions: Option<&Questions>) -> Result<Self> {
         if record.version != VERSION {
             let message = format!(
                 "the entry has calibration version {}, but this release has {VERSION}",
@@ -51,7 +52,7 @@ impl Requests {
         }
         let mut others = Vec::new();
         for path in paths.iter().map(PathBuf::as_path).chain(record.builtin.then_some(Path::new(BUILTIN))) {
-            match Self::open(path)? {
+            match Self::open(path, questions)? {
                 found if found.record.sha256 == record.sha256 => return Ok(found),
                 other => others.push(format!(", but `{}` has {}", path.display(), other.record)),
             }

@@ -90,7 +90,7 @@ impl Bench {
         let entry =
             self.bundle.join(layout::ENTRY).exists().then(|| Entry::read(&self.bundle)).transpose()?;
         let padding = self.requests.as_ref().map(|path| {
-            Padding::of(Arrivals::open(path)?, &config, &Prompter::open(&self.bundle)?, terminal)
+            Padding::of(Arrivals::open(path, None)?, &config, &Prompter::open(&self.bundle)?, terminal)
         });
         let mut report = Report {
             model: config.model_name.clone(),

@@ -1,9 +1,10 @@
 //! How much of the text graphs' work goes on padding, and the buckets that would waste least.
 
 use d3pack_base::{Error, Result, text};
+use d3pack_eval::input::Item;
 use d3pack_registry::format::Config;
 use d3pack_runtime::lab::{Packer, Work};
-use d3pack_runtime::{Pass, Prompter, RequestItem};
+use d3pack_runtime::{Pass, Prompter};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 
@@ -33,7 +34,7 @@ struct BucketList {
 
 impl Padding {
     pub fn of(
-        items: impl Iterator<Item = RequestItem>,
+        items: impl Iterator<Item = Result<Item>>,
         config: &Config,
         prompter: &Prompter,
         terminal: &Terminal,
@@ -51,7 +52,8 @@ impl Padding {
             skipped += 1;
             terminal.warn(&format!("left out of the padding report: {cause}"));
         };
-        for RequestItem { line, request, .. } in items {
+        for item in items {
+            let Item { line, request } = item?;
             let tokens = request.and_then(|request| {
                 prompter.tokens(&request).map_err(|error| error.at(format!("line {line}")))
             });

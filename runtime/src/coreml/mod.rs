@@ -130,6 +130,10 @@ impl<F: Framework> GraphRunner for CoreMlRunner<F> {
         Ok(())
     }
 
+    fn unload(&mut self) {
+        self.loaded.clear();
+    }
+
     fn run(&mut self, graph: Graph, feeds: Vec<Feed>) -> Result<Vec<f32>> {
         self.load(graph)?;
         let model = &self.loaded.last().expect("the graph was just loaded").model;

@@ -33,11 +33,7 @@ impl Lab {
     pub fn sweep(&self, source: &Checkpoint) -> Result<Sweep> {
         let (config, weights) = self.mixed(source, BTreeSet::new())?;
         // On trained weights, the noise of the 16-bit products would hide one projection's rounding.
-        Ok(Sweep {
-            engine: NativeEngine { config, weights, exact: true, tap: None },
-            prompts: Vec::new(),
-            layer: 0,
-        })
+        Ok(Sweep { engine: NativeEngine::new(config, weights, true), prompts: Vec::new(), layer: 0 })
     }
 
     /// Adds the pass of `request` that has this index to a sweep that has not started.

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Result};
 use d3pack_checkpoint::Checkpoint;
+use d3pack_checkpoint::Tokenizer;
 pub use d3pack_kernels::Rounding;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::Config;
 use d3pack_registry::layout::Graph;
 use serde::{Deserialize, Serialize};
-use tokenizers::Tokenizer;
 
 pub use self::mix::Sweep;
 pub(crate) use self::tap::Tap;
@@ -286,10 +286,8 @@ fn tapped_native(
     tap: &Tap,
 ) -> Box<dyn Engine> {
     let engine = NativeEngine {
-        config: config.clone(),
-        weights,
-        exact: precision == Precision::Fp32,
         tap: Some(tap.clone()),
+        ..NativeEngine::new(config.clone(), weights, precision == Precision::Fp32)
     };
     let depth = config.d3pack.text.layer_types.len();
     Box::new(Tapped { engine: Box::new(engine), tap: tap.clone(), depth, packer: None })

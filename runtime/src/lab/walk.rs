@@ -19,7 +19,7 @@ impl Walk {
     /// With no prompts yet.
     pub fn new(source: &Checkpoint) -> Result<Self> {
         let (config, weights) = (source.config().clone(), Weights::of_checkpoint(source)?);
-        Ok(Self { engine: NativeEngine { config, weights, exact: true, tap: None }, batches: Vec::new() })
+        Ok(Self { engine: NativeEngine::new(config, weights, true), batches: Vec::new() })
     }
 
     /// Adds the prompts of a request, which `lab` builds from the same source. Its tower runs now.

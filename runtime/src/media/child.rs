@@ -4,9 +4,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use d3pack_base::{Error, Fault, Result};
+
+use crate::Cancellation;
 
 /// A damaged video can draw a complaint for every frame. Only the first is shown.
 const MAX_COMPLAINT_BYTES: u64 = 1024;
@@ -15,10 +17,33 @@ pub(super) const VIDEO_HINT: &str = "give a whole MP4, QuickTime, WebM or Matros
 pub(super) const INSTALL_HINT: &str = "install FFmpeg 5.1 or later (`brew install ffmpeg` or `apt install ffmpeg`), \
     or give the video as an array of images";
 
+/// When a program is stopped.
+pub(super) struct Deadline {
+    pub time: Instant,
+    pub cancellation: Cancellation,
+}
+
+impl Deadline {
+    fn wait<T>(&self, receiver: &mpsc::Receiver<Result<T>>) -> Result<T> {
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(20)) {
+                Ok(outcome) => return outcome,
+                Err(mpsc::RecvTimeoutError::Timeout) if Instant::now() < self.time => {
+                    self.cancellation.check()?
+                }
+                Err(_) => {
+                    return Err(Error::input("decoding it takes too long")
+                        .with_hint("shorten the video, or scale it down"));
+                }
+            }
+        }
+    }
+}
+
 /// Gives the program's output to `consume`, which reads it to the end unless it fails.
 pub(super) fn run<T: Send>(
     command: &mut Command,
-    deadline: Instant,
+    deadline: &Deadline,
     consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
 ) -> Result<T> {
     run_noting(command, deadline, consume).map(|(value, _)| value)
@@ -27,7 +52,7 @@ pub(super) fn run<T: Send>(
 /// The same, with the first complaint of a program that succeeded all the same.
 pub(super) fn run_noting<T: Send>(
     command: &mut Command,
-    deadline: Instant,
+    deadline: &Deadline,
     consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
 ) -> Result<(T, String)> {
     let program = command.get_program().display().to_string();
@@ -52,16 +77,14 @@ pub(super) fn run_noting<T: Send>(
         let (sender, receiver) = mpsc::channel();
         let complaint = scope.spawn(|| first_line(stderr));
         scope.spawn(move || sender.send(consume(&mut BufReader::new(stdout))).is_ok());
-        let outcome = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-        if !matches!(outcome, Ok(Ok(_))) {
+        let outcome = deadline.wait(&receiver);
+        if outcome.is_err() {
             // This fails only if the program has already ended.
             let _ = child.kill();
         }
         (outcome, child.wait(), complaint.join().unwrap_or_default())
     });
-    let too_slow =
-        |_| Error::input("decoding it takes too long").with_hint("shorten the video, or scale it down");
-    let value = outcome.map_err(too_slow)??;
+    let value = outcome?;
     let status = status.map_err(cannot_run)?;
     if status.success() {
         Ok((value, complaint))

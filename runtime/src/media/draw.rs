@@ -75,8 +75,7 @@ impl Request {
                         (None, own) => own.iter().map(asset).collect(),
                     };
                     for (number, source) in images.iter().enumerate() {
-                        let image =
-                            still::read(source, &sources.policy, |image| Ok(outlined(image, edges, SEEN)))?;
+                        let image = still::read(source, sources, |image| Ok(outlined(image, edges, SEEN)))?;
                         each(Drawing { question, number, image })?;
                     }
                     for (number, marks) in marks.iter_mut().enumerate().filter(|_| images.is_empty()) {

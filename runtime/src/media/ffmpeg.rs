@@ -11,9 +11,10 @@ use std::time::Instant;
 use d3pack_base::{Error, IoContext, Result};
 use serde_json::Value;
 
-use super::child::{self, INSTALL_HINT, VIDEO_HINT};
+use super::child::{self, Deadline, INSTALL_HINT, VIDEO_HINT};
 use super::timeline::Timeline;
 use super::{MediaPolicy, RgbImage, locate};
+use crate::Cancellation;
 use crate::limits::MediaLimits;
 
 /// Containers that hold their own frames. Playlists, concat lists and image patterns are not among them.
@@ -31,7 +32,7 @@ pub(super) struct Video {
     input: OsString,
     serving: bool,
     limits: MediaLimits,
-    deadline: Instant,
+    deadline: Deadline,
     /// Set by [`Self::timing`] for a video that must be sampled by time, with its stated rate.
     uneven: OnceLock<(Timeline, f64)>,
 }
@@ -46,7 +47,7 @@ pub(super) struct Timing {
 }
 
 impl Video {
-    pub fn new(path: &Path, policy: &MediaPolicy) -> Result<Self> {
+    pub fn new(path: &Path, policy: &MediaPolicy, cancellation: Cancellation) -> Result<Self> {
         // The prefix keeps a name such as `-x` or `concat:a` from being taken for anything but a file.
         let mut input = OsString::from("file:");
         input.push(std::path::absolute(path).reading(path)?);
@@ -55,7 +56,7 @@ impl Video {
             input,
             serving,
             limits,
-            deadline: Instant::now() + limits.decoding_time,
+            deadline: Deadline { time: Instant::now() + limits.decoding_time, cancellation },
             uneven: OnceLock::new(),
         })
     }
@@ -119,7 +120,7 @@ impl Video {
     fn timeline(&self, stream: u64) -> Result<(Timeline, String)> {
         let mut command = self.command("ffprobe");
         command.args(["-show_entries", Timeline::ENTRIES, "-of", "csv=p=0", "-i"]).arg(&self.input);
-        child::run_noting(&mut command, self.deadline, |report| Ok(Timeline::read(report, stream)))
+        child::run_noting(&mut command, &self.deadline, |report| Ok(Timeline::read(report, stream)))
     }
 
     /// Gives `each` the frames at these ascending indices, one at a time, as far as they decode. An index
@@ -147,7 +148,7 @@ impl Video {
         command.args(["-frames:v", &indices.len().to_string()]);
         // PPM states each frame's size, which rotation may have changed.
         command.args(["-c:v", "ppm", "-pix_fmt", "rgb24", "-f", "image2pipe", "pipe:1"]);
-        child::run(&mut command, self.deadline, |output| {
+        child::run(&mut command, &self.deadline, |output| {
             while let Some(frame) = read_ppm(output, self.limits.frame_pixels)? {
                 each(frame)?;
             }
@@ -159,7 +160,7 @@ impl Video {
         let mut command = self.command("ffprobe");
         command.args(["-select_streams", STREAM, "-of", "json"]).args(options).arg("-i").arg(&self.input);
         // A failed run prints no whole report, and its own complaint says more than the parser's would.
-        let report = child::run(&mut command, self.deadline, |output| {
+        let report = child::run(&mut command, &self.deadline, |output| {
             Ok(serde_json::from_reader(output.take(MAX_REPORT_BYTES)).ok())
         })?;
         report.ok_or_else(|| garbled("ffprobe"))

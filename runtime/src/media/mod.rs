@@ -21,7 +21,7 @@ use std::iter;
 use d3pack_base::{Error, Fault, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::Image;
-use source::VideoSource;
+use source::{ImageSource, VideoSource};
 use windows::Spooled;
 
 use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS, buckets_serving};
@@ -122,28 +122,38 @@ pub(crate) fn check_counts(sources: &Sources, config: &BundleConfig) -> Result<(
     Ok(())
 }
 
+/// How far a request's media is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    /// Only the images' sizes. The visuals have no pixels, and serve only to count tokens.
+    Headers,
+    Pixels,
+}
+
 /// Reads and resizes the request's `images`. An error names the one at fault.
-pub(crate) fn load_images(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visual>> {
+pub(crate) fn load_images(sources: &Sources, config: &BundleConfig, depth: Depth) -> Result<Vec<Visual>> {
     let load = |(index, source)| {
-        still::read(source, &sources.policy, |image| from_image(&image, config))
-            .map_err(|error| error.at(format_args!("images[{index}]")))
+        load_image(source, sources, config, depth).map_err(|error| error.at(format_args!("images[{index}]")))
     };
     sources.images.iter().enumerate().map(load).collect()
 }
 
 /// The same for one asset.
-pub(crate) fn load_asset(sources: &Sources, index: usize, config: &BundleConfig) -> Result<Visual> {
+pub(crate) fn load_asset(
+    sources: &Sources,
+    index: usize,
+    config: &BundleConfig,
+    depth: Depth,
+) -> Result<Visual> {
     let (reference, image) =
         sources.assets.get_index(index).expect("the index is of one of these references");
-    still::read(image, &sources.policy, |image| from_image(&image, config))
-        .map_err(|error| error.at(source::asset_name(reference)))
+    load_image(image, sources, config, depth).map_err(|error| error.at(source::asset_name(reference)))
 }
 
 /// The same for the videos, each sampled as a whole.
 pub(crate) fn load_videos(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visual>> {
-    let (Sources { videos, policy, .. }, mut visuals) = (sources, Vec::new());
-    let mut video_tokens = 0;
-    for (index, source) in videos.iter().enumerate() {
+    let (mut visuals, mut video_tokens) = (Vec::new(), 0);
+    for (index, source) in sources.videos.iter().enumerate() {
         let name = format!("videos[{index}]");
         let mut admit = |visual: Visual| {
             video_tokens += visual.segments() * visual.grid.tokens();
@@ -151,24 +161,33 @@ pub(crate) fn load_videos(sources: &Sources, config: &BundleConfig) -> Result<Ve
             check_bucket(visual.grid, config).map(|()| visual)
         };
         let visual = match source {
-            VideoSource::Named(source) => video::open(source, policy, |video| admit(video::sample(video)?)),
-            VideoSource::Frames(frames) => admit(video::from_frames(frames, &name, policy)?),
+            VideoSource::Named(source) => video::open(source, sources, |video| admit(video::sample(video)?)),
+            VideoSource::Frames(frames) => admit(video::from_frames(frames, &name, sources)?),
         };
         visuals.push(visual.map_err(|error| error.at(name))?);
     }
     Ok(visuals)
 }
 
-fn from_image(image: &RgbImage, config: &BundleConfig) -> Result<Visual> {
-    let size = sizing::image_size(image.size, &config.image)?;
-    let grid = Grid::of(size);
-    check_bucket(grid, config)?;
-    Ok(Visual {
-        grid,
-        is_hdr: false,
-        frames: Frames::Held(vec![resize::resize(image, size); 2]),
-        times: None,
-    })
+fn load_image(
+    source: &ImageSource,
+    sources: &Sources,
+    config: &BundleConfig,
+    depth: Depth,
+) -> Result<Visual> {
+    let visual = |original, image: Option<RgbImage>| {
+        let size = sizing::image_size(original, &config.image)?;
+        let grid = Grid::of(size);
+        check_bucket(grid, config)?;
+        let frames = image.map(|image| vec![resize::resize(&image, size); 2]).unwrap_or_default();
+        Ok(Visual { grid, is_hdr: false, frames: Frames::Held(frames), times: None })
+    };
+    match depth {
+        Depth::Headers => {
+            visual(still::size(source, sources).ok_or_else(|| Error::input("it has no size"))?, None)
+        }
+        Depth::Pixels => still::read(source, sources, |image| visual(image.size, Some(image))),
+    }
 }
 
 fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {

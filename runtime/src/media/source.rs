@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 
 use super::RgbImage;
 use super::locate::{self, Location};
+use crate::Cancellation;
 use crate::json::Json;
 use crate::limits::{LOCAL_MEDIA, MAX_REFERENCE_BYTES, MediaLimits, SERVER_MEDIA};
 
@@ -59,6 +60,7 @@ pub(crate) struct Sources {
     /// By reference.
     pub(super) assets: IndexMap<String, ImageSource>,
     pub policy: MediaPolicy,
+    pub cancellation: Cancellation,
 }
 
 impl Sources {
@@ -83,7 +85,17 @@ impl Sources {
                     .with_hint("give each image under the reference by which the text names it"));
             }
         };
-        Ok(Self { images, videos, assets, policy: MediaPolicy::default() })
+        Ok(Self {
+            images,
+            videos,
+            assets,
+            policy: MediaPolicy::default(),
+            cancellation: Cancellation::default(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.videos.is_empty() && self.assets.is_empty()
     }
 
     pub fn image_count(&self) -> usize {

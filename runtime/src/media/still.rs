@@ -6,27 +6,47 @@ use d3pack_base::{Error, Result, files};
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
 
 use super::locate::{self, Location};
+use super::pixels::Size;
 use super::source::ImageSource;
-use super::{MediaPolicy, RgbImage};
+use super::{MediaPolicy, RgbImage, Sources};
 
 /// Decodes an image and hands it to `then`. An error of either names the file, where there is one.
 pub(super) fn read<T>(
     source: &ImageSource,
-    policy: &MediaPolicy,
+    sources: &Sources,
     then: impl FnOnce(RgbImage) -> Result<T>,
 ) -> Result<T> {
-    let limits = policy.limits();
-    let name = match source {
-        ImageSource::Decoded(image) => return then(image.clone()),
-        ImageSource::Named(name) => name,
+    sources.cancellation.check()?;
+    match source {
+        ImageSource::Decoded(image) => then(image.clone()),
+        ImageSource::Named(name) => {
+            with_bytes(name, &sources.policy, |bytes| decode(bytes, &sources.policy).and_then(then))
+        }
+    }
+}
+
+/// An image's size by its header alone, which may lie. Its sides may be swapped.
+pub(super) fn size(source: &ImageSource, Sources { policy, .. }: &Sources) -> Option<Size> {
+    let of_header = |bytes: &[u8]| {
+        let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format();
+        Ok(reader.ok().and_then(|reader| reader.into_dimensions().ok()))
     };
+    let (width, height) = match source {
+        ImageSource::Decoded(image) => return Some(image.size),
+        ImageSource::Named(name) => with_bytes(name, policy, of_header).ok()??,
+    };
+    locate::check_pixels(width.into(), height.into(), policy.limits().image_pixels).ok()?;
+    (width > 0 && height > 0).then_some(Size { width: width as usize, height: height as usize })
+}
+
+fn with_bytes<T>(name: &str, policy: &MediaPolicy, then: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let limits = policy.limits();
     match locate::locate(name, policy, locate::IMAGE_TYPES, limits.image_bytes)? {
-        Location::Bytes(bytes) => decode(&bytes, policy).and_then(then),
+        Location::Bytes(bytes) => then(&bytes),
         Location::File(path) => {
             let bytes =
                 files::read(&path, limits.image_bytes).map_err(|error| error.or_hint("make it smaller"))?;
-            let named = |error: Error| error.at(format_args!("`{}`", path.display()));
-            decode(&bytes, policy).and_then(then).map_err(named)
+            then(&bytes).map_err(|error| error.at(format_args!("`{}`", path.display())))
         }
     }
 }

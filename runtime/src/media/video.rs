@@ -12,14 +12,15 @@ use super::locate::{self, Location};
 use super::pixels::Size;
 use super::resize::resize;
 use super::source::{ImageSource, VideoSource};
-use super::{Frames, Grid, MediaPolicy, RgbImage, Sources, Visual, sizing, still};
+use super::{Frames, Grid, RgbImage, Sources, Visual, sizing, still};
 use crate::limits::{MAX_SAMPLED_FRAMES, VIDEO_FRAMES_PER_SECOND};
 
 /// Opens a video for `work`. An error of either names the file, where there is one.
-pub(super) fn open<T>(name: &str, policy: &MediaPolicy, work: impl FnOnce(&Video) -> Result<T>) -> Result<T> {
+pub(super) fn open<T>(name: &str, sources: &Sources, work: impl FnOnce(&Video) -> Result<T>) -> Result<T> {
+    let Sources { policy, cancellation, .. } = sources;
     let run = |path: &Path, start: &[u8]| match files::impostor(start) {
         Some(what) => Err(Error::input(format!("it is {what}, not a video")).with_hint(VIDEO_HINT)),
-        None => work(&Video::new(path, policy)?),
+        None => work(&Video::new(path, policy, cancellation.clone())?),
     };
     let limit = policy.limits().video_bytes;
     match locate::locate(name, policy, locate::VIDEO_TYPES, limit)? {
@@ -49,14 +50,14 @@ pub(super) fn sample(video: &Video) -> Result<Visual> {
 }
 
 /// Only the frames that are sampled are read. Errors name the video as `name`, or a frame as `name[3]`.
-pub(super) fn from_frames(frames: &[ImageSource], name: &str, policy: &MediaPolicy) -> Result<Visual> {
+pub(super) fn from_frames(frames: &[ImageSource], name: &str, sources: &Sources) -> Result<Visual> {
     if frames.is_empty() {
         return Err(Error::input(format!("{name} has no frames")).with_hint("give at least one image"));
     }
     let indices = sizing::spread(frames.len(), frames.len());
     let mut clip = Clip::default();
     for &index in &indices {
-        still::read(&frames[index], policy, |frame| clip.push(frame))
+        still::read(&frames[index], sources, |frame| clip.push(frame))
             .map_err(|error| error.at(format_args!("{name}[{index}]")))?;
     }
     clip.finish(&indices, VIDEO_FRAMES_PER_SECOND as f64).map_err(|error| error.at(name))
@@ -71,7 +72,7 @@ pub(super) fn pick(
     mut each: impl FnMut(usize, RgbImage) -> Result<()> + Send,
 ) -> Result<()> {
     let picked = match &sources.videos[video] {
-        VideoSource::Named(name) => open(name, &sources.policy, |video| {
+        VideoSource::Named(name) => open(name, sources, |video| {
             let indices = choose(video.timing()?);
             let mut pending = indices.iter();
             if indices.is_empty() {
@@ -85,7 +86,7 @@ pub(super) fn pick(
         VideoSource::Frames(frames) => {
             let timing = Timing { frames: frames.len(), fps: VIDEO_FRAMES_PER_SECOND as f64, is_hdr: false };
             choose(timing).into_iter().try_for_each(|index| {
-                still::read(&frames[index], &sources.policy, |frame| each(index, frame))
+                still::read(&frames[index], sources, |frame| each(index, frame))
                     .map_err(|error| error.at(format_args!("frame {index}")))
             })
         }

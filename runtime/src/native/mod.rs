@@ -22,6 +22,7 @@ use rayon::prelude::*;
 
 pub use self::projector::Observer;
 use self::projector::Projector;
+use crate::Cancellation;
 use crate::engine::{Engine, TextInput, VisionInput};
 use crate::lab::Tap;
 use crate::weights::Weights;
@@ -35,9 +36,15 @@ pub(crate) struct NativeEngine {
     /// Otherwise quantised weights are multiplied with activations rounded to 16 bits.
     pub exact: bool,
     pub tap: Option<Tap>,
+    /// Once it is cancelled, a run ends at the next layer with no rows.
+    pub cancellation: Cancellation,
 }
 
 impl NativeEngine {
+    pub fn new(config: BundleConfig, weights: Weights, exact: bool) -> Self {
+        Self { config, weights, exact, tap: None, cancellation: Cancellation::default() }
+    }
+
     fn projector(&self) -> Projector<'_> {
         Projector::new(&self.weights, self.exact)
     }
@@ -70,11 +77,18 @@ impl NativeEngine {
 
 impl Engine for NativeEngine {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        Ok(self.text_layers(input, 0..self.config.d3pack.text.layer_types.len(), input.hidden.clone()))
+        let rows =
+            self.text_layers(input, 0..self.config.d3pack.text.layer_types.len(), input.hidden.clone());
+        self.cancellation.check().map(|()| rows)
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
-        Ok(vision::run(self, input))
+        let rows = vision::run(self, input);
+        self.cancellation.check().map(|()| rows)
+    }
+
+    fn watch(&mut self, cancellation: Cancellation) {
+        self.cancellation = cancellation;
     }
 
     fn joined_tokens(&self) -> usize {

@@ -47,6 +47,9 @@ pub fn run(
     };
     pass.projector.observer = observer;
     for index in layers.clone() {
+        if engine.cancellation.is_cancelled() {
+            return Vec::new();
+        }
         let layer = format!("language_model.layers.{index}");
         pass.normalise(&format!("{layer}.input_layernorm"));
         if index + 1 == text.layer_types.len() && observer.is_none() {

@@ -19,6 +19,9 @@ pub fn run(engine: &NativeEngine, input: &VisionInput) -> Vec<f32> {
         (x.len() / width, x.clone(), vec![0.0; 3 * x.len()], Vec::new());
 
     for index in 0..vision.depth {
+        if engine.cancellation.is_cancelled() {
+            return Vec::new();
+        }
         let block = format!("visual.blocks.{index}");
         tower.norm(&x, &format!("{block}.norm1"), &mut normed);
         tower.linear(&normed, &block, "attn.qkv", &mut qkv, Update::Overwrite);

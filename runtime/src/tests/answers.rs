@@ -52,8 +52,12 @@ fn the_engine_is_given_what_transformers_gives_its_layers() {
     assert_rows(&joined(|input| &input.cos), "vision_cos", 2e-6);
     assert_rows(&joined(|input| &input.sin), "vision_sin", 2e-6);
 
-    let visuals =
-        [media::load_images, media::load_videos].map(|load| load(&request.media, config).unwrap()).concat();
+    let visuals = [
+        media::load_images(&request.media, config, media::Depth::Pixels),
+        media::load_videos(&request.media, config),
+    ]
+    .map(Result::unwrap)
+    .concat();
     let places = positions::token_positions(&ids, media::grids(&visuals, config), 0).0;
     assert_eq!(recorded::<Vec<[usize; 3]>>("mixed_request.json", "positions"), [places]);
     let mut tower_rows = (1..).map(|row| -(row as f32));

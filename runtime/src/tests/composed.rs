@@ -158,8 +158,9 @@ fn a_track_is_refused_by_its_longest_window() {
         |pass: &Pass| pass.blocks.iter().map(|(_, block)| pass.state.len() + block.len()).max().unwrap();
     let longest: Vec<_> = prompter(turbo()).tokens(&asked).unwrap().passes.iter().map(lengths).collect();
     assert!(longest[0] < longest[1]);
+    // Its text alone fits, so the video is read.
     let response =
-        answer(BundleConfig { text_buckets: vec![64], vision_buckets: vec![4], ..turbo() }, &asked).unwrap();
+        answer(BundleConfig { text_buckets: vec![768], vision_buckets: vec![4], ..turbo() }, &asked).unwrap();
     assert!(
         response.get("t").unwrap().unwrap_err().to_string().contains(&format!("has {} tokens", longest[1]))
     );

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use d3pack_base::Result;
+use d3pack_checkpoint::Tokenizer;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::{AttentionMode, CODES, Image};
 use d3pack_registry::decision::{Placement, QuestionType};
 use serde_json::json;
-use tokenizers::Tokenizer;
 
 use super::{fixture, noise};
 use crate::engine::{Engine, Tables, TextInput, VisionInput};

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{fakes, noise_image};
-use crate::{Error, Fault, Model, Options, Request};
+use crate::{Error, Fault, MediaPolicy, Model, Options, Request};
 
 fn request(state: &str) -> Request {
     Request::from_value(
@@ -39,4 +39,29 @@ fn a_caller_gets_the_place_of_bad_json_and_of_a_bad_bundle() {
     let path = folder.path().join("coreml_config.json");
     std::fs::write(&path, "version https://git-lfs.github.com/spec/v1").unwrap();
     assert_eq!(open(), Fault::DamagedFile { path });
+}
+
+#[test]
+fn lengths_are_checked_before_media_is_decoded() {
+    let mut config = fakes::config();
+    (config.text_buckets, config.vision_buckets) = (vec![192], vec![1024]);
+    let (prompter, folder) = (fakes::prompter(config), tempfile::tempdir().unwrap());
+    // Its header is whole, and its pixels are not.
+    let png = std::fs::read(super::fixture("media/rgb.png")).unwrap();
+    std::fs::write(folder.path().join("cut.png"), &png[..png.len() / 2]).unwrap();
+    let tokens = |state: &str, key: &str, files: &[&str]| {
+        let value = json!({"state": state, key: files, "questions": {"q": {"type": "noul"}}});
+        prompter.tokens(
+            &Request::from_value(&value).unwrap().with_media_policy(MediaPolicy::Files(folder.path().into())),
+        )
+    };
+    let long = "word ".repeat(200);
+    for found in [
+        tokens(&long, "videos", &["absent.mp4"]),
+        tokens(&long, "images", &["cut.png"]),
+        tokens("", "images", &["cut.png"; 60]),
+    ] {
+        let refusal = found.unwrap().questions.remove(0).1.unwrap_err();
+        assert!(matches!(refusal.fault(), Some(Fault::PromptTooLong { limit: 192, .. })), "{refusal}");
+    }
 }

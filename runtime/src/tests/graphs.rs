@@ -24,6 +24,8 @@ impl GraphRunner for FakeRunner {
         Ok(())
     }
 
+    fn unload(&mut self) {}
+
     fn run(&mut self, graph: Graph, feeds: Vec<Feed>) -> Result<Vec<f32>> {
         assert!(feeds.iter().all(|feed| feed.values.len() == feed.shape.iter().product::<usize>()));
         let output = feeds[0].values.iter().step_by(4 * 1536).flat_map(|&value| [value; HIDDEN]).collect();

@@ -82,7 +82,7 @@ fn a_bundles_tokenizer_never_truncates() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(layout::CONFIG), files::json_bytes(&config())).unwrap();
     assert_says(&Prompter::open(folder.path()).err().unwrap(), &["tokenizer.json"]);
-    let mut truncating = tokenizer();
+    let mut truncating = tokenizers::Tokenizer::from_file(super::fixture(layout::TOKENIZER)).unwrap();
     truncating.with_truncation(Some(TruncationParams { max_length: 8, ..Default::default() })).unwrap();
     truncating.save(folder.path().join(layout::TOKENIZER), false).unwrap();
     let tokens = shared(Prompter::open(folder.path()).unwrap()).tokens(&noul("x")).unwrap();

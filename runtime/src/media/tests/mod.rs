@@ -42,7 +42,11 @@ fn request(mut media: Value, policy: &MediaPolicy) -> Request {
 
 fn load_for(config: &BundleConfig, request: &Request) -> Result<Vec<Visual>> {
     super::check_counts(&request.media, config)?;
-    Ok([super::load_images(&request.media, config)?, super::load_videos(&request.media, config)?].concat())
+    Ok([
+        super::load_images(&request.media, config, super::Depth::Pixels)?,
+        super::load_videos(&request.media, config)?,
+    ]
+    .concat())
 }
 
 fn load(media: Value, policy: &MediaPolicy) -> Vec<Visual> {

@@ -11,6 +11,7 @@ use crate::media::ffmpeg::Video;
 use crate::media::pixels::Size;
 use crate::media::{child, sizing};
 use crate::tests::{assert_says, noise_image, recorded};
+use crate::{Cancellation, Fault};
 
 fn times(visual: &Visual) -> Vec<String> {
     let markers = visual.markers();
@@ -33,7 +34,7 @@ fn clips_give_opencvs_frames_and_times() {
     for (name, total, fps, count, expected) in
         recorded::<(String, usize, f64, usize, Vec<String>)>("media.json", "videos")
     {
-        let video = Video::new(&fixture("media").join(&name), &fixtures()).unwrap();
+        let video = Video::new(&fixture("media").join(&name), &fixtures(), Cancellation::default()).unwrap();
         let (timing, mut frames) = (video.timing().unwrap(), Vec::new());
         assert_eq!((timing.frames, timing.fps), (total, fps), "{name}");
         let keep = |frame| {
@@ -126,17 +127,28 @@ fn videos_share_one_token_budget() {
 #[test]
 fn a_missing_program_is_the_environments_fault() {
     let error =
-        child::run(&mut Command::new("d3pack-absent-program"), Instant::now(), |_| Ok(())).unwrap_err();
+        child::run(&mut Command::new("d3pack-absent-program"), &in_seconds(0), |_| Ok(())).unwrap_err();
     assert_says(&error, &["needs `d3pack-absent-program`"]);
     assert_eq!(error.kind(), ErrorKind::Environment);
 }
 
+fn in_seconds(seconds: u64) -> child::Deadline {
+    child::Deadline {
+        time: Instant::now() + Duration::from_secs(seconds),
+        cancellation: Cancellation::default(),
+    }
+}
+
 #[test]
-fn a_program_that_never_ends_is_stopped() {
-    let deadline = Instant::now() + Duration::from_millis(20);
-    let outcome =
-        child::run(&mut Command::new("yes"), deadline, |output| Ok(io::copy(output, &mut io::sink()).ok()));
-    assert_says(&outcome.unwrap_err(), &["takes too long"]);
+fn a_program_that_never_ends_is_stopped_by_its_deadline_or_a_cancellation() {
+    let run = |deadline: &child::Deadline| {
+        child::run(&mut Command::new("yes"), deadline, |output| Ok(io::copy(output, &mut io::sink()).ok()))
+            .unwrap_err()
+    };
+    assert_says(&run(&in_seconds(0)), &["takes too long"]);
+    let deadline = in_seconds(60);
+    deadline.cancellation.cancel();
+    assert_eq!(run(&deadline).fault(), Some(&Fault::Cancelled));
 }
 
 /// Eight seconds at 30 frames a second, each second one grey of 30 more than the last.
@@ -164,7 +176,9 @@ fn a_file_that_ends_early_is_refused() {
 fn a_recording_that_skips_still_frames_is_sampled_by_time() {
     let folder = tempfile::tempdir().unwrap();
     ramp(folder.path(), "screen.mkv", "lt(t,1)+not(mod(n,30))+eq(n,239)", "");
-    let video = Video::new(&folder.path().join("screen.mkv"), &files_in(folder.path())).unwrap();
+    let video =
+        Video::new(&folder.path().join("screen.mkv"), &files_in(folder.path()), Cancellation::default())
+            .unwrap();
     let (timing, mut seconds) = (video.timing().unwrap(), Vec::new());
     assert_eq!((timing.frames, timing.fps), (240, 30.0));
     let note = |frame: RgbImage| {

@@ -1,9 +1,9 @@
-//! A bundle as the first release wrote it. Never convert it again: every later release must open these bytes.
+//! A bundle of each format, as it was first written. Never convert them again: every later release must open these bytes.
 
 use std::path::PathBuf;
 
 use d3pack_testkit::cli::{Run, Scratch, d3pack, d3run};
-use d3pack_testkit::{Requests, fixtures_dir, probabilities};
+use d3pack_testkit::{Requests, demo_dir, fixtures_dir, probabilities};
 
 const DIGEST: &str = "6570631347fac9377d55aed8a40ee02793ca512504f64f9f1ad6737d5e89f4ee";
 
@@ -12,7 +12,7 @@ fn archive() -> PathBuf {
 }
 
 #[test]
-fn it_verifies_and_answers_as_transformers_does() {
+fn format_1_verifies_and_answers_as_transformers_does() {
     let scratch = Scratch::empty();
     d3pack().arg("unpack").arg(archive()).arg("--out").arg(scratch.bundle()).succeeds();
     scratch.d3pack("verify", &format!("--check full --expect-digest {DIGEST}")).succeeds();
@@ -34,11 +34,24 @@ fn it_verifies_and_answers_as_transformers_does() {
 }
 
 #[test]
-fn its_six_recorded_answers_keep_their_limit_unless_another_is_asked_for() {
+fn format_1s_six_recorded_answers_keep_their_limit_unless_another_is_asked_for() {
     let scratch = Scratch::empty();
     d3pack().arg("unpack").arg(archive()).arg("--out").arg(scratch.bundle()).succeeds();
     let report = scratch.d3pack("verify", "--json").succeeds().says("release 1 recorded, 6 questions").json();
     assert!(report["tolerance"].is_null() && report["parity"]["source"]["limit"] == 0.05);
     assert_eq!(report["drift"]["max"], report["parity"]["source"]["largest_difference"]);
     scratch.d3pack("verify", "--tolerance 0.0001").exits(1).says("the mean change over 6 questions");
+}
+
+#[test]
+fn format_2_verifies_and_gives_the_demos_labels() {
+    let scratch = Scratch::empty();
+    let archive = fixtures_dir().with_file_name("format-2").join("bundle.zip");
+    d3pack().arg("unpack").arg(archive).arg("--out").arg(scratch.bundle()).succeeds();
+    let digest = "1ff99cba5bdef71b8fd04117b3b2705d5339c95fb90f03d756e5138db052c5b8";
+    scratch.d3pack("verify", &format!("--check full --expect-digest {digest}")).succeeds();
+    for backend in ["native", "mil"] {
+        let mut eval = scratch.d3pack("eval", &format!("--backend {backend} --min-accuracy 0.97 --results"));
+        eval.arg(scratch.join("results")).arg(demo_dir().join("heldout.jsonl")).succeeds();
+    }
 }

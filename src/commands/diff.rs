@@ -1,0 +1,198 @@
+//! `d3pack diff`: what changed between two bundles.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use d3pack_base::{Error, Progress, Result, text};
+use d3pack_eval::metrics::{self, Comparison, Difference, Place, option_text};
+use d3pack_eval::{Drift, Record, Reply, Results, Run, Side, labels};
+use d3pack_registry::format::Entry;
+use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
+use d3pack_terminal::{self as terminal, Terminal};
+use d3pack_verify::diff::{self, Change, Tensors};
+use d3pack_verify::files::{Folder, listing};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::eval::packs_cases;
+
+const MOST_LISTED: usize = 10;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  d3pack diff dist/d3-mini dist/d3-mini-tickets
+  d3pack diff dist/d3-mini dist/smaller --cases tickets.jsonl --json")]
+pub struct Diff {
+    /// The earlier bundle's folder, whose answers are the reference
+    a: PathBuf,
+    /// The later bundle's folder
+    b: PathBuf,
+    /// Also ask both these requests, labelled or not
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
+    #[command(flatten)]
+    questions: QuestionsFlag,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+#[derive(Serialize)]
+struct Found {
+    /// Whether the model files are the same.
+    same: bool,
+    changes: Vec<Change>,
+    tensors: Tensors,
+    #[serde(flatten)]
+    answers: Answers,
+}
+
+/// Null or empty without cases.
+#[derive(Default, Serialize)]
+struct Answers {
+    drift: Option<Drift>,
+    flipped: Vec<Flip>,
+    accuracy_difference: Option<Difference>,
+    /// The questions that either bundle failed, which are not in the drift.
+    unanswered: Vec<Unanswered>,
+}
+
+#[derive(Serialize)]
+struct Flip {
+    #[serde(flatten)]
+    place: Place,
+    a: Value,
+    b: Value,
+    gold: Value,
+    decisive: bool,
+}
+
+#[derive(Serialize)]
+struct Unanswered {
+    #[serde(flatten)]
+    place: Place,
+    bundle: &'static str,
+    message: String,
+}
+
+impl Diff {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let (folders, entries) = ([&self.a, &self.b], [Entry::read(&self.a)?.0, Entry::read(&self.b)?.0]);
+        let read = |path| labels::read(path, self.questions.read()?.as_ref(), false);
+        let cases = self.cases.as_deref().map(read).transpose()?;
+        // What is said of each bundle comes from its entry, so that must be true of its files.
+        for (folder, entry) in folders.iter().zip(&entries) {
+            listing::require_model_files(&Folder::open(folder)?, entry, terminal)?;
+        }
+        let found = Found {
+            same: entries[0].bundle_digest == entries[1].bundle_digest,
+            changes: diff::changes(&entries[0], &entries[1]),
+            tensors: diff::tensors(&self.a, &self.b, terminal)?,
+            answers: cases
+                .map(|cases| self.ask(&cases.cases, &entries, terminal))
+                .transpose()?
+                .unwrap_or_default(),
+        };
+        if self.json { terminal::print_json_line(&found) } else { terminal::print(&self.describe(&found)) }
+    }
+
+    /// One bundle is loaded at a time.
+    fn ask(&self, cases: &[labels::Case], entries: &[Entry; 2], progress: &dyn Progress) -> Result<Answers> {
+        let permutation_averaging = self.model.permutation_averaging;
+        let mut run =
+            Run { cases, results: Results::default(), permutation_averaging, build: ["", ""], progress };
+        let mut ask = |name, folder: &PathBuf, entry: &Entry| {
+            let packs = packs_cases(entry, &self.model.options());
+            run.answer((Side::Bundle, name), &entry.bundle_digest, packs, || self.model.open(folder))
+        };
+        let (a, b) = (ask("A", &self.a, &entries[0])?, ask("B", &self.b, &entries[1])?);
+        let Comparison { drift, flipped, accuracy_difference, .. } = metrics::compare(cases, &a, &b);
+        let unanswered = Vec::from_iter(unanswered("A", cases, &a).chain(unanswered("B", cases, &b)));
+        if drift.questions == 0 {
+            let why =
+                unanswered.first().map_or("a box or a track has no options".into(), Unanswered::to_string);
+            return Err(Error::input(format!("no question could be compared; {why}"))
+                .with_hint("give choice, noul or score questions that fit both bundles"));
+        }
+        let flip = |flip: metrics::Flip| Flip {
+            place: flip.place,
+            a: flip.source,
+            b: flip.bundle,
+            gold: flip.gold,
+            decisive: flip.decisive,
+        };
+        Ok(Answers {
+            drift: Some(drift),
+            flipped: flipped.into_iter().map(flip).collect(),
+            accuracy_difference,
+            unanswered,
+        })
+    }
+
+    fn describe(&self, Found { same, changes, tensors, answers }: &Found) -> String {
+        let verdict = if *same { "have the same model files" } else { "differ" };
+        let mut parts = vec![format!("A (`{}`) and B (`{}`) {verdict}.", self.a.display(), self.b.display())];
+        let rows: Vec<_> = changes.iter().map(Change::cells).collect();
+        parts.extend((!rows.is_empty()).then(|| terminal::table(&["", "A", "B"], &rows)));
+        let title = format!("Tensors: {} differ and {} are the same", tensors.changed.len(), tensors.same);
+        parts.push(list(title, tensors.changed.iter().map(ToString::to_string).collect()));
+        if let Some(drift) = answers.drift {
+            let flips = answers.flipped.iter().map(|Flip { place, a, b, gold, decisive }| {
+                let gold =
+                    if gold.is_null() { String::new() } else { format!(" (gold: {})", option_text(gold)) };
+                format!(
+                    "{place}: {} became {}{}{gold}",
+                    option_text(a),
+                    option_text(b),
+                    if *decisive { ", decisively" } else { "" }
+                )
+            });
+            parts.push(list(format!("Drift: {drift}"), flips.collect()));
+        }
+        parts.extend(answers.accuracy_difference.iter().map(|change| {
+            format!("Accuracy: {change}; {} became right and {} wrong", change.fixed, change.broken)
+        }));
+        if !answers.unanswered.is_empty() {
+            parts.push(list(
+                "Not answered, and so not in the drift".into(),
+                answers.unanswered.iter().map(ToString::to_string).collect(),
+            ));
+        }
+        parts.join("\n\n")
+    }
+}
+
+fn unanswered<'a>(
+    bundle: &'static str,
+    cases: &'a [labels::Case],
+    records: &'a [Record],
+) -> impl Iterator<Item = Unanswered> + 'a {
+    cases.iter().zip(records).flat_map(move |(case, record)| {
+        case.labels.iter().zip(&record.answers).filter_map(move |(label, reply)| {
+            let Reply::Error(message) = reply else { return None };
+            let place = Place { line: case.line, id: case.id.clone(), question: label.question.clone() };
+            Some(Unanswered { place, bundle, message: message.clone() })
+        })
+    })
+}
+
+impl std::fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} by {}: {}", self.place, self.bundle, self.message)
+    }
+}
+
+fn list(title: String, items: Vec<String>) -> String {
+    let more = items
+        .len()
+        .checked_sub(MOST_LISTED + 1)
+        .map(|more| format!("and {} more, which `--json` lists", more + 1));
+    let items = items
+        .into_iter()
+        .take(MOST_LISTED)
+        .chain(more)
+        .map(|item| format!("  {}", item.replace('\n', "\\n")));
+    text::join([title].into_iter().chain(items), "\n")
+}

@@ -1,0 +1,208 @@
+//! Cases whose questions are in a file of their own.
+
+use std::fs;
+use std::process::Command;
+
+use d3pack_testkit::cli::{Run, Scratch, d3pack};
+use d3pack_testkit::demo_dir;
+use serde_json::{Value, json};
+
+use crate::SMALL;
+
+const CLEAN: &str = "id,state,team,urgent,size\n\
+    a,\"Charged twice, \"\"again\"\".\",billing,false,0\n\
+    b,\"It is down.\nFix it now!\",outage,true,2\n\
+    c,I forgot my password. Café.,shipping,,1\n";
+
+fn questions() -> Value {
+    let teams = json!({"billing": null, "login": null, "outage": null, "shipping": null});
+    json!({
+        "team": {"type": "choice", "instructions": "Which team should handle this ticket?", "criteria": teams},
+        "urgent": {"type": "noul", "instructions": "Is it urgent?"},
+        "size": {"type": "score", "criteria": ["small", "medium", "large"]},
+    })
+}
+
+/// What [`CLEAN`] says, as whole requests.
+fn requests() -> Vec<Value> {
+    let case = |id, state, gold| json!({"id": id, "state": state, "questions": questions(), "gold": gold});
+    vec![
+        case("a", "Charged twice, \"again\".", json!({"team": "billing", "urgent": false, "size": 0})),
+        case("b", "It is down.\nFix it now!", json!({"team": "outage", "urgent": true, "size": 2})),
+        case("c", "I forgot my password. Café.", json!({"team": "shipping", "size": 1})),
+    ]
+}
+
+fn furnished() -> Scratch {
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    fs::write(scratch.join("q.json"), questions().to_string()).unwrap();
+    fs::write(scratch.join("whole.jsonl"), d3pack_base::text::join(requests(), "\n")).unwrap();
+    fs::write(scratch.join("clean.csv"), CLEAN).unwrap();
+    scratch
+}
+
+fn inside(scratch: &Scratch, mut command: Command) -> Command {
+    command.current_dir(scratch.join(""));
+    command
+}
+
+fn eval(scratch: &Scratch, name: &str, content: impl AsRef<[u8]>, flags: &str) -> Command {
+    fs::write(scratch.join(name), content).unwrap();
+    inside(scratch, scratch.d3pack("eval", &format!("{name} --questions q.json --results r {flags}")))
+}
+
+#[test]
+fn a_sheet_scores_as_whole_requests_do_however_it_was_saved() {
+    let scratch = furnished();
+    let expected =
+        inside(&scratch, scratch.d3pack("eval", "whole.jsonl --results r --json")).succeeds().json();
+    assert_eq!([&expected["questions"], &expected["bundle"]["by_question"][1]["labelled"]], [8, 2]);
+    let european = "\u{feff}sep=;\r\nTickets, March;;;;\r\n;;;;\r\n State ;SIZE;Team;Urgent;ID;Notes\r\n\
+        \"Charged twice, \"\"again\"\".\";Small;Billing;FALSE;a;x\r\n;;;;;\r\n\r\n\
+        \"It is down.\r\nFix it now!\";2,0; outage ;yes;b;\r\nI forgot my password. Café.;medium;shipping;;c;\r\n";
+    let tabs = "state\tteam\turgent\tsize\nCharged twice, \"again\".\tbilling\t0\t0\n\
+        \"It is down.\nFix it now!\"\toutage\t1\t2\nstate\tteam\turgent\tsize\nI forgot my password. Café.\tshipping\t\t1";
+    let bare = requests().into_iter().map(|case| json!({"state": case["state"], "gold": case["gold"]}));
+    let flat = requests().into_iter().map(|mut case| {
+        case["gold"]["state"] = case["state"].take();
+        case["gold"].take()
+    });
+    for (name, content) in [
+        ("clean.csv", CLEAN.into()),
+        ("european.csv", european.into()),
+        ("old-mac.CSV", CLEAN.replace('\n', "\r").into()),
+        ("unicode.txt", Vec::from_iter(format!("\u{feff}{tabs}").encode_utf16().flat_map(u16::to_le_bytes))),
+        ("bare.jsonl", d3pack_base::text::join(bare, "\n").into()),
+        ("flat.jsonl", d3pack_base::text::join(flat, "\n").into()),
+    ] {
+        let found = eval(&scratch, name, content, "--json")
+            .succeeds()
+            .says("0 run, 3 reused")
+            .says("1 of 9 questions have no label")
+            .json();
+        assert_eq!(found["bundle"]["by_question"], expected["bundle"]["by_question"], "{name}");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_for_certain_is_named() {
+    let scratch = furnished();
+    let edit = |from: &str, to: &str| CLEAN.replace(from, to).into_bytes();
+    let latin = CLEAN.chars().map(|letter| letter as u8).collect();
+    for (content, message) in [
+        (edit("state", "text"), "no `state` column"),
+        (edit("urgent", "urgency"), r#"no column or label is called "urgent""#),
+        (edit("id,", "Team,"), "two columns are headed `team`"),
+        (edit("password.", "password, sorry."), "line 5: the row has 6 cells, and the header 5"),
+        (edit(",,1\n", ""), "line 5: the row has 3 cells"),
+        (edit("now!\"", "now!"), "line 3: a cell's quote never closes"),
+        (edit("true", "WAHR"), r#"line 3: the label of "urgent" is "WAHR", not one of false, true"#),
+        (edit("I forgot my password. Café.", ""), "line 5: its `state` is empty"),
+        (latin, "save the file as UTF-8"),
+        (b"PAR1\x15\x04".into(), "it is Parquet"),
+        (b"PK\x03\x04\x14\0".into(), "Save As CSV"),
+    ] {
+        eval(&scratch, "bad.csv", content, "").exits(2).says(message);
+    }
+    eval(&scratch, "bad.jsonl", r#"{"text": "Hello", "team": "login"}"#, "")
+        .exits(2)
+        .says("it has no `state`");
+    inside(&scratch, scratch.d3pack("eval", "clean.csv")).exits(2).says("`--questions FILE`");
+    fs::write(scratch.join("cases.xlsx"), b"PK\x03\x04").unwrap();
+    inside(&scratch, scratch.d3run("ask", "cases.xlsx")).exits(2).says("Save As CSV");
+}
+
+#[test]
+fn numbered_levels_are_read_as_the_whole_column_allows() {
+    let scratch = furnished();
+    let supports = |levels: Value, labels: &str| {
+        fs::write(
+            scratch.join("q.json"),
+            json!({"questions": {"stars": {"type": "score", "criteria": levels}}}).to_string(),
+        )
+        .unwrap();
+        let rows: String = labels.chars().map(|label| format!("text,{label}\n")).collect();
+        eval(&scratch, "stars.csv", format!("state,stars\n{rows}"), "--json")
+    };
+    for (labels, expected) in [("223", [0, 2, 1]), ("220", [1, 0, 2])] {
+        let found = supports(json!(["1", "2", "3"]), labels).succeeds().json();
+        assert_eq!(
+            [0, 1, 2].map(|level| found["bundle"]["by_question"][0]["options"][level]["support"].clone()),
+            expected
+        );
+    }
+    supports(json!(["1", "2", "3"]), "12").exits(2).says("which is both");
+    supports(json!(["1", "2", "3"]), "023").exits(2).says("which is both");
+    supports(json!(["poor", "fair", "good"]), "12").succeeds().says("levels count from 0");
+}
+
+#[test]
+fn the_gate_fails_after_the_figures_and_the_page_keeps_text_as_text() {
+    let scratch = furnished();
+    let hostile = CLEAN.replace("\nc,", "\n<script>|x</script>,");
+    let run = |flags: &str| eval(&scratch, "cases.csv", &hostile, flags);
+    let found = run("--json").succeeds().json()["bundle"].take();
+    // The demo sends a forgotten password to `login`, and the label says otherwise.
+    let wrong = &found["wrong"][0];
+    assert_eq!(
+        json!([wrong["id"], wrong["line"], wrong["gold"], wrong["answer"]]),
+        json!(["<script>|x</script>", 5, "shipping", "login"])
+    );
+    run(&format!("--min-accuracy {}", found["accuracy"])).succeeds();
+    let failed = run("--min-accuracy 99% --report page.html")
+        .exits(1)
+        .says("below the minimum of 0.99")
+        .says("| Accuracy |");
+    let page = fs::read_to_string(scratch.join("page.html")).unwrap();
+    assert!(
+        page.contains("&#60;script&#62;|x")
+            && page.contains("Question: urgent")
+            && page.contains("<polyline"),
+        "{page}"
+    );
+    assert!(!page.contains("<script") && !failed.stdout.contains("<script"));
+    run("--min-accuracy 90").exits(2).says("such as 0.9");
+    run("--report cases.csv").exits(2).says("would replace");
+}
+
+#[test]
+fn ask_cases_and_calibrate_take_the_same_sheet() {
+    let scratch = furnished();
+    let ask = |flags: &str| inside(&scratch, scratch.d3run("ask", flags));
+    let (plain, named) =
+        (ask("whole.jsonl").succeeds(), ask("clean.csv --questions q.json --ids --strict").succeeds());
+    let expected = plain
+        .stdout
+        .lines()
+        .zip(["a", "b", "c"])
+        .map(|(line, id)| format!("{{\"id\":\"{id}\",{}\n", &line[1..]));
+    assert_eq!(named.stdout, expected.collect::<String>());
+
+    fs::write(scratch.join("long.csv"), format!("state\n{}\nshort", "word ".repeat(300))).unwrap();
+    ask("long.csv --questions q.json").succeeds();
+    let strict =
+        ask("long.csv --questions q.json --strict --ids").exits(2).says("1 of 2 requests failed: line 2");
+    assert_eq!(strict.json_lines()[1].get("id"), Some(&Value::Null));
+
+    let convert = |flags: &str| {
+        let mut command = inside(&scratch, d3pack());
+        command.args(
+            format!("convert --size demo --buckets 256 --patches none --json --force {flags}").split(' '),
+        );
+        command.succeeds().json()
+    };
+    let whole = convert("--calibrate whole.jsonl --check none");
+    let sheet = convert("--calibrate clean.csv --cases clean.csv --questions q.json");
+    assert_eq!([&sheet["bundle_digest"], &sheet["drift"]["questions"]], [&whole["bundle_digest"], &json!(9)]);
+    inside(&scratch, d3pack())
+        .args("reproduce dist/d3-demo --calibrate clean.csv --questions q.json".split(' '))
+        .succeeds();
+
+    fs::copy(demo_dir().join("media/red-disc.png"), scratch.join("disc.png")).unwrap();
+    fs::write(
+        scratch.join("q.json"),
+        fs::read_to_string(demo_dir().join("media-requests.jsonl")).unwrap().lines().next().unwrap(),
+    )
+    .unwrap();
+    eval(&scratch, "pictures.csv", "state,image,colour\n,disc.png,red", "--min-accuracy 1").succeeds();
+}
