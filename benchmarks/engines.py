@@ -1,6 +1,7 @@
 """Times the CPU backends beside Transformers in fp32, on one checkpoint and its int8 bundle.
 
-usage: engines.py D3RUN CHECKPOINT BUNDLE [--tokens 100,1400,3973] [--llama-cpp LLAMA_BENCH GGUF] [--only-peer]
+usage: engines.py D3RUN CHECKPOINT BUNDLE [--tokens 100,1400,3973] [--llama-cpp LLAMA_BENCH GGUF]
+                  [--only-peer]
 
 It needs the packages of fixtures/requirements.txt. One line of JSON is printed for each measurement.
 Each time is of one warm pass over one prompt. The executor runs the bundle's smallest graph, whose

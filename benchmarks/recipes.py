@@ -33,7 +33,8 @@ def round_to_nearest(bundle: Path, fp16: Path) -> None:
         if "scales_offset" not in tensor or ".layers." not in name:
             continue
         (rows, columns), is_int4 = tensor["shape"], tensor["type"] == "int4"
-        count, block, most = rows * columns, *((16, 7) if is_int4 else (columns, 127))
+        count = rows * columns
+        block, most = (16, 7) if is_int4 else (columns, 127)
         values = mapped(fp16, exact[name]["file"], exact[name]["offset"], "<f2", count).astype(np.float32)
         scales = mapped(bundle, tensor["file"], tensor["scales_offset"], "<f2", count // block)[:, None]
         steps = np.divide(values.reshape(-1, block), np.where(scales == 0, 1, scales))

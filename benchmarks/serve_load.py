@@ -2,7 +2,8 @@
 
 Reports throughput, whether every answer equals a lone client's, resident memory over time, and how long
 a refusal takes under overload. With `--hang-up`, half of the clients leave before each answer,
-every other time from a request of 500 questions. Exits with 1 if an answer differs, memory grows or nothing is refused.
+every other time from a request of 500 questions. Exits with 1 if an answer differs,
+memory grows or nothing is refused.
 
     python3 benchmarks/serve_load.py target/release/d3run dist/demo
 """
@@ -168,9 +169,8 @@ def main() -> int:
     different = sum(not exchange.as_expected for exchange in answered)
     level = max(memory[MEMORY_SAMPLES // 2 :]) <= LEVEL * max(memory[: MEMORY_SAMPLES // 2])
 
-    print(
-        f"load        {arguments.clients} clients, {quitters} hanging up, {len(cases)} distinct requests, {seconds:.1f} s"
-    )
+    clients = f"{arguments.clients} clients, {quitters} hanging up"
+    print(f"load        {clients}, {len(cases)} distinct requests, {seconds:.1f} s")
     print(f"throughput  {len(exchanges) / seconds:.1f} requests a second; {latencies(exchanges)}")
     print(f"answers     {different} of {len(answered)} differ from a lone client's")
     print(f"memory, MB  {' '.join(f'{sample:.1f}' for sample in memory)} ({'level' if level else 'growing'})")

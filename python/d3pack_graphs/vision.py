@@ -1,7 +1,7 @@
 """The vision graph: patches in, one row per 2 by 2 block out.
 
-It computes in fp32, since fp16 moves answers by 0.15. Weights that are stored as fp16 go straight to `linear`,
-whose input and result may have another type than theirs.
+It computes in fp32, since fp16 moves answers by 0.15. Weights that are stored as fp16 go straight to
+`linear`, whose input and result may have another type than theirs.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Drives the demo's server at ADDRESS with typesafe-sdk on its defaults. usage: official.py ADDRESS RED_DISC"""
+"""Drives the demo's server with typesafe-sdk on its defaults. usage: official.py ADDRESS RED_DISC"""
 
 import datetime
 import socket
