@@ -109,8 +109,8 @@ impl Request {
         self
     }
 
-    /// Lets another thread stop it. In a [`crate::Queue`], where requests share runs, that stops only the reading of
-    /// its media.
+    /// Lets another thread stop it. In a [`crate::Queue`], where requests share runs, that works only until its
+    /// prompts are built.
     #[must_use]
     pub fn with_cancellation(mut self, cancellation: Cancellation) -> Self {
         self.media.cancellation = cancellation;

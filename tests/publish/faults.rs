@@ -161,7 +161,7 @@ fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
         let world = World::new();
         world.hub.inject_at(&sha256_hex(&WHOLE[VISION[0]]), usize::MAX, fault);
         world.exits(&format!("{PUBLISH} --registry index.json"), 3).says(VISION[0]);
-        assert!(world.hub.files(REPO, "main").into_iter().map(|(path, _)| path).eq([".gitattributes"]));
+        assert!(world.hub.files(REPO, "main").into_keys().eq([".gitattributes"]));
         assert_eq!(world.names(), ["bundle"]);
         assert_eq!(world.uploaded(&WHOLE[TEXT[0]]), WHOLE[TEXT[0]].len());
         world.hub.clear_faults();
