@@ -51,7 +51,8 @@ fn format_2_verifies_and_gives_the_demos_labels() {
     let digest = "1ff99cba5bdef71b8fd04117b3b2705d5339c95fb90f03d756e5138db052c5b8";
     scratch.d3pack("verify", &format!("--check full --expect-digest {digest}")).succeeds();
     for backend in ["native", "mil"] {
-        let mut eval = scratch.d3pack("eval", &format!("--backend {backend} --min-accuracy 0.97 --results"));
-        eval.arg(scratch.join("results")).arg(demo_dir().join("heldout.jsonl")).succeeds();
+        let mut eval = scratch.d3pack("eval", &format!("--backend {backend} --min-accuracy 1 --results"));
+        eval.arg(scratch.join("results")).arg(demo_dir().join("tickets.csv"));
+ eval.arg("--questions").arg(demo_dir().join("questions.json")).succeeds();
     }
 }
