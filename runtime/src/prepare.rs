@@ -66,7 +66,7 @@ struct Outline {
 /// What all the scenes of a request are written from.
 struct Script<'a> {
     prompter: &'a Prompter,
- cancellation: &'a Cancellation,
+    cancellation: &'a Cancellation,
     header: String,
     state: String,
     images: Vec<Visual>,
@@ -153,7 +153,16 @@ impl Prompter {
         };
 
         let (with_reversed, long_context) = (with_reversed && !is_composed, request.long_context);
-        let script = Script { prompter: self, cancellation: &sources.cancellation, header, state, images, assets, with_reversed, long_context };
+        let script = Script {
+            prompter: self,
+            cancellation: &sources.cancellation,
+            header,
+            state,
+            images,
+            assets,
+            with_reversed,
+            long_context,
+        };
         let scenes = outlines.into_iter().map(|outline| script.scene(outline, &mut questions));
         let mut scenes = scenes.collect::<Result<Vec<_>>>()?;
         let demand = Demand::of(&scenes, &script.images, &script.assets);
@@ -263,7 +272,7 @@ impl Script<'_> {
             state = self.prompter.expand(&state, &visuals)?;
         }
         for (index, time) in asked {
- self.cancellation.check()?;
+            self.cancellation.check()?;
             let Ok(question) = &questions[index].1 else { continue };
             for own in self.texts(question, time) {
                 let bytes = shared.text.len() + own.text.len();

@@ -53,6 +53,6 @@ fn format_2_verifies_and_gives_the_demos_labels() {
     for backend in ["native", "mil"] {
         let mut eval = scratch.d3pack("eval", &format!("--backend {backend} --min-accuracy 1 --results"));
         eval.arg(scratch.join("results")).arg(demo_dir().join("tickets.csv"));
- eval.arg("--questions").arg(demo_dir().join("questions.json")).succeeds();
+        eval.arg("--questions").arg(demo_dir().join("questions.json")).succeeds();
     }
 }
