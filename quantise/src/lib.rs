@@ -50,7 +50,7 @@ pub const CHOICES: [Choice; 3] = [
         mean_change: 0.002,
         release_1_change: 0.005,
     },
-    // Trained checkpoints move by up to @@INT4@@. Release 1 wrote none, so such a record gains nothing.
+    // Trained checkpoints move by up to 0.037. Release 1 wrote none, so such a record gains nothing.
     Choice {
         weights: Weights::Int4,
         mlp: Storage::Int4,
