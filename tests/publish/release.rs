@@ -94,7 +94,9 @@ fn the_official_client_downloads_a_bundle_that_verifies_and_answers() {
     let linked = format!("cached/models--acme--coreml/snapshots/{}/d3-demo", world.head());
     assert!(world.path(&linked).join("registry.json").is_symlink());
     for folder in ["plain/d3-demo", &linked] {
-        assert_same(&world.files(folder), &world.files("bundle"));
+        let mut downloaded = world.files(folder);
+        assert!(downloaded.remove(".gitattributes").is_some(), "`publish` adds one to each folder");
+        assert_same(&downloaded, &world.files("bundle"));
         world.ok(&format!("verify {folder} --key key.pub")).says("passes `--check quick`");
         assert_eq!(world.ask(folder).stdout, world.ask("bundle").stdout);
     }
