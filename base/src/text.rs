@@ -33,6 +33,15 @@ pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> S
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// The first `most` items, and then a line that counts any others.
+pub fn abridged(items: impl IntoIterator<Item = String>, most: usize) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut shown: Vec<_> = items.by_ref().take(most).collect();
+    let others = items.count();
+    shown.extend((others > 0).then(|| format!("and {others} more, which `--json` lists")));
+    shown
+}
+
 /// The start of a hash, enough to tell two apart by eye.
 pub fn short_hash(hash: &str) -> &str {
     hash.get(..12).unwrap_or(hash)

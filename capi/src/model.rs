@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_char};
-use std::path::Path;
 use std::ptr;
 
-use d3pack_base::{Error, Fault, Result};
+use d3pack_base::{Error, Result};
 use d3pack_runtime::hosted::Hosted;
 use d3pack_runtime::{Failure, Model, Request};
 use serde_json::json;
@@ -38,12 +37,6 @@ pub unsafe extern "C" fn d3_model_open(
         let (folder, options, model) =
             unsafe { (borrowed(folder, "folder")?, borrowed(options, "options")?, model.as_mut()) };
         let model = model.ok_or_else(|| null_error("model"))?;
-        if !Path::new(folder).is_dir() {
-            let error = Error::input(format!("`{folder}` is not a bundle: there is no such folder"));
-            return Err(error
-                .with_hint("check the path")
-                .because(Fault::NotABundle { folder: folder.into() }));
-        }
         let hosted = Hosted::open(folder.as_ref(), options).map_err(blame_bundle)?;
         let description =
             CString::new(hosted.run(|model| Ok(describe(model)))?).expect("JSON has no zero byte");

@@ -89,14 +89,11 @@ pub fn read(path: &Path, questions: Option<&Questions>, is_scored: bool) -> Resu
 }
 
 fn require_options(request: &Request) -> Result<()> {
-    request
-        .question_ids()
-        .find(|id| matches!(request.question(id)["type"].as_str(), Some("box" | "track")))
-        .map_or(Ok(()), |id| {
-            let kind = &request.question(id)["type"];
-            Err(Error::input(format!("the question {id:?} is a {kind}, which has no right option to score"))
-                .with_hint("keep only choice, noul and score questions; `d3run ask --draw` shows boxes"))
-        })
+    request.question_ids().find(|id| request.locates(id)).map_or(Ok(()), |id| {
+        let kind = &request.question(id)["type"];
+        Err(Error::input(format!("the question {id:?} is a {kind}, which has no right option to score"))
+            .with_hint("keep only choice, noul and score questions; `d3run ask --draw` shows boxes"))
+    })
 }
 
 /// A question that no case even names is more likely misspelt than unlabelled.

@@ -5,6 +5,7 @@ use d3pack_base::text::{self, markdown};
 use crate::metrics::{Evaluated, QuestionScores, Scores, Tally, option_text};
 
 const MOST_LISTED: usize = 10;
+const MOST_ROWS: usize = 30;
 
 /// Rows of plain text, of which the first is the header. All columns but the first hold figures.
 pub(crate) type Table = Vec<Vec<String>>;
@@ -20,8 +21,12 @@ impl Evaluated {
                 self.extent()
             ),
             table(self.overview(), |name| name.into()),
-            table(self.by_question().into_iter().take(1 + 3 * MOST_LISTED).collect(), markdown),
+            table(self.by_question().into_iter().take(1 + MOST_ROWS).collect(), markdown),
         ];
+        if self.bundle.by_question.len() > MOST_ROWS {
+            let all = self.bundle.by_question.len();
+            parts.push(format!("Those are the first {MOST_ROWS} of {all} questions, which `--json` lists."));
+        }
         let option = |value| markdown(&option_text(value));
         let flips = self.comparison.iter().flat_map(|comparison| &comparison.flipped).map(|flip| {
             let gold =
@@ -139,9 +144,6 @@ fn figure(value: Option<f64>, decimals: usize, unit: &str) -> String {
 }
 
 fn list(title: &str, items: Vec<String>) -> Option<String> {
-    let more = (items.len() > MOST_LISTED)
-        .then(|| format!("and {} more, which `--json` lists", items.len() - MOST_LISTED));
-    let items: String =
-        items.into_iter().take(MOST_LISTED).chain(more).map(|item| format!("\n- {item}")).collect();
+    let items: String = text::abridged(items, MOST_LISTED).iter().map(|item| format!("\n- {item}")).collect();
     (!items.is_empty()).then(|| format!("{title}:\n{items}"))
 }

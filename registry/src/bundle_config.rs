@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use d3pack_base::{Error, Fault, Result, files};
+use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;
@@ -180,13 +180,7 @@ impl Text {
 impl BundleConfig {
     /// Reads and validates the config of the bundle in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(layout::CONFIG);
-        if folder.is_dir() && !path.exists() {
-            let message = format!("`{}` is not a bundle: it has no {}", folder.display(), layout::CONFIG);
-            return Err(Error::input(message)
-                .with_hint("name a folder that `d3pack convert` wrote")
-                .because(Fault::NotABundle { folder: folder.into() }));
-        }
+        let path = layout::required(folder, layout::CONFIG)?;
         let config: Self = files::read_json(&path)?;
         config
             .validate()

@@ -1,6 +1,9 @@
 //! The names of a bundle's files. Those of the model are the ones that FluidUse's `D3Manager` loads.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
+
+use d3pack_base::{Error, Fault, Result};
 
 /// The registry entry.
 pub const ENTRY: &str = "registry.json";
@@ -98,6 +101,19 @@ impl Graph {
             Self::Vision(_) => format!("vision_P{size}"),
         }
     }
+}
+
+/// The path of a file that every bundle has.
+pub(crate) fn required(folder: &Path, name: &str) -> Result<PathBuf> {
+    let path = folder.join(name);
+    // Reading names any other cause, such as a folder that may not be entered.
+    if path.try_exists().unwrap_or(folder.is_dir()) {
+        return Ok(path);
+    }
+    let why = if folder.is_dir() { format!("it has no {name}") } else { "there is no such folder".into() };
+    Err(Error::input(format!("`{}` is not a bundle: {why}", folder.display()))
+        .with_hint("name a folder that `d3pack convert` wrote")
+        .because(Fault::NotABundle { folder: folder.into() }))
 }
 
 #[cfg(test)]

@@ -123,6 +123,12 @@ impl Request {
         self.questions.get(id).map(Json::to_value).unwrap_or_default()
     }
 
+    /// Whether this question is a box or a track, valid or not. Not a stable API.
+    #[doc(hidden)]
+    pub fn locates(&self, id: &str) -> bool {
+        matches!(self.question(id)["type"].as_str(), Some("box" | "track"))
+    }
+
     /// The questions' ids, in order.
     pub fn question_ids(&self) -> impl Iterator<Item = &str> {
         self.questions.keys().map(String::as_str)

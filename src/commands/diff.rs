@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_eval::metrics::{self, Comparison, Difference, Place, option_text};
-use d3pack_eval::{Drift, Record, Reply, Results, Run, Side, labels};
+use d3pack_eval::{Drift, Results, Run, Side, labels};
 use d3pack_registry::format::Entry;
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
@@ -72,9 +72,8 @@ struct Flip {
 #[derive(Serialize)]
 struct Unanswered {
     #[serde(flatten)]
-    place: Place,
+    failure: metrics::Unanswered,
     bundle: &'static str,
-    message: String,
 }
 
 impl Diff {
@@ -109,7 +108,10 @@ impl Diff {
         };
         let (a, b) = (ask("A", &self.a, &entries[0])?, ask("B", &self.b, &entries[1])?);
         let Comparison { drift, flipped, accuracy_difference, .. } = metrics::compare(cases, &a, &b);
-        let unanswered = Vec::from_iter(unanswered("A", cases, &a).chain(unanswered("B", cases, &b)));
+        let failures = |bundle, records| {
+            metrics::unanswered(cases, records).map(move |failure| Unanswered { failure, bundle })
+        };
+        let unanswered = Vec::from_iter(failures("A", &a).chain(failures("B", &b)));
         if drift.questions == 0 {
             let why =
                 unanswered.first().map_or("a box or a track has no options".into(), Unanswered::to_string);
@@ -164,35 +166,14 @@ impl Diff {
     }
 }
 
-fn unanswered<'a>(
-    bundle: &'static str,
-    cases: &'a [labels::Case],
-    records: &'a [Record],
-) -> impl Iterator<Item = Unanswered> + 'a {
-    cases.iter().zip(records).flat_map(move |(case, record)| {
-        case.labels.iter().zip(&record.answers).filter_map(move |(label, reply)| {
-            let Reply::Error(message) = reply else { return None };
-            let place = Place { line: case.line, id: case.id.clone(), question: label.question.clone() };
-            Some(Unanswered { place, bundle, message: message.clone() })
-        })
-    })
-}
-
 impl std::fmt::Display for Unanswered {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} by {}: {}", self.place, self.bundle, self.message)
+        write!(f, "{} by {}: {}", self.failure.place, self.bundle, self.failure.message)
     }
 }
 
 fn list(title: String, items: Vec<String>) -> String {
-    let more = items
-        .len()
-        .checked_sub(MOST_LISTED + 1)
-        .map(|more| format!("and {} more, which `--json` lists", more + 1));
-    let items = items
-        .into_iter()
-        .take(MOST_LISTED)
-        .chain(more)
-        .map(|item| format!("  {}", item.replace('\n', "\\n")));
+    let items =
+        text::abridged(items, MOST_LISTED).into_iter().map(|item| format!("  {}", item.replace('\n', "\\n")));
     text::join([title].into_iter().chain(items), "\n")
 }

@@ -164,6 +164,16 @@ fn a_question_over_the_bucket_is_counted_and_shown() {
 }
 
 #[test]
+fn a_table_that_leaves_questions_out_says_so() {
+    let case = |number: usize| {
+        let id = format!("q{number}");
+        json!({"state": "one", "questions": {&id: {"type": "noul"}}, "gold": {&id: true}})
+    };
+    let (scratch, cases) = (Scratch::with_demo_bundle(SMALL), Vec::from_iter((0..31).map(case)));
+    eval(&scratch, &cases, "").succeeds().says("the first 30 of 31 questions");
+}
+
+#[test]
 fn the_demo_scores_over_90_percent_and_int8_is_within_a_point() {
     let scratch = Scratch::with_demo_bundle("--check none");
     let mut command = scratch.d3pack("eval", "--json --results");

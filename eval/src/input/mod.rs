@@ -40,8 +40,7 @@ impl Questions {
         let request = Request::parse(&format!(r#"{{"questions": {json}}}"#))
             .map_err(|error| error.with_hint(QUESTIONS_HINT))?;
         // A box is valid only beside each case's own media.
-        let is_own_fault =
-            |(id, _): &(&str, _)| !matches!(request.question(id)["type"].as_str(), Some("box" | "track"));
+        let is_own_fault = |(id, _): &(&str, _)| !request.locates(id);
         if let Some((id, error)) = request.invalid_questions().find(is_own_fault) {
             return Err(Error::input(format!("the question {id:?} is invalid: {error}")));
         }

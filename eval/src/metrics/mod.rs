@@ -129,6 +129,11 @@ impl<'a> Asked<'a> {
         }
     }
 
+    fn failure(&self) -> Option<Unanswered> {
+        let Reply::Error(message) = self.reply else { return None };
+        Some(Unanswered { place: self.place(), message: message.clone() })
+    }
+
     fn is_right(&self) -> bool {
         self.probabilities().is_some_and(|odds| self.label.gold == Some(likeliest(odds)))
     }
@@ -177,10 +182,6 @@ pub fn score(cases: &[Case], records: &[Record]) -> Scores {
         groups.resize_with(places.len(), Vec::new);
         groups[place].push(*asked);
     }
-    let failure = |asked: &Asked| match asked.reply {
-        Reply::Error(message) => Some(Unanswered { place: asked.place(), message: message.clone() }),
-        Reply::Probabilities(_) => None,
-    };
     let mut wrong: Vec<_> = labelled.iter().filter_map(Asked::wrong).collect();
     wrong.sort_by(|a, b| b.probability.total_cmp(&a.probability));
     let is_whole =
@@ -190,10 +191,15 @@ pub fn score(cases: &[Case], records: &[Record]) -> Scores {
         median_latency_ms: median(
             records.iter().filter(is_whole).map(|record| record.seconds * 1e3).collect(),
         ),
-        failures: labelled.iter().filter_map(failure).collect(),
+        failures: labelled.iter().filter_map(Asked::failure).collect(),
         by_question: groups.iter().map(|group| QuestionScores::of(group)).collect(),
         wrong,
     }
+}
+
+/// Every question with options that a model failed, labelled or not.
+pub fn unanswered<'a>(cases: &'a [Case], records: &'a [Record]) -> impl Iterator<Item = Unanswered> + 'a {
+    Asked::all(cases, records).filter_map(|asked| asked.failure())
 }
 
 fn per(total: f64, count: usize) -> Option<f64> {

@@ -175,18 +175,7 @@ impl Entry {
 
     /// Reads the entry of the bundle in `folder`, with the bytes that it was parsed from.
     pub fn read(folder: &Path) -> Result<(Self, Vec<u8>)> {
-        let path = folder.join(layout::ENTRY);
-        if !path.exists() {
-            let what = if folder.exists() {
-                format!("it has no {}", layout::ENTRY)
-            } else {
-                "it does not exist".into()
-            };
-            let message = format!("`{}` is not a bundle: {what}", folder.display());
-            return Err(Error::input(message)
-                .with_hint("name a folder that `d3pack convert` wrote")
-                .because(Fault::NotABundle { folder: folder.into() }));
-        }
+        let path = layout::required(folder, layout::ENTRY)?;
         let bytes = files::read(&path, files::MAX_JSON_BYTES)?;
         Ok((Self::parse(&bytes, &path.display().to_string())?, bytes))
     }

@@ -49,8 +49,7 @@ pub fn parse(
         format!(r#"{{"state": {state}, "questions": {questions}, "images": {}}}"#, json!(images))
     };
     let request = Request::parse(&own)?.with_long_context(long_context);
-    let locates = |id: &&str| matches!(request.question(id)["type"].as_str(), Some("box" | "track"));
-    if let Some(id) = request.question_ids().find(locates).filter(|_| !shares_state) {
+    if let Some(id) = request.question_ids().find(|id| request.locates(id)).filter(|_| !shares_state) {
         return Err(Refusal::field(
             &["questions", id],
             "invalid_question",
