@@ -1,74 +1,73 @@
 //! Byte-pair encoding, inside the `tokenizers` crate's pipeline.
 //!
-//! That crate's own model copies Qwen's vocabulary and merges several times as it is built, which was three quarters
-//! of a host's start-up.
+//! That crate's own model copies Qwen's vocabulary and merges several times as it is built, and looks up three tokens
+//! for each merge, which takes a second. This one keeps both as text, and looks up only what a word needs.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::path::{Path, PathBuf};
 
-use ahash::AHashMap;
 use rayon::prelude::*;
-use tokenizers::models::bpe::{BpeTrainer, Vocab};
+use tokenizers::models::bpe::BpeTrainer;
 use tokenizers::{Model, Result, Token};
+
+use crate::lexicon::{Lexicon, Listing};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bpe {
-    ids: Vocab,
-    /// For two neighbours, their merge's rank and the token that it gives.
-    merges: AHashMap<(u32, u32), (u32, u32)>,
+    ids: Lexicon,
+    /// Of the merges.
+    ranks: Lexicon,
     /// Whether a word that is in the vocabulary is one token, whatever the merges would make of it.
     takes_whole_words: bool,
 }
 
-/// A token of a word, linked to its neighbours. One that was merged into the token before it has no id.
+/// A token of a word, linked to its neighbours. One that was merged into the token before it has no span.
 #[derive(Clone, Copy)]
 struct Symbol {
-    id: Option<u32>,
-    span: (usize, usize),
+    span: Option<(usize, usize)>,
     previous: usize,
     next: usize,
 }
 
 impl Bpe {
-    /// `merges` are in order of rank.
-    pub(crate) fn new(ids: Vocab, merges: &[(&str, &str)], takes_whole_words: bool) -> Result<Self> {
-        let id = |token: &str| {
-            ids.get(token)
-                .copied()
-                .ok_or_else(|| format!("a merge needs {token:?}, which is not in the vocabulary"))
+    pub(crate) fn new(tokens: Listing, merges: Listing, takes_whole_words: bool) -> Self {
+        let (ids, ranks) = rayon::join(|| Lexicon::new(tokens), || Lexicon::new(merges));
+        Self { ids, ranks, takes_whole_words }
+    }
+
+    /// Stock loaders refuse a merge of unknown tokens, or into one, so no bundle may be given such a file.
+    pub(crate) fn check_merges(&self) -> Result<()> {
+        let unknown = |((joined, split), rank): ((&str, _), _)| {
+            let (first, second) = joined.split_at(split);
+            Some((rank, [first, second, joined].into_iter().find_map(|token| self.merged_id(token).err())?))
         };
-        let merge = |joined: &mut String, (rank, &(first, second)): (usize, &(&str, &str))| {
-            joined.clear();
-            joined.extend([first, second]);
-            Ok(((id(first)?, id(second)?), (rank as u32, id(joined)?)))
-        };
-        let merges: Vec<std::result::Result<_, String>> =
-            merges.par_iter().enumerate().map_init(String::new, merge).collect();
-        let mut ranked = AHashMap::with_capacity(merges.len());
-        for merge in merges {
-            ranked.extend([merge?]);
-        }
-        Ok(Self { ids, merges: ranked, takes_whole_words })
+        let faults = Vec::from_iter(self.ranks.iter()).into_par_iter().filter_map(unknown);
+        faults.min_by_key(|(rank, _)| *rank).map_or(Ok(()), |(_, fault)| Err(fault))
+    }
+
+    fn merged_id(&self, token: &str) -> Result<u32> {
+        self.token_to_id(token)
+            .ok_or_else(|| format!("a merge needs {token:?}, which is not in the vocabulary").into())
     }
 
     /// The best merge comes first, and the leftmost of equals.
-    fn merge(&self, symbols: &mut [Symbol]) {
+    fn merge(&self, word: &str, symbols: &mut [Symbol]) {
         let candidate = |symbols: &[Symbol], at: usize| {
             let first = symbols.get(at)?;
-            let &(rank, id) = self.merges.get(&(first.id?, symbols.get(first.next)?.id?))?;
-            Some(Reverse((rank, at, id)))
+            let ((start, middle), (_, end)) = (first.span?, symbols.get(first.next)?.span?);
+            let rank = self.ranks.get((&word[start..end], middle - start))?;
+            Some(Reverse((rank, at, (start, end))))
         };
         let mut queue: BinaryHeap<_> = (0..symbols.len()).filter_map(|at| candidate(symbols, at)).collect();
-        while let Some(Reverse((_, at, id))) = queue.pop() {
+        while let Some(Reverse((_, at, span))) = queue.pop() {
             // An earlier merge may have taken one of the two.
-            if candidate(symbols, at).is_none_or(|Reverse((.., now))| now != id) {
+            if candidate(symbols, at).is_none_or(|Reverse((.., now))| now != span) {
                 continue;
             }
             let (first, second) = (symbols[at], symbols[symbols[at].next]);
-            symbols[first.next].id = None;
-            symbols[at] =
-                Symbol { id: Some(id), span: (first.span.0, second.span.1), next: second.next, ..first };
+            symbols[first.next].span = None;
+            symbols[at] = Symbol { span: Some(span), next: second.next, ..first };
             symbols.get_mut(second.next).into_iter().for_each(|after| after.previous = at);
             queue.extend([first.previous, at].into_iter().filter_map(|at| candidate(symbols, at)));
         }
@@ -79,34 +78,37 @@ impl Model for Bpe {
     type Trainer = BpeTrainer;
 
     fn tokenize(&self, word: &str) -> Result<Vec<Token>> {
-        let token = |id, (start, end): (usize, usize)| Token::new(id, word[start..end].into(), (start, end));
-        if let Some(id) = self.takes_whole_words.then(|| self.token_to_id(word)).flatten() {
-            return Ok(vec![token(id, (0, word.len()))]);
+        let token = |(start, end): (usize, usize)| {
+            Ok(Token::new(self.merged_id(&word[start..end])?, word[start..end].into(), (start, end)))
+        };
+        if self.takes_whole_words && self.token_to_id(word).is_some() {
+            return Ok(vec![token((0, word.len()))?]);
         }
-        let spans = word.char_indices().map(|(start, letter)| (start, start + letter.len_utf8()));
-        let known =
-            spans.filter_map(|span| Some((self.token_to_id(&word[span.0..span.1])?, span))).enumerate();
-        let symbol = |(at, (id, span)): (usize, _)| Symbol {
-            id: Some(id),
-            span,
+        // A letter with no token is left out, as the crate's model does.
+        let known = |letter: char| self.token_to_id(letter.encode_utf8(&mut [0; 4])).is_some();
+        if !word.chars().all(known) {
+            return self.tokenize(&word.replace(|letter| !known(letter), ""));
+        }
+        let symbol = |(at, (start, letter)): (usize, (usize, char))| Symbol {
+            span: Some((start, start + letter.len_utf8())),
             previous: at.wrapping_sub(1),
             next: at + 1,
         };
-        let mut symbols: Vec<_> = known.map(symbol).collect();
-        self.merge(&mut symbols);
-        Ok(symbols.into_iter().filter_map(|symbol| Some(token(symbol.id?, symbol.span))).collect())
+        let mut symbols: Vec<_> = word.char_indices().enumerate().map(symbol).collect();
+        self.merge(word, &mut symbols);
+        symbols.into_iter().filter_map(|symbol| symbol.span).map(token).collect()
     }
 
     fn token_to_id(&self, token: &str) -> Option<u32> {
-        self.ids.get(token).copied()
+        self.ids.get((token, 0))
     }
 
     fn id_to_token(&self, id: u32) -> Option<String> {
-        self.ids.iter().find(|(_, known)| **known == id).map(|(token, _)| token.clone())
+        self.ids.iter().find(|(_, known)| *known == id).map(|((token, _), _)| token.into())
     }
 
     fn get_vocab(&self) -> HashMap<String, u32> {
-        self.ids.clone().into_iter().collect()
+        self.ids.iter().map(|((token, _), id)| (token.into(), id)).collect()
     }
 
     fn get_vocab_size(&self) -> usize {
@@ -124,7 +126,7 @@ impl Model for Bpe {
 
 #[cfg(test)]
 mod tests {
-    use tokenizers::models::bpe::BPE;
+    use tokenizers::models::bpe::{BPE, Vocab};
 
     use super::*;
 
@@ -144,8 +146,10 @@ mod tests {
                 merges.insert(below(merges.len() + 1), (first, second));
             }
             let ids: Vocab = tokens.iter().cloned().zip(0..).collect();
-            let pairs: Vec<_> = merges.iter().map(|(first, second)| (&**first, &**second)).collect();
-            let ours = Bpe::new(ids.clone(), &pairs, round % 2 == 0).unwrap();
+            let (mut listed, mut pairs) = (Listing::default(), Listing::default());
+            tokens.iter().zip(0..).for_each(|(token, id)| listed.push_token(token, id));
+            merges.iter().for_each(|(first, second)| pairs.push_pair(first, second));
+            let ours = Bpe::new(listed, pairs, round % 2 == 0);
             let theirs =
                 BPE::builder().vocab_and_merges(ids, merges).ignore_merges(round % 2 == 0).build().unwrap();
             for length in 1..40 {

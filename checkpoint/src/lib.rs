@@ -8,6 +8,7 @@ mod config;
 mod decision;
 mod folder;
 mod identity;
+mod lexicon;
 mod low_rank;
 mod manifest;
 pub mod names;

@@ -93,6 +93,7 @@ impl EffectiveTokenizer {
 }
 
 fn check(tokenizer: &Tokenizer, added: &[AddedToken], description: &Description) -> Result<()> {
+    tokenizer.get_model().check_merges().map_err(|cause| unusable(cause.to_string()))?;
     // Loaders number added tokens by themselves, so a gap in the stated ids would shift the later ones.
     if let Some(token) = added.iter().find(|token| tokenizer.token_to_id(&token.content) != Some(token.id)) {
         return Err(unusable(format!(

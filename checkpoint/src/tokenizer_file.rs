@@ -2,45 +2,42 @@
 //!
 //! That crate's own reader copies the merges into a tree before it looks at them, which doubles a host's start-up.
 
-use std::borrow::Cow;
-
+use compact_str::CompactString;
 use d3pack_base::{Error, Result, files};
-use serde::de::{self, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use tokenizers::models::bpe::Vocab;
 use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::{AddedToken, PostProcessorWrapper, PreTokenizerWrapper, TokenizerBuilder, TokenizerImpl};
 
 use crate::bpe::Bpe;
+use crate::lexicon::Listing;
 
 pub type Tokenizer = TokenizerImpl<Bpe, NFC, PreTokenizerWrapper, PostProcessorWrapper, ByteLevel>;
 
 /// The readers for any kind of normaliser or decoder unwrap their errors, and those for one kind do not.
 #[derive(Deserialize)]
-struct File<'a> {
+struct File {
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     normalizer: Option<NFC>,
     pre_tokenizer: Option<PreTokenizerWrapper>,
     post_processor: Option<PostProcessorWrapper>,
     decoder: Option<ByteLevel>,
-    #[serde(borrow)]
-    model: Model<'a>,
+    model: Model,
 }
 
 #[derive(Deserialize)]
-struct Model<'a> {
+struct Model {
     #[serde(rename = "type")]
     _kind: Option<Kind>,
-    vocab: Vocab,
-    #[serde(borrow)]
-    merges: Vec<Merge<'a>>,
+    #[serde(deserialize_with = "tokens")]
+    vocab: Listing,
+    #[serde(deserialize_with = "merges")]
+    merges: Listing,
     dropout: Option<f32>,
-
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
-
     ignore_merges: Option<bool>,
 }
 
@@ -50,12 +47,6 @@ enum Kind {
     Bpe,
 }
 
-/// None for the line that states a version.
-struct Merge<'a>(Option<Pair<'a>>);
-
-#[derive(Deserialize)]
-struct Pair<'a>(#[serde(borrow)] Cow<'a, str>, #[serde(borrow)] Cow<'a, str>);
-
 /// The byte-level BPE tokenizer in the file called `name`. It neither pads nor truncates, whatever the file says.
 pub fn parse_tokenizer(bytes: &[u8], name: &str) -> Result<Tokenizer> {
     files::parse_json::<File>(bytes, name)?.build().map_err(|fault| {
@@ -64,7 +55,7 @@ pub fn parse_tokenizer(bytes: &[u8], name: &str) -> Result<Tokenizer> {
     })
 }
 
-impl File<'_> {
+impl File {
     fn build(self) -> tokenizers::Result<Tokenizer> {
         let mut tokenizer = TokenizerBuilder::new()
             .with_model(self.model.build()?)
@@ -78,7 +69,7 @@ impl File<'_> {
     }
 }
 
-impl Model<'_> {
+impl Model {
     /// Every byte has a token, so the settings for unknown ones play no part.
     fn build(self) -> tokenizers::Result<Bpe> {
         let unusual = [
@@ -92,49 +83,75 @@ impl Model<'_> {
         if let Some((setting, _)) = unusual.iter().find(|(_, is_set)| *is_set) {
             return Err(format!("it sets `{setting}`, which Qwen's tokenizer does not").into());
         }
-        let merges: Vec<_> = self
-            .merges
-            .iter()
-            .flat_map(|merge| &merge.0)
-            .map(|Pair(first, second)| (&**first, &**second))
-            .collect();
-        Bpe::new(self.vocab, &merges, self.ignore_merges.unwrap_or(false))
+
+        Ok(Bpe::new(self.vocab, self.merges, self.ignore_merges.unwrap_or(false)))
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Merge<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self(None))
+fn tokens<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Listing, D::Error> {
+    deserializer.deserialize_map(Whole("an object of tokens and their ids"))
+}
+
+fn merges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Listing, D::Error> {
+    deserializer.deserialize_seq(Whole("a list of merges"))
+}
+
+/// Reads either, and says which it expects.
+struct Whole(&'static str);
+
+impl<'de> Visitor<'de> for Whole {
+    type Value = Listing;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(self.0)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut tokens: A) -> Result<Listing, A::Error> {
+        let mut listing = Listing::default();
+        while let Some((token, id)) = tokens.next_entry::<CompactString, _>()? {
+            listing.push_token(&token, id);
+        }
+        Ok(listing)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut merges: A) -> Result<Listing, A::Error> {
+        let mut listing = Listing::default();
+        while merges.next_element_seed(Merge(&mut listing))?.is_some() {}
+        Ok(listing)
     }
 }
 
-impl<'de: 'a, 'a> Visitor<'de> for Merge<'a> {
-    type Value = Self;
+/// Adds one merge, in either spelling.
+struct Merge<'a>(&'a mut Listing);
+
+impl<'de> DeserializeSeed<'de> for Merge<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Merge<'_> {
+    type Value = ();
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str("a merge, which is a pair of tokens")
     }
 
-    fn visit_str<E: de::Error>(self, line: &str) -> Result<Self, E> {
+    fn visit_str<E: de::Error>(self, line: &str) -> Result<(), E> {
         match line.split_once(' ') {
-            _ if line.starts_with("#version") => Ok(Self(None)),
-            Some((first, second)) if !second.contains(' ') => {
-                Ok(Self(Some(Pair(first.to_owned().into(), second.to_owned().into()))))
-            }
-            _ => Err(E::invalid_value(de::Unexpected::Str(line), &self)),
+            _ if line.starts_with("#version") => {}
+            Some((first, second)) if !second.contains(' ') => self.0.push_pair(first, second),
+            _ => return Err(E::invalid_value(de::Unexpected::Str(line), &self)),
         }
+        Ok(())
     }
 
-    fn visit_borrowed_str<E: de::Error>(self, line: &'de str) -> Result<Self, E> {
-        match line.split_once(' ').filter(|(first, second)| !first.starts_with('#') && !second.contains(' '))
-        {
-            Some((first, second)) => Ok(Self(Some(Pair(first.into(), second.into())))),
-            None => self.visit_str(line),
-        }
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<Self, A::Error> {
-        Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair)).map(|pair| Self(Some(pair)))
+    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<(), A::Error> {
+        let [first, second] = <[CompactString; 2]>::deserialize(de::value::SeqAccessDeserializer::new(pair))?;
+        self.0.push_pair(&first, &second);
+        Ok(())
     }
 }
 
@@ -170,10 +187,18 @@ mod tests {
     }
 
     #[test]
+    fn a_merge_into_an_unknown_token_is_named_by_the_check_and_when_a_word_needs_it() {
+        let tokenizer = changed("/model/merges", json!(["a b", "ab a"])).unwrap();
+        for refusal in
+            [tokenizer.get_model().check_merges().unwrap_err(), tokenizer.encode("aba", false).unwrap_err()]
+        {
+            assert!(refusal.to_string().contains(r#""aba""#), "{refusal}");
+        }
+    }
+
+    #[test]
     fn what_the_crate_panics_on_is_refused() {
         for (pointer, value, cause) in [
-            ("/model/merges", json!([["ab", "ab"]]), r#""abab""#),
-            ("/model/merges", json!(["ab a"]), r#""aba""#),
             ("/model/continuing_subword_prefix", json!("##"), "continuing_subword_prefix"),
             ("/normalizer", json!({"type": "Precompiled", "precompiled_charsmap": 1}), "Precompiled"),
         ] {
