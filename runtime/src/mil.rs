@@ -56,7 +56,9 @@ impl GraphRunner for MilRunner {
         });
         let mut observe =
             self.tap.as_ref().map(|tap| |var: &Var, values: &[f32]| tap.record_tensor(var, values));
-        self.loaded[&graph].run(
+        let executor = self.loaded.get_mut(&graph).expect("it was just loaded");
+        executor.set_exact_rows(self.tap.as_ref().and_then(Tap::exact_rows));
+        executor.run(
             inputs.collect(),
             graph.output(),
             self.rounding,

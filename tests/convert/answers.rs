@@ -107,6 +107,23 @@ fn harsh_checkpoints_match_in_strict_fp16_with_subnormals_kept_and_flushed() {
     }
 }
 
+#[test]
+fn skimming_the_padding_changes_no_answer_and_hides_no_large_value() {
+    for name in ["uneven", "causal", "outliers"] {
+        let scratch = Scratch::with_checkpoint(&Recipe::named(name));
+        scratch.convert("--buckets 1024 --check none").succeeds();
+        let mut lab = Lab::of_bundle(&scratch.bundle()).unwrap();
+        let prompt = Stimulus::Tokens((20..120).collect());
+        let [exact, skimmed] = [Watch::Sample, Watch::Skim]
+            .map(|watch| lab.run_graph(Graph::Text(1024), Rounding::Half, &prompt, watch).unwrap());
+        assert_eq!(skimmed.output, exact.output, "{name}");
+        assert_eq!(skimmed.largest_fp16.len(), exact.largest_fp16.len());
+        for (skimmed, exact) in skimmed.largest_fp16.iter().zip(&exact.largest_fp16) {
+            assert!((skimmed / exact - 1.0).abs() < 0.05, "{name}: {skimmed} beside {exact}");
+        }
+    }
+}
+
 /// At 6,000 patches the queries are cut into slices.
 #[test]
 fn the_tower_ignores_its_padding() {

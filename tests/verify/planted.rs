@@ -230,3 +230,26 @@ fn a_model_that_overflows_fp16_is_told_from_a_wrong_graph() {
         "{report}"
     );
 }
+
+#[test]
+fn an_overflow_only_in_the_padding() {
+    let config = Recipe::named("uneven").config;
+    let pad = config["text_config"]["eos_token_id"].as_u64().unwrap() as usize;
+    // Only padding brings a value in channel 0 to the first MLP, which squares it.
+    let scratch = with_edit(|tensor| {
+        match tensor.name.trim_start_matches("language_model.") {
+            "embed_tokens.weight" => {
+                tensor.values.iter_mut().step_by(80).for_each(|value| *value = 0.0);
+                tensor.values[pad * 80] = 1.0;
+            }
+            "layers.0.linear_attn.out_proj.weight" => tensor.values.fill(0.0),
+            "layers.0.mlp.gate_proj.weight" | "layers.0.mlp.up_proj.weight" => tensor.values[0] = 2048.0,
+            _ => {}
+        }
+        true
+    });
+    let report = &scratch.convert(&format!("{FLAGS} --weights fp16 --json")).exits(1).json()["report"];
+    let finding = &report["findings"][0];
+    assert_eq!((&finding["cause"], &finding["layer"]), (&json!("fp16"), &json!(0)), "{report}");
+    assert!(finding["message"].as_str().unwrap().ends_with("a tensor overflows"), "{finding}");
+}

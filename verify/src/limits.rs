@@ -5,6 +5,10 @@
 /// bundle; upstream's own builds differ by a flip of any kind in 2 to 4 questions of 1,000.
 pub const QUESTIONS_PER_DECISIVE_FLIP: usize = 1000;
 
+/// The share of their limit within which the probes' answers in 16-bit products need no second run in fp32. Those
+/// products move an answer about a hundredth as far as int8 weights do.
+pub const SHARE_IN_16_BITS: f64 = 0.9;
+
 /// What release 1 added to its limit on a change, for upstream's answers, and for the device's.
 pub const RELEASE_1_ARITHMETIC: f64 = 0.02;
 

@@ -5,6 +5,7 @@
 mod elementwise;
 mod movement;
 mod products;
+mod repeats;
 mod run;
 mod storage;
 mod view;
@@ -34,6 +35,7 @@ pub struct Executor {
     package: Package,
     ops: Vec<Op>,
     last_uses: Vec<Vec<VarId>>,
+    exact_rows: usize,
 }
 
 impl Executor {
@@ -43,7 +45,13 @@ impl Executor {
         let prepared = package.main().and_then(|graph| Ok((prepare(&package, graph)?, graph.last_uses())));
         let (ops, last_uses) = prepared
             .map_err(|error| error.at(folder.display()).or_hint("convert or download the package again"))?;
-        Ok(Self { package, ops, last_uses })
+        Ok(Self { package, ops, last_uses, exact_rows: usize::MAX })
+    }
+
+    /// From now on, a `linear` computes only this many of its first rows exactly. A later row that is within 1% of
+    /// the last one computed takes that one's result.
+    pub fn set_exact_rows(&mut self, rows: Option<usize>) {
+        self.exact_rows = rows.unwrap_or(usize::MAX);
     }
 
     /// The MIL names of the operations that it can run, in some form.
@@ -77,6 +85,7 @@ impl Executor {
             package: &self.package,
             graph,
             rounding,
+            exact_rows: self.exact_rows,
             values: vec![None; graph.vars.len()],
             pool: Pool::default(),
         };

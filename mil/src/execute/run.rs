@@ -6,7 +6,8 @@ use d3pack_kernels::{Matrix, Right, Rounding, Stored};
 use super::elementwise::{self, for_pieces};
 use super::movement;
 use super::products::{self, Operand};
-use super::storage::{Pool, Tensor};
+use super::repeats::Repeats;
+use super::storage::{Pool, Tensor, zeros};
 use super::view::View;
 use crate::blob::WeightFile;
 use crate::op::{Binary, Op};
@@ -16,6 +17,7 @@ pub struct Run<'a> {
     pub package: &'a Package,
     pub graph: &'a Graph,
     pub rounding: Rounding,
+    pub exact_rows: usize,
     pub values: Vec<Option<Tensor>>,
     pub pool: Pool,
 }
@@ -102,8 +104,15 @@ impl<'a> Run<'a> {
                 let (input, bias) = (self.read(x)?, self.read(bias)?);
                 let input = Matrix::new(&input, self.width(x));
                 let weights = Right::Weights(self.stored(weight)?, self.rounding_of(weight));
-                let output =
-                    self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))?;
+                let output = if input.rows() <= self.exact_rows {
+                    self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))?
+                } else {
+                    let repeats = Repeats::find(input, self.exact_rows);
+                    let distinct = Matrix::new(&repeats.distinct, input.columns());
+                    let mut own = zeros(distinct.rows() * width)?;
+                    products::linear(distinct, weights, &bias, &mut own, rounding);
+                    self.fresh(id, |output| repeats.spread(Matrix::new(&own, width), output))?
+                };
                 self.package.weight_files().values().for_each(WeightFile::release);
                 output
             }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use d3pack_base::{Error, Result};
 use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_mil::{DataType, Var};
+use rayon::prelude::*;
 
 use crate::engine::{Engine, TextInput, VisionInput};
 use crate::packing::Packer;
@@ -29,6 +30,8 @@ pub struct Trace {
     kept: Vec<usize>,
     /// The text model's layers, the last of which gives only the rows that are read.
     depth: usize,
+    /// The rows before the padding at the end.
+    used: usize,
 }
 
 /// What a tap does with a run.
@@ -37,7 +40,8 @@ pub enum Watch {
     /// It keeps some rows of each layer.
     #[default]
     Sample,
-
+    /// The same, and the executor shares products among rows of padding that are nearly alike.
+    Skim,
     /// It keeps every row.
     Whole,
     /// The same, but the native engine starts each layer from what the layer before gave in this whole trace,
@@ -47,7 +51,7 @@ pub enum Watch {
 
 impl Watch {
     fn rows(&self, rows: usize) -> impl Iterator<Item = usize> {
-        let step = if matches!(self, Self::Sample) { rows.div_ceil(SAMPLED_ROWS) } else { 1 };
+        let step = if matches!(self, Self::Sample | Self::Skim) { rows.div_ceil(SAMPLED_ROWS) } else { 1 };
         (0..rows).filter(move |row| row % step == 0 || row + SAMPLED_ROWS >= rows)
     }
 
@@ -89,6 +93,12 @@ impl Tap {
         Ok((result?, traces))
     }
 
+    /// The rows of the run in progress that must be computed exactly, unless all must.
+    pub fn exact_rows(&self) -> Option<usize> {
+        let skims = matches!(*self.watch(), Watch::Skim);
+        self.traces().last().filter(|_| skims).map(|trace| trace.used)
+    }
+
     /// Replaces the output of the layer that was just recorded with that of the trace to follow, if there is one.
     pub fn steer(&self, values: &mut [f32]) {
         let watch = self.watch();
@@ -120,8 +130,9 @@ impl Tap {
         if let Some(trace) = self.traces().last_mut().filter(|_| is_half) {
             let layer = trace.layers.len();
             trace.largest_fp16.resize(layer + 1, 0.0);
-            trace.largest_fp16[layer] =
-                largest_magnitude(&[trace.largest_fp16[layer], largest_magnitude(values)]);
+            let mut largest: Vec<_> = values.par_chunks(1 << 16).map(largest_magnitude).collect();
+            largest.push(trace.largest_fp16[layer]);
+            trace.largest_fp16[layer] = largest_magnitude(&largest);
         }
         if rest.parse::<usize>().is_ok() {
             self.record_layer(values);
@@ -160,7 +171,7 @@ impl Engine for Tapped {
             reads: input.reads().count(),
             kept: watch.rows(input.tokens).chain(input.reads()).map(|token| places[&token]).collect(),
             depth: self.depth,
-
+            used: places.values().max().map_or(0, |last| last + 1),
             ..Trace::default()
         };
         self.tap.around(trace, || self.engine.text(&input))
@@ -170,7 +181,7 @@ impl Engine for Tapped {
         let (rows, watch, mut input) = (input.segments.iter().sum(), self.tap.watch().clone(), input.clone());
         watch.shake(&mut input.patches);
         let (width, kept) = (input.pos_embeds.len() / rows, watch.rows(rows).collect());
-        let trace = Trace { width, kept, ..Trace::default() };
+        let trace = Trace { width, kept, used: rows, ..Trace::default() };
         self.tap.around(trace, || self.engine.vision(&input))
     }
 

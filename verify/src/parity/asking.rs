@@ -57,24 +57,26 @@ pub struct Respondent {
     pub lab: Lab,
     label: &'static str,
     known: HashMap<String, Vec<Recorded>>,
+    known_in_16_bits: HashMap<String, Vec<Recorded>>,
 }
 
 impl Respondent {
     pub fn new(lab: Lab, label: &'static str) -> Self {
-        Self { lab, label, known: HashMap::new() }
+        Self { lab, label, known: HashMap::new(), known_in_16_bits: HashMap::new() }
     }
 
     /// For when its weights have changed.
     pub fn forget(&mut self) {
         self.known.clear();
+        self.known_in_16_bits.clear();
     }
 
-    /// As [`Self::answer`], in the arithmetic that `d3run` uses by default. These answers are not kept.
+    /// As [`Self::answer`], in the arithmetic that `d3run` uses by default.
     pub fn answer_in_16_bits(&mut self, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
-        let exact = std::mem::take(&mut self.known);
         self.lab.set_precision(Precision::Fp16)?;
+        std::mem::swap(&mut self.known, &mut self.known_in_16_bits);
         let answers = self.answer(set, progress);
-        self.known = exact;
+        std::mem::swap(&mut self.known, &mut self.known_in_16_bits);
         self.lab.set_precision(Precision::Fp32).and(answers)
     }
 

@@ -140,7 +140,7 @@ impl<'a> Comparison<'a> {
     ) -> Result<Option<(Respondent, Vec<Recorded>)>> {
         let answered = Lab::of_bundle(self.folder).and_then(|lab| {
             let mut bundle = Respondent::new(lab, "the bundle");
-            let found = bundle.answer(&Set::probes(&probes::parse(&reference.probes)?), self.progress)?;
+            let found = self.ask_probes(&mut bundle, reference, report)?;
             Ok((bundle, found))
         });
         let (detail, finding, answered) = match blame_host_files(answered, "probes")? {
@@ -153,6 +153,25 @@ impl<'a> Comparison<'a> {
         };
         report.step(HOST_STEP, detail, finding.into_iter().collect(), self.progress);
         Ok(answered)
+    }
+
+    /// At `quick`, the faster 16-bit products serve if their answers pass with room to spare. So only fp32 can fail them.
+    fn ask_probes(
+        &self,
+        bundle: &mut Respondent,
+        reference: &Reference,
+        report: &Report,
+    ) -> Result<Vec<Recorded>> {
+        let probes = probes::parse(&reference.probes)?;
+        let set = Set::probes(&probes);
+        if report.level != CheckLevel::Full && report.passed && self.audit.is_quantised() {
+            let found = bundle.answer_in_16_bits(&set, self.progress)?;
+            let limit = self.limit(report).times(limits::SHARE_IN_16_BITS);
+            if limit.failure(&asking::pairs(&reference.answers, &found)).is_none() {
+                return Ok(found);
+            }
+        }
+        bundle.answer(&set, self.progress)
     }
 
     /// What the probes are held to. Only a record of release 1 has no tolerance.

@@ -27,6 +27,13 @@ impl Limit {
         }
     }
 
+    /// The same kind of limit, scaled.
+    pub fn times(mut self, factor: f64) -> Self {
+        let (Self::Mean(limit) | Self::Each(limit) | Self::EachDecision(limit)) = &mut self;
+        *limit *= factor;
+        self
+    }
+
     /// These questions, as a report has them.
     pub fn answers(self, questions: Vec<AnswerPair>) -> Answers {
         let drift = Drift::of(&questions);

@@ -2,7 +2,7 @@
 
 use d3pack_base::{Progress, Result, text};
 use d3pack_eval::Gap;
-use d3pack_registry::format::Weights;
+use d3pack_registry::format::{CheckLevel, Weights};
 use d3pack_registry::layout::Graph;
 use d3pack_runtime::lab::{Lab, Rounding, Stimulus, Trace, Watch};
 
@@ -31,6 +31,7 @@ pub fn check(
         expected: &expected,
         probability_limit,
         default_mean,
+        watch: if report.level == CheckLevel::Full { Watch::Sample } else { Watch::Skim },
         runs: Vec::new(),
         progress,
     };
@@ -73,6 +74,7 @@ struct Judge<'a> {
     probability_limit: f64,
     /// Only a tolerance above this raises that limit.
     default_mean: f64,
+    watch: Watch,
     /// With fp32 first.
     runs: Vec<GraphRun>,
     progress: &'a dyn Progress,
@@ -82,7 +84,7 @@ impl Judge<'_> {
     fn run(&mut self, rounding: Rounding) -> Result<Option<Finding>> {
         let (Trial { graph, stimulus, .. }, is_exact) = (self.trial, rounding == Rounding::None);
         self.progress.begin(&format!("Running {graph} in {}", precision(rounding)), 0);
-        let found = self.lab.run_graph(*graph, rounding, stimulus, Watch::Sample)?;
+        let found = self.lab.run_graph(*graph, rounding, stimulus, self.watch.clone())?;
         let mut run = self.compare(rounding, &found);
         let moved = run.probability_difference.filter(|moved| moved.exceeds(self.probability_limit));
         // The first layer in which an fp16 tensor is infinite or NaN, padding included.

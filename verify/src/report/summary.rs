@@ -30,15 +30,9 @@ impl Report {
         }
         let Some(cases) = &self.cases else { return lines };
         let left_out = cases.left_out.iter().map(|question| format!("{}: {}", question.id, question.why));
-        let more = cases.left_out.len().checked_sub(SHOWN + 1).map(|_| {
-            format!(
-                "and {} more, which `--json` lists",
-                text::count(cases.left_out.len() - SHOWN, "question")
-            )
-        });
         let moved = cases.moved_most.iter().take(SHOWN).map(ToString::to_string);
         let lists: [(_, Vec<_>); 2] =
-            [("moved", moved.collect()), ("left out", left_out.take(SHOWN).chain(more).collect())];
+            [("moved", moved.collect()), ("left out", text::abridged(left_out, SHOWN))];
         for (label, items) in lists {
             lines.extend(
                 items
