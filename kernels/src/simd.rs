@@ -12,7 +12,10 @@ pub(crate) enum Level {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    /// With its word and neural-network instructions, and all of AVX2.
+    /// AVX-512 with its word instructions, and all of AVX2.
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bw,
+    /// With its neural-network instructions too.
     #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "aarch64")]
@@ -29,8 +32,9 @@ impl Simd {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             levels.push(Level::Avx2);
-            if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni") {
-                levels.push(Level::Avx512);
+            if is_x86_feature_detected!("avx512bw") {
+                levels.push(Level::Avx512Bw);
+                levels.extend(is_x86_feature_detected!("avx512vnni").then_some(Level::Avx512));
             }
         }
         #[cfg(target_arch = "aarch64")]
@@ -88,7 +92,7 @@ pub fn run_vectorised<T>(body: impl FnOnce() -> T) -> T {
             // SAFETY: the level is only ever set after detecting these features.
             Level::Avx2 => return unsafe { with_avx2(body) },
             // SAFETY: as above.
-            Level::Avx512 => return unsafe { with_avx512(body) },
+            Level::Avx512Bw | Level::Avx512 => return unsafe { with_avx512(body) },
             Level::Portable => {}
         }
     }

@@ -12,7 +12,9 @@ pub(crate) fn transpose_with(simd: Simd, source: Matrix, target: MatrixMut) {
     match simd.0 {
         // SAFETY: a `Simd` of this level exists only where AVX2 does.
         #[cfg(target_arch = "x86_64")]
-        crate::simd::Level::Avx2 | crate::simd::Level::Avx512 => unsafe { avx2::transpose(source, target) },
+        crate::simd::Level::Avx2 | crate::simd::Level::Avx512Bw | crate::simd::Level::Avx512 => unsafe {
+            avx2::transpose(source, target)
+        },
         _ => tiled(source, target, |from, from_stride, to, to_stride| {
             for row in 0..8 {
                 for column in 0..8 {

@@ -25,11 +25,29 @@ pub fn float_tile<const ROWS: usize>(
     }
 }
 
-#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+/// Those of a tile's rows, and those of the columns from its first on.
+type Scales<'a, const ROWS: usize> = ([f32; ROWS], &'a [[f32; WIDTH]]);
+
+#[target_feature(enable = "avx512f,avx512bw")]
 pub fn integer_tile<const ROWS: usize>(
     left: [&[[i16; 2]]; ROWS],
     panels: &[Step],
-    (row_scales, column_scales): ([f32; ROWS], &[[f32; WIDTH]]),
+    scales: Scales<ROWS>,
+    tile: WideTile<ROWS>,
+    update: Update,
+) {
+    prefetch(&tile);
+    let sums = accumulate(left, panels, |sum, pair, step| {
+        _mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_set1_epi32(cast(pair)), step))
+    });
+    store_scaled(sums, scales, tile, update);
+}
+
+#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+pub fn integer_tile_vnni<const ROWS: usize>(
+    left: [&[[i16; 2]]; ROWS],
+    panels: &[Step],
+    scales: Scales<ROWS>,
     tile: WideTile<ROWS>,
     update: Update,
 ) {
@@ -37,6 +55,16 @@ pub fn integer_tile<const ROWS: usize>(
     let sums = accumulate(left, panels, |sum, pair, step| {
         _mm512_dpwssd_epi32(sum, _mm512_set1_epi32(cast(pair)), step)
     });
+    store_scaled(sums, scales, tile, update);
+}
+
+#[inline(always)]
+fn store_scaled<const ROWS: usize>(
+    sums: [[__m512i; SPAN]; ROWS],
+    (row_scales, column_scales): Scales<ROWS>,
+    tile: WideTile<ROWS>,
+    update: Update,
+) {
     for ((sums, outputs), row_scale) in sums.into_iter().zip(tile).zip(row_scales) {
         for panel in 0..SPAN {
             store(scaled(cast(sums[panel]), row_scale, &column_scales[panel]), &mut outputs[panel], update);

@@ -86,7 +86,9 @@ impl Product for FloatProduct<'_> {
             Level::Portable => portable::float_tile(left, panel, tile, update),
             // SAFETY: a `Simd` of this level exists only where AVX2 and FMA do.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 | Level::Avx512 => unsafe { super::avx2::float_tile(left, panel, tile, update) },
+            Level::Avx2 | Level::Avx512Bw | Level::Avx512 => unsafe {
+                super::avx2::float_tile(left, panel, tile, update)
+            },
             // SAFETY: a `Simd` of this level exists only where NEON does.
             #[cfg(target_arch = "aarch64")]
             Level::Neon => unsafe { super::neon::float_tile(left, panel, tile, update) },
@@ -102,7 +104,7 @@ impl Product for FloatProduct<'_> {
         update: Update,
     ) {
         #[cfg(target_arch = "x86_64")]
-        if self.simd.0 == Level::Avx512 {
+        if matches!(self.simd.0, Level::Avx512Bw | Level::Avx512) {
             let left = self.left_rows(at, panels.len() / super::SPAN);
             // SAFETY: a `Simd` of this level exists only where AVX-512 does.
             return unsafe { super::avx512::float_tile(left, panels, tile, update) };

@@ -156,7 +156,7 @@ impl Product for IntegerProduct<'_> {
             Level::Portable => portable::integer_tile(left, panel, scales, tile, update),
             // SAFETY: a `Simd` of this level exists only where AVX2 and FMA do.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 | Level::Avx512 => unsafe {
+            Level::Avx2 | Level::Avx512Bw | Level::Avx512 => unsafe {
                 super::avx2::integer_tile(left, panel, scales, tile, update)
             },
             // SAFETY: a `Simd` of this level exists only where NEON does.
@@ -174,11 +174,16 @@ impl Product for IntegerProduct<'_> {
         update: Update,
     ) {
         #[cfg(target_arch = "x86_64")]
-        if self.simd.0 == Level::Avx512 {
+        if matches!(self.simd.0, Level::Avx512Bw | Level::Avx512) {
             let (left, rows) = self.left_rows(at, panels.len() / super::SPAN);
             let scales = (rows, &self.scales[at.column / WIDTH..]);
-            // SAFETY: a `Simd` of this level exists only where AVX-512 and its integer extensions do.
-            return unsafe { super::avx512::integer_tile(left, panels, scales, tile, update) };
+            // SAFETY: a `Simd` of either level exists only where AVX-512 and that level's extensions do.
+            return unsafe {
+                match self.simd.0 {
+                    Level::Avx512 => super::avx512::integer_tile_vnni(left, panels, scales, tile, update),
+                    _ => super::avx512::integer_tile(left, panels, scales, tile, update),
+                }
+            };
         }
         self.each_tile(at, panels, tile, update);
     }

@@ -175,6 +175,29 @@ fn every_instruction_set_gives_the_same_bits() {
 }
 
 #[test]
+fn every_instruction_set_gives_the_same_bits_in_integers_even_at_their_extremes() {
+    for (rows, inner, columns) in SHAPES {
+        let left = Vec::from_iter(numbers(rows * inner, 1).iter().map(|value| value.clamp(-0.3, 0.3)));
+        let bytes = Vec::from_iter(numbers(inner * columns, 2).iter().map(|value| (value * 1e3) as i8 as u8));
+        let (scales, mut rounded) = (1f32.to_le_bytes().repeat(columns), QuantisedRows::default());
+        rounded.set(Matrix::new(&left, inner));
+        let product = |simd| {
+            let (weights, mut output) =
+                (Stored::scaled(&bytes, Float::F32, &scales), vec![0.0; rows * columns]);
+            matmul_int16_with(
+                simd,
+                &rounded,
+                weights,
+                MatrixMut::new(&mut output, columns),
+                Update::Overwrite,
+            );
+            output
+        };
+        assert!(Simd::available().into_iter().all(|simd| product(simd) == product(Simd::PORTABLE)));
+    }
+}
+
+#[test]
 fn the_portable_kernel_rounds_once_even_beside_a_tie() {
     // The product of the first two is 2^-24 less 2^-70, so in f64 its sum with a value near 1 looks like a tie.
     let (above, below) = ((1.0 + f32::EPSILON) / 4096.0, (1.0 - f32::EPSILON) / 4096.0);
