@@ -130,8 +130,6 @@ impl Requests {
             });
             output.print(line, None, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
         }
-        // Freeing a vocabulary takes a fifth as long as reading it, and the process is about to end.
-        std::mem::forget(prompter);
         output.outcome()
     }
 }
