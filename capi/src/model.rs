@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_char};
 use std::ptr;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::Result;
 use d3pack_runtime::hosted::Hosted;
 use d3pack_runtime::{Failure, Model, Request};
 use serde_json::json;
