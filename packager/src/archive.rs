@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
+use crate::destination::Destinations;
 use crate::inventory::{Inventory, missing, require_same};
 use crate::staging::{Staging, create_folder};
 use crate::{disk, install, signature, writer};
@@ -68,21 +69,13 @@ pub fn pack(folder: &Path, out: &Path, replace: bool, progress: &dyn Progress) -
 
 /// Returns the folder that `out` goes in.
 fn check_output(bundle: &Path, out: &Path, replace: bool) -> Result<PathBuf> {
-    let refuse =
-        |why: &str, hint: &str| Err(Error::input(format!("`{}` {why}", out.display())).with_hint(hint));
-    let full = std::path::absolute(out).writing(out)?;
-    let parent = full.parent().unwrap_or(&full);
-    let existing = parent.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
-    if out.exists() && !out.is_file() {
-        return refuse("is not a file", "give `--out` a name such as bundle.zip");
-    }
-    if existing.starts_with(bundle.canonicalize().reading(bundle)?) {
-        return refuse("would be inside the bundle", "write it elsewhere");
-    }
+    Destinations::default().reading([bundle]).zip(out).check()?;
     if out.symlink_metadata().is_ok() && !replace {
-        return refuse("already exists", "pass `--force` to replace it, or choose another name with `--out`");
+        return Err(Error::input(format!("`{}` already exists", out.display()))
+            .with_hint("pass `--force` to replace it, or choose another name with `--out`"));
     }
-    Ok(parent.to_owned())
+    let full = std::path::absolute(out).writing(out)?;
+    Ok(full.parent().unwrap_or(&full).to_owned())
 }
 
 fn copy(

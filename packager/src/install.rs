@@ -11,10 +11,11 @@ use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
-use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph};
+use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph, is_outside_entry};
 use walkdir::WalkDir;
 
 use crate::inventory::Inventory;
+use crate::own_files::users_files;
 use crate::staging::{Staging, create_folder};
 use crate::{disk, writer};
 
@@ -68,6 +69,9 @@ impl<'a> Installation<'a> {
                 .with_hint("wait for it to end"));
         }
         let existing = if is_occupied { hash_existing(&full, inventory, progress)? } else { BTreeMap::new() };
+        if is_occupied && !is_repair {
+            require_no_clash(&full, inventory, &existing)?;
+        }
         // The later path wins, which prefers a package's file to its compiled twin.
         let sources = existing.iter().map(|(path, sha256)| (sha256.clone(), full.join(path))).collect();
         let mut this =
@@ -136,13 +140,13 @@ impl<'a> Installation<'a> {
             paths[1..].iter().try_for_each(|path| link_within(&root, paths[0], path))?;
         }
         signature.map_or(Ok(()), |content| write(&root, layout::SIGNATURE, content))?;
-        let dropped = if self.is_repair { self.carry_over(&root)? } else { Vec::new() };
+        let dropped = if self.destination.exists() { self.carry_over(&root)? } else { Vec::new() };
         staging.commit()?;
         let _ = fs::remove_dir_all(&self.downloads);
         Ok(dropped)
     }
 
-    /// A repair keeps whatever else was in the folder, but for what no longer suits the bundle.
+    /// Keeps the user's files, and in a repair whatever else still suits the bundle.
     fn carry_over(&self, root: &Path) -> Result<Vec<String>> {
         let is_sound = |path: &str, listed: &str| {
             self.inventory
@@ -155,20 +159,24 @@ impl<'a> Installation<'a> {
             let [model, weights] = [MODEL_FILE, WEIGHT_FILE].map(|file| format!("{graph}.mlpackage/{file}"));
             is_sound(&model, &model) && is_sound(&format!("{graph}{COMPILED}/weights/weight.bin"), &weights)
         };
-        let old_files = Entry::read(&self.destination).map(|(entry, _)| entry.files).unwrap_or_default();
+        let theirs = BTreeSet::from_iter(users_files(&self.destination)?);
         let mut dropped = BTreeSet::new();
         for entry in WalkDir::new(&self.destination).min_depth(1) {
             let entry = entry.map_err(std::io::Error::from).reading(&self.destination)?;
             let relative = entry.path().strip_prefix(&self.destination).unwrap_or(entry.path());
             let (path, target) = (relative.to_string_lossy(), root.join(relative));
             let top = path.split('/').next().unwrap_or_default();
-            if compiled_graph(top).is_some_and(|graph| !is_current(graph)) {
+            let is_compiled = compiled_graph(top).is_some();
+            if self.is_repair && compiled_graph(top).is_some_and(|graph| !is_current(graph)) {
                 dropped.insert(top.to_owned());
                 continue;
             }
-            let is_outdated = old_files.contains_key(&*path)
-                || (path == layout::SIGNATURE && !is_sound(layout::ENTRY, layout::ENTRY));
-            if is_outdated || entry.file_type().is_dir() || target.exists() {
+            let still_suits = match &*path {
+                layout::SIGNATURE => is_sound(layout::ENTRY, layout::ENTRY),
+                path => is_compiled || is_outside_entry(path),
+            };
+            let is_kept = theirs.contains(relative) || (self.is_repair && still_suits);
+            if !is_kept || entry.file_type().is_dir() || target.exists() {
                 continue;
             }
             target.parent().map_or(Ok(()), create_folder)?;
@@ -188,6 +196,22 @@ impl Drop for Installation<'_> {
         // This fails, as it should, while there is anything to resume from.
         let _ = fs::remove_dir(&self.downloads);
     }
+}
+
+/// A file of the user's cannot be kept where the new bundle has another of that name.
+fn require_no_clash(folder: &Path, inventory: &Inventory, existing: &BTreeMap<String, String>) -> Result<()> {
+    let clashes = |path: &PathBuf| {
+        let name = path.to_string_lossy();
+        let own = inventory.files.iter().find(|(own, _)| own.eq_ignore_ascii_case(&name));
+        own.is_some_and(|(_, digest)| existing.get(&*name) != Some(&digest.sha256))
+    };
+    users_files(folder)?.into_iter().find(clashes).map_or(Ok(()), |path| {
+        let message = format!(
+            "the new bundle would replace `{}`, which d3pack did not write",
+            folder.join(path).display()
+        );
+        Err(Error::input(message).with_hint("move that file, or choose another folder"))
+    })
 }
 
 /// Either of the entry and `SHA256SUMS` tells, since the other may be the damaged file.

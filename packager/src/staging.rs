@@ -5,12 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use d3pack_base::{Error, IoContext, Result, files};
-use d3pack_registry::layout;
+use d3pack_base::{Error, IoContext, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use walkdir::WalkDir;
 
-const PREFIX: &str = ".d3pack-partial-";
+use crate::own_files::{PARTIAL, is_bundle};
+
 /// Inside the partial folder, so that the partial folder itself never looks like a bundle.
 const CONTENT: &str = "content";
 
@@ -63,10 +63,7 @@ impl Staging {
             .with_hint("give `--out` a folder inside it"));
         }
         let is_empty = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_none());
-        let entry = files::read_json::<serde_json::Value>(&destination.join(layout::ENTRY));
-        let is_bundle = entry.is_ok_and(|entry| entry["bundle_digest"].is_string())
-            || [layout::CONFIG, layout::TENSORS].iter().all(|file| destination.join(file).exists());
-        if !is_empty && !is_bundle {
+        if !is_empty && !is_bundle(destination) {
             return Err(Error::input(format!(
                 "`{shown}` already exists and is not a bundle, so it is never replaced"
             ))
@@ -84,7 +81,7 @@ impl Staging {
         let Ok((parent, _)) = locate(destination) else { return };
         let Ok(_turn) = lock(&parent) else { return };
         let entries = fs::read_dir(&parent).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PARTIAL)) {
             if File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
                 let _ = fs::remove_dir_all(entry.path());
             }
@@ -100,7 +97,7 @@ impl Staging {
         // Without this, another process could see the new folder before it is locked, and take it for a leftover.
         let _turn = lock(&parent)?;
         let mut live = live();
-        let partial = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&parent).writing(&parent)?;
+        let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(&parent).writing(&parent)?;
         let _lock = lock(partial.path())?;
         create_folder(&partial.path().join(CONTENT))?;
         let partial = partial.keep();
@@ -118,12 +115,11 @@ impl Staging {
         self.partial.join(CONTENT)
     }
 
-    /// Moves the folder to the destination's name with `suffix`, replacing any bundle there, and returns that path.
-    pub fn commit_beside(mut self, suffix: &str) -> Result<PathBuf> {
-        self.destination.as_mut_os_string().push(suffix);
+    /// Moves the folder to `destination` instead, on the same disk, replacing any bundle there.
+    pub fn commit_as(mut self, destination: &Path) -> Result<()> {
+        self.destination = destination.to_owned();
         self.replace = true;
-        let destination = self.destination.clone();
-        self.commit().map(|()| destination)
+        self.commit()
     }
 
     /// Moves the folder into place.

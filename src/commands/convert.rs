@@ -9,14 +9,14 @@ use clap::{ArgGroup, Args};
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::calibration::{BUILTIN, Requests};
 use d3pack_converter::recipe;
-use d3pack_packager::destination;
+use d3pack_packager::destination::{self, Destinations};
 use d3pack_packager::executable::check_runtime;
 use d3pack_packager::staging::Staging;
 use d3pack_quantise::{CHOICES, Choice};
 use d3pack_registry::format::{CheckLevel, Entry, Layout, Recipe, Weights};
 use d3pack_registry::memory::Need;
 use d3pack_registry::{HubLocation, Memory};
-use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options};
+use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options, require_file_for};
 use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -161,8 +161,6 @@ impl Convert {
                     terminal::print_summary(describe_plan(&preview))
                 }?;
             } else {
-                let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
-                self.report.iter().try_for_each(|page| destination::check_destination(page, &out))?;
                 self.conclude(&convert(&conversion, terminal)?, terminal)?;
             }
         }
@@ -177,7 +175,17 @@ impl Convert {
         );
         let (auto, patterns): (Vec<_>, Vec<_>) =
             self.keep_fp16.iter().cloned().partition(|pattern| pattern.eq_ignore_ascii_case("auto"));
-        let (level, search_fp16) = (self.check.into(), !auto.is_empty());
+        let level = self.check.into();
+        let search_fp16 = !auto.is_empty();
+        if search_fp16 && self.weights == Weights::Fp16 {
+            return Err(Error::input(
+                "`--keep-fp16 auto` has nothing to choose, as `--weights fp16` keeps every projection",
+            )
+            .with_hint("leave out one of the two"));
+        }
+        let calibration_file = self.calibrate.as_ref().filter(|path| path.as_os_str() != BUILTIN);
+        let has_requests = self.drift.cases.is_some() || calibration_file.is_some();
+        require_file_for(&self.drift.questions, has_requests, "`--cases FILE` or `--calibrate FILE`")?;
         let check = local_options(level, self.device.skip_device)?;
         let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
         let calibration = self.calibration()?.map(Arc::new);
@@ -205,6 +213,11 @@ impl Convert {
             .with_hint("convert them one at a time"));
         }
         let runtimes = self.runtimes()?;
+        let destinations = Destinations::default()
+            .reading(self.checkpoint.iter().chain(&self.adapter).chain(calibration_file))
+            .reading(self.drift.inputs().chain(runtimes.values()))
+            .page(self.report.as_ref())
+            .index(self.registry.as_ref());
         let conversion = |origin: Origin| {
             let mut conversion = Conversion {
                 origin,
@@ -220,13 +233,14 @@ impl Convert {
                 keep_failed: self.keep_failed,
                 runtimes: runtimes.clone(),
                 registry: self.registry.clone(),
+                destinations: destinations.clone(),
             };
             if !self.size.is_empty() && !self.dry_run {
                 let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
                 Staging::check_destination(&out, self.force)?;
                 conversion.out = Some(out);
             }
-            conversion.check_registry(conversion.out.as_deref())?;
+            conversion.check_outputs(conversion.out.as_deref())?;
             Ok(conversion)
         };
         origins.into_iter().map(conversion).collect()

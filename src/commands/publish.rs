@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Fault, IoContext, Progress, Result, files, text};
 use d3pack_hub::{Commit, CommitFile, CommitPlan, Hub, Settings};
+use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::staging::Staging;
 use d3pack_packager::{card, signature};
@@ -98,7 +99,7 @@ struct ReleasedBundle {
 /// Publishes the bundles as one commit, once each is sound and has passed a `full` check.
 fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     let opened = release.open_bundles()?;
-    release.registry.iter().try_for_each(|index| Index::check_updatable(index))?;
+    Destinations::default().reading(&release.bundles).index(release.registry.as_ref()).check()?;
     let settings = Settings { withholds_token: false, ..Settings::from_env()? };
     if settings.token.is_none() && !settings.offline && !release.dry_run {
         return Err(Error::input(format!("publishing to `{}` needs a token", release.repo))

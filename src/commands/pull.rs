@@ -44,7 +44,7 @@ pub struct Pull {
     /// Keep only the graphs that D3Manager can load together on a Mac with this memory, such as 16GB; units are powers of 1,024
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     fit: Option<u64>,
-    /// Replace a different bundle, once the new one is complete
+    /// Replace a different bundle, once the new one is complete; your own files in its folder stay
     #[arg(long)]
     force: bool,
     /// Print the result as JSON

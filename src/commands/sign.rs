@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use d3pack_base::{Result, text};
+use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::signature::PrivateKey;
 use d3pack_registry::format::CheckLevel;
@@ -23,12 +24,15 @@ pub struct Sign {
 impl Sign {
     /// The bundle must pass `verify --check none`.
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let (key, folder) = (PrivateKey::read(&self.key)?, &self.bundle);
+        let key = PrivateKey::read(&self.key)?;
+        let folder = &self.bundle;
+        Destinations::default().reading([&self.key]).signature(folder).check()?;
         let inventory = Inventory::read(&Folder::open(folder)?)?;
         let report = verify(folder, &Options::new(CheckLevel::None), terminal)?;
         report.outcome(format!("`{}` was not signed, as it", folder.display()))?;
         key.sign(folder, &inventory)?;
-        let (entry, key) = (inventory.entry, key.public().fingerprint());
+        let entry = inventory.entry;
+        let key = key.public().fingerprint();
         let key = text::short_hash(&key);
         terminal::print(&format!(
             "Signed {} with the key {key}; its digest is {}",

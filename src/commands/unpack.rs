@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::Result;
 use d3pack_packager::archive::Archive;
+use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::staging::Staging;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -28,14 +29,12 @@ impl Unpack {
         let archive = Archive::open(&self.zip)?;
         let inventory = Inventory::read(&archive)?;
         let out = self.out.unwrap_or_else(|| inventory.folder_name().into());
-        if let (Ok(zip), Ok(folder)) = (self.zip.canonicalize(), out.canonicalize())
-            && zip.starts_with(folder)
-        {
-            let message = format!("the zip is inside `{}`, which would be replaced", out.display());
-            return Err(Error::input(message).with_hint("choose another folder with `--out`"));
-        }
+        let destinations = Destinations::default().reading([&self.zip]).bundle(Some(&out), self.force);
+        destinations.check()?;
         let staging = Staging::create(&out, self.force)?;
         archive.extract(&inventory, &staging.path(), terminal)?;
+        // A file may have been put there meanwhile.
+        destinations.check()?;
         staging.commit()?;
         let (name, digest) = (&inventory.entry.name, &inventory.entry.bundle_digest);
         terminal::print(&format!("Unpacked {name} to {}; its digest is {digest}", out.display()))

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_packager::archive::Archive;
-use d3pack_packager::destination;
+use d3pack_packager::destination::{self, Destinations};
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::signature::PublicKey;
 use d3pack_packager::staging::Staging;
@@ -46,6 +46,10 @@ impl Verify {
             return self.check_index(&given, &options, key.as_ref(), terminal);
         };
         require_possible(&place, &options)?;
+        Destinations::default()
+            .reading(self.shared.inputs().chain(&self.key))
+            .page(self.report.as_ref())
+            .check()?;
         self.check(&place, &options, key.as_ref(), terminal)
     }
 
@@ -57,7 +61,6 @@ impl Verify {
         terminal: &Terminal,
     ) -> Result<()> {
         self.shared.bundle = place.to_string().into();
-        self.report.iter().try_for_each(|page| destination::check_destination(page, &self.shared.bundle))?;
         let (report, entry) = verify_at(place, options, key, terminal)?;
         self.report
             .iter()

@@ -14,8 +14,9 @@ use std::sync::Arc;
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::Adapter;
 use d3pack_converter::calibration::Requests;
-use d3pack_registry::format::{Index, Recipe, Weights};
-use d3pack_registry::layout;
+use d3pack_packager::destination::Destinations;
+use d3pack_packager::staging::Staging;
+use d3pack_registry::format::Recipe;
 use d3pack_verify::Options;
 
 use crate::source::{Origin, Source};
@@ -44,6 +45,15 @@ pub struct Conversion {
     pub runtimes: BTreeMap<String, PathBuf>,
     /// An index to add the bundle to, once it has passed its checks.
     pub registry: Option<PathBuf>,
+    /// All that the command reads and writes, but for the bundles.
+    pub destinations: Destinations,
+}
+
+/// Where a bundle that was meant for `out` is kept if it fails its checks.
+fn failed_destination(out: &Path) -> PathBuf {
+    let mut failed = files::resolved(out);
+    failed.as_mut_os_string().push(".failed");
+    failed
 }
 
 impl Conversion {
@@ -52,15 +62,11 @@ impl Conversion {
         self.out.clone().unwrap_or_else(|| self.parent.join(text::file_name(name)))
     }
 
-    /// Refuses an index that could not be updated, or that would lie in the bundle at `out`.
-    pub fn check_registry(&self, out: Option<&Path>) -> Result<()> {
-        let Some(index) = &self.registry else { return Ok(()) };
-        let from_bundle = out.and_then(|out| Index::relative_path(&out.join(layout::ENTRY), index));
-        if from_bundle.is_some_and(|path| !Path::new(&path).starts_with("..")) {
-            return Err(Error::input(format!("the index `{}` would be inside the bundle", index.display()))
-                .with_hint("keep it beside the bundle's folder"));
-        }
-        Index::check_updatable(index)
+    /// Refuses outputs that cannot be written or would destroy something. `out` is the bundle's folder, once known.
+    pub fn check_outputs(&self, out: Option<&Path>) -> Result<()> {
+        let failed = out.filter(|_| self.keep_failed).map(failed_destination);
+        failed.iter().try_for_each(|failed| Staging::check_destination(failed, true))?;
+        self.destinations.clone().bundle(out, self.force).bundle(failed, true).check()
     }
 
     /// The bundle's name, given the source's. An adapted model is named after its adapter's folder too.
@@ -87,10 +93,6 @@ impl Conversion {
         let name = &mut source.outline.description.config.model_name;
         *name = self.name_for(name)?;
         Ok(source)
-    }
-
-    fn searches(&self) -> bool {
-        self.search_fp16 && self.recipe.weights != Weights::Fp16
     }
 
     fn runtime_bytes(&self) -> Result<u64> {

@@ -84,7 +84,7 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
     let cautions = |adapter| adapted::cautions(adapter, &targets, repo.as_deref(), &plan);
     let mut warnings = adapter.as_deref().map(cautions).unwrap_or_default();
     warnings.extend(plan.caution());
-    if conversion.searches() {
+    if conversion.search_fp16 {
         warnings.push("`--keep-fp16 auto` needs the weights, so these figures are for keeping none".into());
     }
     Ok(Preview {

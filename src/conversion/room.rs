@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use d3pack_base::{Error, Result, files, text};
+use d3pack_base::{Result, files, text};
 use d3pack_checkpoint::names;
 use d3pack_converter::Plan;
 use d3pack_converter::calibration::scratch_bytes;
@@ -19,18 +19,6 @@ pub fn check(conversion: &Conversion, source: &Source, out: &Path) -> Result<()>
     /// Graphs are not built yet. One of 4096 tokens takes about this much for each of its layers.
     const GRAPH_BYTES_PER_LAYER: usize = 100 << 10;
     Staging::check_destination(out, conversion.force)?;
-    let adapter = conversion.adapter.iter().map(|folder| ("adapter", folder));
-    for (what, folder) in adapter.chain([("checkpoint", &source.outline.folder)]) {
-        if let (Ok(out), Ok(folder)) = (out.canonicalize(), folder.canonicalize())
-            && folder.starts_with(&out)
-        {
-            return Err(Error::input(format!(
-                "the {what} is inside `{}`, which would be replaced",
-                out.display()
-            ))
-            .with_hint("choose another folder with `--out`"));
-        }
-    }
     Staging::clear_leftovers(out);
     // A search may end by keeping every projection.
     let weights = if conversion.search_fp16 { Weights::Fp16 } else { conversion.recipe.weights };

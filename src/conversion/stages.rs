@@ -22,7 +22,7 @@ use d3pack_verify::report::REPORT_FILE;
 use d3pack_verify::search::search;
 use d3pack_verify::{Report, check_new, witnessed};
 
-use super::{Conversion, adapted, model_files, room};
+use super::{Conversion, adapted, failed_destination, model_files, room};
 use crate::source::Source;
 
 /// A conversion that nothing known so far stands in the way of. No weight has been downloaded.
@@ -82,7 +82,7 @@ pub fn resolve<'a>(conversion: &'a Conversion, progress: &'a dyn Progress) -> Re
     let config = &source.outline.description.config;
     let targets = adapter.as_ref().map(|adapter| adapter.targets(config)).transpose()?.unwrap_or_default();
     let out = conversion.destination(&config.model_name);
-    conversion.check_registry(Some(&out))?;
+    conversion.check_outputs(Some(&out))?;
     room::check(conversion, &source, &out)?;
     Ok(Resolved {
         conversion,
@@ -157,7 +157,7 @@ impl Fetched<'_> {
     /// Under `--keep-fp16 auto`, searches, and writes the files again if any projection needs fp16.
     pub fn refine(&self, written: Written, original: &mut Original) -> Result<Written> {
         let Resolved { conversion, progress, .. } = self.resolved;
-        if !conversion.searches() {
+        if !conversion.search_fp16 {
             return Ok(written);
         }
         let choice =
@@ -239,11 +239,14 @@ impl Fetched<'_> {
         self.add_attachments(&entry, &report.for_bundle(), &writer)?;
         writer.seal(&mut entry)?;
         witnessed::record(&entry, &report);
+        // A file may have been put into the old bundle meanwhile.
+        conversion.check_outputs(Some(out))?;
         progress.begin("Moving the bundle into place", 0);
         let folder = if report.passed {
             staging.commit().map(|()| out.clone())?
         } else {
-            staging.commit_beside(".failed")?
+            let failed = failed_destination(out);
+            staging.commit_as(&failed).map(|()| failed)?
         };
         progress.end();
         Ok(Converted { folder: Some(folder), entry, report })

@@ -40,7 +40,7 @@ impl From<CheckFlag> for CheckLevel {
 pub struct DriftFlags {
     /// Measure drift on these requests of your own, labelled or not; no bundle keeps them
     #[arg(long, value_name = "FILE")]
-    cases: Option<PathBuf>,
+    pub cases: Option<PathBuf>,
     #[command(flatten)]
     pub questions: QuestionsFlag,
     /// The limit for the mean change of a question's probabilities [default: the bundle's own, else that of its weights]
@@ -54,7 +54,23 @@ fn parse_tolerance(text: &str) -> Result<f64, String> {
     Tolerance::check_mean(mean).map_err(|error| format!("{error}, such as 0.01"))
 }
 
+/// Refuses `--questions` where no file was given for it to apply to. `flags` are those that give one.
+pub fn require_file_for(questions: &QuestionsFlag, has_file: bool, flags: &str) -> Result<()> {
+    if questions.path().is_some() && !has_file {
+        return Err(Error::input(
+            "`--questions` gives the questions of a file of requests, but there is no such file",
+        )
+        .with_hint(format!("also pass {flags}, or leave out `--questions`")));
+    }
+    Ok(())
+}
+
 impl DriftFlags {
+    /// The files that these flags name.
+    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.cases.iter().chain(self.questions.path())
+    }
+
     /// `options` with these flags. `is_measured` says whether any model will run.
     pub fn apply(&self, options: Options<'static>, is_measured: bool) -> Result<Options<'static>> {
         if !is_measured && (self.cases.is_some() || self.tolerance.is_some()) {
@@ -122,9 +138,15 @@ pub fn local_options(level: CheckLevel, skip_device: bool) -> Result<Options<'st
 }
 
 impl VerifyFlags {
+    /// The files and folders that these flags name.
+    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.bundle].into_iter().chain(&self.checkpoint).chain(&self.adapter).chain(self.drift.inputs())
+    }
+
     /// The library's options for these flags.
     pub fn options(&self) -> Result<Options<'static>> {
         let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
+        require_file_for(&self.drift.questions, self.drift.cases.is_some(), "`--cases FILE`")?;
         if self.drift.cases.is_some() && self.checkpoint.is_none() {
             return Err(Error::input("`--cases` needs the source, whose answers to them no bundle records")
                 .with_hint("also pass `--checkpoint DIR`"));

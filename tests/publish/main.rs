@@ -5,6 +5,7 @@ mod copies;
 mod faults;
 mod index;
 mod interruptions;
+mod outputs;
 mod publish;
 mod pull;
 mod release;
