@@ -12,7 +12,7 @@ use d3pack_base::{Error, Fault, IoContext, Progress, Result, files};
 use d3pack_packager::install::{Installation, Wanted};
 use d3pack_packager::inventory::{Inventory, require_same};
 use d3pack_packager::subset::Selection;
-use d3pack_registry::format::Entry;
+use d3pack_registry::format::{Entry, bundle_digest};
 use d3pack_registry::layout;
 use d3pack_runtime::Cancellation;
 use d3pack_verify::files::Contents;
@@ -106,10 +106,11 @@ fn install(folder: &Path, Order { digest, buckets, patches, repair }: Order, rem
 
 /// By their lengths. Their content is checked when the model opens.
 fn has_files(folder: &Path, entry: &Entry) -> bool {
-    entry
-        .files
-        .iter()
-        .all(|(path, record)| folder.join(path).metadata().is_ok_and(|file| file.len() == record.bytes))
+    bundle_digest(&entry.files) == entry.bundle_digest
+        && entry
+            .files
+            .iter()
+            .all(|(path, record)| folder.join(path).metadata().is_ok_and(|file| file.len() == record.bytes))
 }
 
 /// A bundle behind the caller's fetcher.

@@ -21,6 +21,7 @@ mod retry;
 mod settings;
 mod snapshot;
 mod upload;
+mod visibility;
 mod wait;
 
 pub use download::blame_network;

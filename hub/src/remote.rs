@@ -183,7 +183,7 @@ impl Remote {
     }
 
     /// The reply and its body, unless the server lacks this part of the API.
-    fn ask_api(&self, url: &Url, revision: &str, waiter: &Waiter) -> Result<Option<(Reply, Vec<u8>)>> {
+    pub fn ask_api(&self, url: &Url, revision: &str, waiter: &Waiter) -> Result<Option<(Reply, Vec<u8>)>> {
         self.http.retries.run(waiter, || {
             let mut reply = self.http.send(&Method::GET, url, None)?;
             match reply.status() {

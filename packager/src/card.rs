@@ -1,15 +1,25 @@
 //! The model card. Names from the checkpoint or the command line stay text in it.
 
+use d3pack_base::hash::FileDigest;
 use d3pack_base::text::{self, markdown};
 use d3pack_eval::{DECISIVE_LEAD, Drift};
-use d3pack_registry::format::{Adapter, CheckLevel, Entry};
-use d3pack_registry::layout::Graph;
+use d3pack_registry::format::{Adapter, CheckLevel, Entry, FileRecord};
+use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::{GraphMemory, Need};
 use d3pack_verify::Report;
 use d3pack_verify::report::{Step, Tolerance};
 
-/// The card of a bundle. `licence` is the source's SPDX identifier, where it states one.
+/// The card of a bundle whose entry lists all its other files. `licence` is the source's SPDX identifier, where it
+/// states one.
 pub fn render(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
+    // The download's size counts the card too.
+    let draft = FileDigest::of_bytes(compose(entry, report, licence).as_bytes());
+    let mut entry = entry.clone();
+    entry.files.insert(layout::CARD.into(), FileRecord::new(layout::CARD, draft));
+    compose(&entry, report, licence)
+}
+
+fn compose(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
     let sections =
         [front_matter(entry, licence), about(entry), memory(entry), parity(entry, report), usage(entry)];
     sections.join("\n")

@@ -11,11 +11,12 @@ use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
-use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph, is_outside_entry};
+use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph, is_compiled, is_outside_entry};
 use walkdir::WalkDir;
 
 use crate::inventory::Inventory;
 use crate::own_files::users_files;
+use crate::signature::COMPILED_HINT;
 use crate::staging::{Staging, create_folder};
 use crate::{disk, writer};
 
@@ -27,6 +28,8 @@ pub struct Installation<'a> {
     downloads: PathBuf,
     /// Whether the destination holds this very bundle, sound or not.
     is_repair: bool,
+    /// Whether a repair keeps the compiled models whose weights are their packages'.
+    keeps_compiled: bool,
     /// The SHA-256 of those of the destination's files that could be of use.
     existing: BTreeMap<String, String>,
     /// Where each content already is, by SHA-256.
@@ -74,12 +77,31 @@ impl<'a> Installation<'a> {
         }
         // The later path wins, which prefers a package's file to its compiled twin.
         let sources = existing.iter().map(|(path, sha256)| (sha256.clone(), full.join(path))).collect();
-        let mut this =
-            Self { inventory, destination: full, downloads, is_repair, existing, sources, _lock: lock };
+        let mut this = Self {
+            inventory,
+            destination: full,
+            downloads,
+            is_repair,
+            keeps_compiled: true,
+            existing,
+            sources,
+            _lock: lock,
+        };
         this.adopt_downloads(progress)?;
         Staging::clear_leftovers(destination);
         disk::require(&[(&this.downloads, this.bytes_needed())])?;
         Ok(this)
+    }
+
+    /// Leaves no compiled model in the folder, as a signature needs. One of the user's own is refused, not deleted.
+    pub fn exclude_compiled(&mut self) -> Result<()> {
+        self.keeps_compiled = false;
+        let theirs = if self.destination.exists() { users_files(&self.destination)? } else { Vec::new() };
+        theirs.iter().find(|path| is_compiled(&path.to_string_lossy())).map_or(Ok(()), |path| {
+            let compiled = self.destination.join(path.iter().next().unwrap_or_default());
+            Err(Error::check(format!("the signature does not cover `{}`", compiled.display()))
+                .with_hint(COMPILED_HINT))
+        })
     }
 
     fn adopt_downloads(&mut self, progress: &dyn Progress) -> Result<()> {
@@ -157,7 +179,9 @@ impl<'a> Installation<'a> {
         // Only the weights of a compiled folder can be compared. Its program came from the graph beside it.
         let is_current = |graph: Graph| {
             let [model, weights] = [MODEL_FILE, WEIGHT_FILE].map(|file| format!("{graph}.mlpackage/{file}"));
-            is_sound(&model, &model) && is_sound(&format!("{graph}{COMPILED}/weights/weight.bin"), &weights)
+            self.keeps_compiled
+                && is_sound(&model, &model)
+                && is_sound(&format!("{graph}{COMPILED}/weights/weight.bin"), &weights)
         };
         let theirs = BTreeSet::from_iter(users_files(&self.destination)?);
         let mut dropped = BTreeSet::new();
@@ -166,14 +190,13 @@ impl<'a> Installation<'a> {
             let relative = entry.path().strip_prefix(&self.destination).unwrap_or(entry.path());
             let (path, target) = (relative.to_string_lossy(), root.join(relative));
             let top = path.split('/').next().unwrap_or_default();
-            let is_compiled = compiled_graph(top).is_some();
             if self.is_repair && compiled_graph(top).is_some_and(|graph| !is_current(graph)) {
                 dropped.insert(top.to_owned());
                 continue;
             }
             let still_suits = match &*path {
                 layout::SIGNATURE => is_sound(layout::ENTRY, layout::ENTRY),
-                path => is_compiled || is_outside_entry(path),
+                path => is_outside_entry(path),
             };
             let is_kept = theirs.contains(relative) || (self.is_repair && still_suits);
             if !is_kept || entry.file_type().is_dir() || target.exists() {

@@ -7,6 +7,7 @@ pub mod disk;
 pub mod executable;
 pub mod install;
 pub mod inventory;
+pub mod keys;
 pub mod own_files;
 pub mod signature;
 pub mod staging;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{IoContext, Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::layout::{self, Graph};
+use d3pack_verify::files::parent::{PARENT_CONFIG, PARENT_TENSORS};
 use d3pack_verify::files::{compiled_graph, is_finders};
 use d3pack_verify::parity::{PROBES_FILE, REFERENCE_FILE};
 use d3pack_verify::report::REPORT_FILE;
@@ -16,7 +17,7 @@ use walkdir::WalkDir;
 /// The start of the name of a folder that d3pack is still filling.
 pub(crate) const PARTIAL: &str = ".d3pack-partial-";
 
-const FIXED_NAMES: [&str; 9] = [
+const FIXED_NAMES: [&str; 11] = [
     layout::ENTRY,
     layout::CHECKSUMS,
     layout::SIGNATURE,
@@ -25,6 +26,8 @@ const FIXED_NAMES: [&str; 9] = [
     PROBES_FILE,
     REFERENCE_FILE,
     REPORT_FILE,
+    PARENT_CONFIG,
+    PARENT_TENSORS,
     ".gitattributes",
 ];
 

@@ -8,122 +8,85 @@ use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_registry::format::CheckLevel;
 use d3pack_registry::layout;
-use d3pack_verify::files::{Contents, is_outside_entry};
+use d3pack_verify::files::{Contents, Folder, GIT_PATHS, is_compiled, is_finders, is_outside_entry};
 use d3pack_verify::{Cause, Finding, Report};
-use p256::ecdsa::signature::{Signer, Verifier};
-use p256::ecdsa::{Signature, SigningKey, VerifyingKey};
-use p256::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey, LineEnding};
 use serde_json::{Value, json};
 
-use crate::install;
+use crate::BundleWriter;
 use crate::inventory::Inventory;
+use crate::keys::{PrivateKey, PublicKey};
 use crate::staging::Staging;
 
 const MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
-/// What `model-signing` should pass over when it verifies a copy.
-const UNSIGNED: [&str; 5] = [".DS_Store", ".cache", ".git", ".gitattributes", layout::SIGNATURE];
+/// What `model-signing` should pass over when it verifies a copy, beside Git's paths.
+const UNSIGNED: [&str; 3] = [".DS_Store", ".cache", layout::SIGNATURE];
 const MAX_BYTES: u64 = 4 << 20;
+/// The next step for a compiled model that no signature covers.
+pub(crate) const COMPILED_HINT: &str =
+    "delete it or move it out; `D3Manager` compiles a package again when it needs to";
 
-/// A P-256 key that signs.
-pub struct PrivateKey(SigningKey);
-
-/// A P-256 key that checks signatures.
-pub struct PublicKey(VerifyingKey);
-
-/// The block with this label. `openssl ecparam` puts the curve's parameters before the key.
-fn pem_block(file: &[u8], label: &str) -> Option<String> {
-    let (text, end) = (str::from_utf8(file).ok()?, format!("-----END {label}-----"));
-    let block = &text[text.find(&format!("-----BEGIN {label}-----"))?..];
-    Some(block[..block.find(&end)? + end.len()].into())
+/// Writes the signature of the bundle in `folder`, replacing any. The same key and bundle give the same bytes.
+pub fn sign(key: &PrivateKey, folder: &Path, inventory: &Inventory) -> Result<()> {
+    if let Some(compiled) = Folder::open(folder)?.paths().iter().find(|path| is_compiled(path)) {
+        let message = format!(
+            "`{}` was not signed, as it holds `{}`, which is no part of the bundle and could be loaded in place of a package",
+            folder.display(),
+            top_of(compiled)
+        );
+        return Err(Error::check(message).with_hint(COMPILED_HINT));
+    }
+    let payload = statement(inventory).to_string();
+    let signature = key.sign(&signed_bytes(payload.as_bytes()));
+    let bundle = json!({
+        "mediaType": MEDIA_TYPE,
+        "verificationMaterial": {"publicKey": {"hint": key.public().fingerprint()}, "tlogEntries": []},
+        "dsseEnvelope": {
+            "payload": BASE64_STANDARD.encode(payload),
+            "payloadType": PAYLOAD_TYPE,
+            "signatures": [{"sig": BASE64_STANDARD.encode(signature), "keyid": ""}],
+        },
+    });
+    let scratch = Staging::scratch(folder)?;
+    let target = folder.join(layout::SIGNATURE);
+    BundleWriter::new(&scratch.path()).add_bytes(layout::SIGNATURE, &files::json_bytes(&bundle))?;
+    std::fs::rename(scratch.path().join(layout::SIGNATURE), &target).writing(&target)
 }
 
-impl PrivateKey {
-    /// Reads a PKCS#8 or SEC1 PEM file.
-    pub fn read(path: &Path) -> Result<Self> {
-        let file = files::read(path, MAX_BYTES)?;
-        let pkcs8 =
-            pem_block(&file, "PRIVATE KEY").and_then(|pem| p256::SecretKey::from_pkcs8_pem(&pem).ok());
-        let key = pkcs8.or_else(|| p256::SecretKey::from_sec1_pem(&pem_block(&file, "EC PRIVATE KEY")?).ok());
-        key.map(|key| Self(key.into())).ok_or_else(|| {
-            Error::input(format!("`{}` is not an unencrypted P-256 private key in PEM form", path.display()))
-                .with_hint("make one with `openssl ecparam -name prime256v1 -genkey -noout -out private.pem`")
-        })
-    }
-
-    /// Writes the signature of the bundle in `folder`, replacing any. The same key and bundle give the same bytes.
-    pub fn sign(&self, folder: &Path, inventory: &Inventory) -> Result<()> {
-        let payload = statement(inventory).to_string();
-        let signature: Signature = self.0.sign(&signed_bytes(payload.as_bytes()));
-        let bundle = json!({
-            "mediaType": MEDIA_TYPE,
-            "verificationMaterial": {"publicKey": {"hint": self.public().fingerprint()}, "tlogEntries": []},
-            "dsseEnvelope": {
-                "payload": BASE64_STANDARD.encode(payload),
-                "payloadType": PAYLOAD_TYPE,
-                "signatures": [{"sig": BASE64_STANDARD.encode(signature.to_der().as_bytes()), "keyid": ""}],
-            },
-        });
-        let (scratch, target) = (Staging::scratch(folder)?, folder.join(layout::SIGNATURE));
-        install::write(&scratch.path(), layout::SIGNATURE, &files::json_bytes(&bundle))?;
-        std::fs::rename(scratch.path().join(layout::SIGNATURE), &target).writing(&target)
-    }
-
-    /// The key that checks this one's signatures.
-    pub fn public(&self) -> PublicKey {
-        PublicKey(*self.0.verifying_key())
-    }
+/// A report whose one step is whether `key` signed the inventory, and any compiled model that lies beside it.
+/// The inventory's own files are not read.
+pub fn report(
+    key: &PublicKey,
+    contents: &dyn Contents,
+    inventory: &Inventory,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    let fingerprint = key.fingerprint();
+    let fingerprint = text::short_hash(&fingerprint);
+    let fault = |message: &str| vec![Cause::Signature.finding(layout::SIGNATURE, message)];
+    let findings = match read(contents)?.as_deref().map(Envelope::parse) {
+        None if inventory.entry.parent.is_some() => {
+            fault("missing: a subset has no signature of its own, and `pull --key` checks its parent's")
+        }
+        None => fault("missing: the bundle is not signed"),
+        Some(None) => fault(UNREADABLE),
+        Some(Some(envelope)) if !envelope.is_signed_by(key) => {
+            fault(&format!("it was not made with the key {fingerprint}, or was altered"))
+        }
+        Some(Some(envelope)) => match envelope.mismatch(inventory) {
+            Some(mismatch) => fault(&mismatch),
+            None => envelope.unsigned_compiled(contents, progress)?,
+        },
+    };
+    let mut report = Report::new(&inventory.entry.name, &inventory.entry.bundle_digest, CheckLevel::None);
+    report.step("signature", format!("key {fingerprint}"), findings, progress);
+    Ok(report)
 }
 
-impl PublicKey {
-    /// Reads a PEM file.
-    pub fn read(path: &Path) -> Result<Self> {
-        let pem = pem_block(&files::read(path, MAX_BYTES)?, "PUBLIC KEY");
-        pem.and_then(|pem| VerifyingKey::from_public_key_pem(&pem).ok()).map(Self).ok_or_else(|| {
-            Error::input(format!("`{}` is not a P-256 public key in PEM form", path.display()))
-                .with_hint("derive it with `openssl ec -in private.pem -pubout -out public.pem`")
-        })
-    }
-
-    /// The SHA-256 of the key's PEM form, by which a signature names it.
-    pub fn fingerprint(&self) -> String {
-        sha256_hex(self.0.to_public_key_pem(LineEnding::LF).expect("a valid key can be encoded").as_bytes())
-    }
-
-    /// A report whose one step is the signature.
-    pub fn report(
-        &self,
-        contents: &dyn Contents,
-        inventory: &Inventory,
-        progress: &dyn Progress,
-    ) -> Result<Report> {
-        let mut report = Report::new(&inventory.entry.name, &inventory.entry.bundle_digest, CheckLevel::None);
-        let finding = self.check(read(contents)?.as_deref(), inventory);
-        let detail = format!("key {}", text::short_hash(&self.fingerprint()));
-        report.step("signature", detail, finding.into_iter().collect(), progress);
-        Ok(report)
-    }
-
-    /// Why `signature` is not this key's over the inventory, if it is not. The files themselves are not read.
-    pub fn check(&self, signature: Option<&[u8]>, inventory: &Inventory) -> Option<Finding> {
-        let fault = match signature.map(Envelope::parse) {
-            None if inventory.entry.parent.is_some() => {
-                "missing: a subset has no signature of its own, and `pull --key` checks its parent's".into()
-            }
-            None => "missing: the bundle is not signed".into(),
-            Some(None) => UNREADABLE.into(),
-            Some(Some(envelope)) if !envelope.is_signed_by(&self.0) => {
-                format!(
-                    "it was not made with the key {}, or was altered",
-                    text::short_hash(&self.fingerprint())
-                )
-            }
-            Some(Some(envelope)) => envelope.mismatch(inventory)?,
-        };
-        Some(Cause::Signature.finding(layout::SIGNATURE, fault))
-    }
+fn top_of(path: &str) -> &str {
+    path.split('/').next().unwrap_or(path)
 }
 
 const UNREADABLE: &str = "it is not a `model-signing` signature over whole files with SHA-256";
@@ -160,12 +123,13 @@ fn statement(inventory: &Inventory) -> Value {
     let hashes: Vec<u8> =
         hashes.filter_map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect();
     let resource = |(path, digest): (_, &FileDigest)| json!({"name": path, "algorithm": "sha256", "digest": digest.sha256});
+    let ignored = BTreeSet::from_iter(UNSIGNED.into_iter().chain(GIT_PATHS));
     json!({
         "_type": STATEMENT_TYPE,
         "subject": [{"name": inventory.folder_name(), "digest": {"sha256": sha256_hex(&hashes)}}],
         "predicateType": PREDICATE_TYPE,
         "predicate": {
-            "serialization": {"method": "files", "hash_type": "sha256", "allow_symlinks": false, "ignore_paths": UNSIGNED},
+            "serialization": {"method": "files", "hash_type": "sha256", "allow_symlinks": false, "ignore_paths": ignored},
             "resources": inventory.files.iter().map(resource).collect::<Vec<_>>(),
         },
     })
@@ -204,10 +168,36 @@ impl Envelope {
         is_known.then_some(Self { payload, signatures, resources })
     }
 
-    fn is_signed_by(&self, key: &VerifyingKey) -> bool {
+    fn is_signed_by(&self, key: &PublicKey) -> bool {
         let message = signed_bytes(&self.payload);
-        let mut signatures = self.signatures.iter().filter_map(|der| Signature::from_der(der).ok());
-        signatures.any(|signature| key.verify(&message, &signature).is_ok())
+        self.signatures.iter().any(|signature| key.verifies(&message, signature))
+    }
+
+    /// A finding for each compiled model whose files are not just those that were signed. `sign` covers none, but
+    /// `model-signing` covers all that it finds.
+    fn unsigned_compiled(&self, contents: &dyn Contents, progress: &dyn Progress) -> Result<Vec<Finding>> {
+        let is_compiled_file = |path: &str| is_compiled(path) && !is_finders(path);
+        let paths = contents.paths();
+        let present: BTreeSet<_> =
+            paths.iter().map(String::as_str).filter(|path| is_compiled_file(path)).collect();
+        let signed: BTreeMap<_, _> =
+            self.resources.iter().map(|(path, sha256)| (path.as_str(), sha256)).collect();
+        let mut findings = Vec::new();
+        for folder in BTreeSet::from_iter(present.iter().map(|path| top_of(path))) {
+            let is_inside = |path: &&str| top_of(path) == folder && is_compiled_file(path);
+            let files: Vec<_> = present.iter().copied().filter(is_inside).collect();
+            let mut is_covered = signed.keys().copied().filter(is_inside).eq(files.iter().copied());
+            if is_covered {
+                for (path, digest) in files.iter().zip(contents.digests(&files, progress)) {
+                    is_covered &= digest?.sha256 == *signed[path];
+                }
+            }
+            if !is_covered {
+                let message = "the signature does not cover it, and `D3Manager` prefers a compiled model to its package";
+                findings.push(Cause::Signature.finding(folder, message).then(COMPILED_HINT));
+            }
+        }
+        Ok(findings)
     }
 
     /// `model-signing` also signs litter such as `.DS_Store`, which no copy need have.

@@ -8,7 +8,7 @@ use d3pack_registry::Memory;
 use d3pack_registry::format::{Config, Entry, FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::gpu_working_set;
-use d3pack_verify::files::Contents;
+use d3pack_verify::files::{Contents, parent};
 use d3pack_verify::report::REPORT_FILE;
 
 use crate::card;
@@ -72,34 +72,42 @@ impl Selection {
             return Err(Error::input(format!("this release cannot rewrite the bundle's {}", layout::CONFIG))
                 .with_hint("upgrade d3pack, or pull the whole bundle"));
         }
-        (config.text_buckets, config.vision_buckets) = (buckets.clone(), patches.clone());
         let model_files =
             entry.files.clone().into_iter().filter(|(_, record)| record.role == Role::Model).collect();
         entry
             .parent
             .get_or_insert(Parent { bundle_digest: whole.entry.bundle_digest.clone(), files: model_files });
         entry.memory = memory(&entry, &buckets, &patches);
-        (entry.recipe.buckets, entry.recipe.patches) = (buckets, patches);
+        config.text_buckets.clone_from(&buckets);
+        config.vision_buckets.clone_from(&patches);
+        entry.recipe.buckets = buckets;
+        entry.recipe.patches = patches;
 
         let mut kept = entry.files.clone();
+        let mut written = Vec::new();
+        if config.vision_buckets.is_empty() && config.vision.take().is_some() {
+            kept.remove(layout::POSITION_ROWS);
+            written = parent::without_tower(&whole.entry, read)?;
+        }
         kept.retain(|path, _| {
             Graph::holding(path).is_none_or(|graph| config.graphs().any(|kept| kept == graph))
         });
         let record = |path: &str, content: &[u8]| {
             (path.to_owned(), FileRecord::new(path, FileDigest::of_bytes(content)))
         };
-        let config = config.to_file();
-        kept.extend([record(layout::CONFIG, &config)]);
+        written.push((layout::CONFIG, config.to_file()));
+        kept.extend(written.iter().map(|(path, content)| record(path, content)));
         entry.set_files(kept);
-        let (report, old_card) = (read(REPORT_FILE)?, read(layout::CARD)?);
-        let licence = card::licence(&String::from_utf8_lossy(&old_card));
+        let report = read(REPORT_FILE)?;
+        let licence = card::licence(&String::from_utf8_lossy(&read(layout::CARD)?));
         let card =
             card::render(&entry, &files::parse_json(&report, REPORT_FILE)?, licence.as_deref()).into_bytes();
         entry.files.extend([record(layout::CARD, &card)]);
 
         let entry_file = files::json_bytes(&entry);
         let mut subset = Inventory::new(entry, entry_file)?;
-        [config, card, report].into_iter().for_each(|content| subset.hold(content));
+        let written = written.into_iter().map(|(_, content)| content);
+        written.chain([card, report]).for_each(|content| subset.hold(content));
         Ok(Some(subset))
     }
 
@@ -108,6 +116,10 @@ impl Selection {
         let asked = [&self.buckets, &self.patches];
         let mut chosen =
             [among(asked[0], offered[0], "--buckets")?, among(asked[1], offered[1], "--patches")?];
+        if chosen[0].is_empty() {
+            return Err(Error::input("`--buckets` must keep a graph, as every request needs one")
+                .with_hint(format!("choose among {}", text::join(offered[0], ","))));
+        }
         if let Some(installed) = self.fit {
             let need = |[buckets, patches]: &[Vec<usize>; 2]| memory(entry, buckets, patches).in_an_app().1;
             let fits = |chosen: &[Vec<usize>; 2]| need(chosen).minimum_bytes <= gpu_working_set(installed);
@@ -115,7 +127,7 @@ impl Selection {
             free.iter().for_each(|&kind| chosen[kind].truncate(1));
             if !fits(&chosen) {
                 let least = need(&chosen);
-                let hint = match entry.memory.d3manager {
+                let hint = match memory(entry, &chosen[0], &chosen[1]).d3manager {
                     Some(_) => {
                         "choose a smaller model, or leave out `--fit` and use d3run, which loads one graph at a time"
                     }
@@ -124,7 +136,7 @@ impl Selection {
                 return Err(Error::input(format!(
                     "the least choice of graphs needs about {} in `{}` ({}), and `--fit` leaves the GPU {}",
                     text::size(least.minimum_bytes),
-                    entry.memory.in_an_app().0,
+                    memory(entry, &chosen[0], &chosen[1]).in_an_app().0,
                     least.mac(),
                     text::size(gpu_working_set(installed))
                 ))
@@ -156,13 +168,10 @@ fn has_digest(entry: &Entry, digest: &str) -> bool {
 
 fn among(asked: &Option<Vec<usize>>, offered: &[usize], flag: &str) -> Result<Vec<usize>> {
     let Some(asked) = asked else { return Ok(offered.to_vec()) };
-    let message = match asked.iter().find(|size| !offered.contains(size)) {
-        Some(size) => format!("`{flag}` has {size}, which the bundle has no graph for"),
-        None if asked.is_empty() && !offered.is_empty() => {
-            format!("`{flag}` must keep a graph, as `D3Manager` needs one of each kind")
-        }
-        None => return Ok(offered.iter().copied().filter(|size| asked.contains(size)).collect()),
+    let Some(size) = asked.iter().find(|size| !offered.contains(size)) else {
+        return Ok(offered.iter().copied().filter(|size| asked.contains(size)).collect());
     };
+    let message = format!("`{flag}` has {size}, which the bundle has no graph for");
     let hint = if offered.is_empty() {
         format!("leave out `{flag}`")
     } else {
@@ -179,10 +188,11 @@ fn memory(entry: &Entry, buckets: &[usize], patches: &[usize]) -> Memory {
     let whole = &entry.memory;
     let kept = whole.by_graph().into_iter().filter(|(graph, _)| is_kept(graph));
     let footprints = kept.map(|(graph, figures)| (graph, figures.measured)).collect();
+    let position_rows = entry.files.get(layout::POSITION_ROWS).filter(|_| patches.is_empty());
     Memory::new(
         &footprints,
-        whole.host_tables_bytes,
+        whole.host_tables_bytes.saturating_sub(position_rows.map_or(0, |file| file.bytes)),
         whole.upstream_minimum_bytes.map(|bytes| bytes >> 30),
-        whole.d3manager.is_some(),
+        whole.d3manager.is_some() && !patches.is_empty(),
     )
 }

@@ -3,33 +3,73 @@
 //! The entry is read first, and a file is checked after it was opened for use. A bundle that is replaced at any
 //! moment between the two therefore fails the check.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufReader, Seek};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use d3pack_base::checked::Facts;
-use d3pack_base::hash::HashingWriter;
-use d3pack_base::{Error, Fault, IoContext, Result, files};
-use d3pack_registry::format::{Entry, Role};
+use d3pack_base::checked::{Facts, Stamp};
+use d3pack_base::{Error, Fault, Result, files};
+use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
+use d3pack_registry::format::{Config, Entry, Role, bundle_digest};
 use d3pack_registry::{BundleConfig, layout};
 use rayon::prelude::*;
 
 use crate::engine::{Engine, TextInput, VisionInput};
 use crate::{Cancellation, Options};
 
-/// Some file systems keep times this coarsely, so a file that changed more recently could change again unseen.
-const SETTLING_SECONDS: i64 = 2;
+/// The next step after any refusal of the file check.
+pub const FILE_CHECK_HINT: &str = "download or convert the bundle again; `d3run verify` says more. To use it as it is, \
+     pass `--no-file-check` (`file_check` in Python and C, `checksFiles` in Swift, `skip_file_check` in Rust)";
+
+/// The paths of the model files of a bundle with this config.
+pub fn model_files(config: &Config) -> BTreeSet<String> {
+    let packages = config.graphs().flat_map(|graph| {
+        [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].map(|file| format!("{}/{file}", graph.package()))
+    });
+    let tables = config.tables().into_iter().map(|(path, _)| path);
+    let host = [layout::CONFIG, layout::TOKENIZER, layout::TENSORS].into_iter().chain(tables);
+    host.map(String::from).chain(packages).collect()
+}
+
+/// The entry and the config of the bundle in this folder, once the first is seen to cover all that the second needs.
+pub fn read_whole_entry(bundle: &Path) -> Result<(Entry, Config)> {
+    let guard = Guard::new(bundle, &Options::default())?;
+    let config = guard.read_config()?;
+    Ok((guard.entry().expect("the check is on").clone(), config))
+}
+
+fn read_entry(bundle: &Path) -> Result<Entry> {
+    let path = bundle.join(layout::ENTRY);
+    if !path.exists() {
+        let problem = if path.is_symlink() { "is a link that leads nowhere" } else { "is missing" };
+        return Err(damaged(&path, &format!("{problem}, so the model files cannot be checked")));
+    }
+    let (entry, _) = Entry::read(bundle).map_err(|error| match error.fault() {
+        Some(Fault::NewerFormat { .. }) => error,
+        Some(_) => error.with_hint(FILE_CHECK_HINT),
+        None => error.with_hint(FILE_CHECK_HINT).because(Fault::DamagedFile { path: path.clone() }),
+    })?;
+    if bundle_digest(&entry.files) != entry.bundle_digest {
+        return Err(damaged(&path, "is damaged: the files that it lists do not give its `bundle_digest`"));
+    }
+    Ok(entry)
+}
+
+fn damaged(path: &Path, problem: &str) -> Error {
+    Error::input(format!("`{}` {problem}", path.display()))
+        .with_hint(FILE_CHECK_HINT)
+        .because(Fault::DamagedFile { path: path.into() })
+}
 
 /// Clones share the files that are held.
 #[derive(Clone)]
 pub(crate) struct Guard {
     bundle: PathBuf,
-    /// Each model file's SHA-256. Empty if the bundle has no entry, or the caller opted out.
-    expected: Arc<BTreeMap<String, String>>,
+    /// None if the caller opted out.
+    entry: Option<Arc<Entry>>,
     /// Kept open so that its inode is not used again: another inode there means another bundle.
     config: Arc<File>,
     held: Arc<Mutex<BTreeMap<PathBuf, Held>>>,
@@ -41,8 +81,10 @@ struct Held {
     file: File,
     path: PathBuf,
     sha256: String,
-    /// Its length and time of change when it passed.
-    stamp: (u64, i64, i64),
+    /// As it was when it passed.
+    stamp: Stamp,
+    /// Whether any later write must have changed that stamp.
+    was_settled: bool,
 }
 
 impl Guard {
@@ -51,33 +93,54 @@ impl Guard {
         // The reader of configs knows best what to say of a folder that has none.
         let config = files::open(&bundle.join(layout::CONFIG))
             .map_err(|error| BundleConfig::read(bundle).err().unwrap_or(error))?;
-        let has_entry = !options.skip_file_check && bundle.join(layout::ENTRY).exists();
-        let listed = if has_entry { Entry::read(bundle)?.0.files } else { BTreeMap::new() };
-        let model_files =
-            listed.into_iter().filter(|(path, _)| files::is_contained(path) && Role::of(path) == Role::Model);
+        let entry = (!options.skip_file_check).then(|| read_entry(bundle)).transpose()?;
         Ok(Self {
             bundle: bundle.to_owned(),
-            expected: Arc::new(model_files.map(|(path, record)| (path, record.sha256)).collect()),
+            entry: entry.map(Arc::new),
             config: Arc::new(config),
             held: Arc::default(),
             facts: Facts::in_cache(options.cache()),
         })
     }
 
-    /// Checks the listed files whose paths in the bundle are `wanted`.
+    /// None if the caller opted out.
+    pub fn entry(&self) -> Option<&Entry> {
+        self.entry.as_deref()
+    }
+
+    /// Reads the config, and refuses an entry that does not list every file that it needs.
+    pub fn read_config(&self) -> Result<Config> {
+        let config = Config::read(&self.bundle)?;
+        self.admit(|path| path == layout::CONFIG)?;
+        model_files(&config).iter().try_for_each(|path| self.require_listed(path))?;
+        Ok(config)
+    }
+
+    /// Refuses a file that is in use, by its path in the bundle, unless the digest covers it.
+    pub fn require_listed(&self, path: &str) -> Result<()> {
+        let is_listed = |entry: &Entry| entry.files.get(path).is_some_and(|file| file.role == Role::Model);
+        if self.entry().is_none_or(is_listed) {
+            return Ok(());
+        }
+        let problem = format!("is incomplete: it does not list `{path}` as a model file");
+        Err(damaged(&self.bundle.join(layout::ENTRY), &problem))
+    }
+
+    /// Checks the listed model files whose paths in the bundle are `wanted`.
     pub fn admit(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let config = self.bundle.join(layout::CONFIG);
         let identity =
             |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|file| (file.dev(), file.ino()));
         let is_replaced = || identity(config.metadata()) != identity(self.config.metadata());
-        let listed: Vec<_> = self.expected.iter().filter(|(path, _)| wanted(path)).collect();
+        let mut listed: Vec<_> = self.entry.iter().flat_map(|entry| &entry.files).collect();
+        listed.retain(|(path, file)| file.role == Role::Model && files::is_contained(path) && wanted(path));
         let passed: Result<Vec<_>> = listed
             .into_par_iter()
-            .map(|(path, sha256)| Held::open(self.bundle.join(path), sha256, &self.facts))
+            .map(|(path, file)| Held::open(self.bundle.join(path), &file.sha256, &self.facts))
             .collect();
         match passed {
             // The same model may have been put back, which only its hashes can show.
-            Ok(passed) if !self.expected.is_empty() || !is_replaced() => {
+            Ok(passed) if self.entry.is_some() || !is_replaced() => {
                 self.held
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)
@@ -97,8 +160,8 @@ impl Guard {
     fn check_unchanged(&self) -> Result<()> {
         let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
         held.values_mut().try_for_each(|held| {
-            let now = held.file.metadata().reading(&held.path)?;
-            if held.stamp == (now.len(), now.mtime(), now.mtime_nsec()) {
+            let now = Stamp::of(&held.file, &held.path)?;
+            if now == held.stamp && (held.was_settled || !now.is_settled()) {
                 Ok(())
             } else {
                 held.check(&self.facts)
@@ -109,34 +172,21 @@ impl Guard {
 
 impl Held {
     fn open(path: PathBuf, sha256: &str, facts: &Facts) -> Result<Self> {
-        let mut held = Self { file: files::open(&path)?, path, sha256: sha256.into(), stamp: (0, 0, 0) };
+        let file = files::open(&path).map_err(|error| error.with_hint(FILE_CHECK_HINT))?;
+        let stamp = Stamp::of(&file, &path)?;
+        let mut held = Self { file, path, sha256: sha256.into(), stamp, was_settled: false };
         held.check(facts).map(|()| held)
     }
 
     fn check(&mut self, facts: &Facts) -> Result<()> {
-        let (now, metadata) = (SystemTime::now(), self.file.metadata().reading(&self.path)?);
-        let stamp = (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
-        // No program can set the inode's time of change back.
-        let inode = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
-        let fact = format!("the file {inode:?} {stamp:?} has the SHA-256 {}", self.sha256);
-        if !facts.has(&fact) {
-            let mut hasher = HashingWriter::new(io::sink());
-            self.file.rewind().reading(&self.path)?;
-            io::copy(&mut BufReader::with_capacity(256 << 10, &self.file), &mut hasher)
-                .reading(&self.path)?;
-            if hasher.finish().1.sha256 != self.sha256 {
-                return Err(Error::input(format!("`{}` is damaged or was changed: it does not match {}", self.path.display(), layout::ENTRY))
-                    .with_hint("download or convert the bundle again; `d3run verify` says more, and `--no-file-check` runs it as it is")
-                    .because(Fault::DamagedFile { path: self.path.clone() }));
-            }
-            if now
-                .duration_since(UNIX_EPOCH)
-                .is_ok_and(|now| now.as_secs() as i64 > metadata.ctime() + SETTLING_SECONDS)
-            {
-                facts.remember(&fact);
-            }
+        let stamp = Stamp::of(&self.file, &self.path)?;
+        let is_settled = stamp.is_settled();
+        if !facts.file_matches(&self.file, &self.path, &self.sha256)? {
+            let problem = format!("is damaged or was changed: it does not match {}", layout::ENTRY);
+            return Err(damaged(&self.path, &problem));
         }
         self.stamp = stamp;
+        self.was_settled = is_settled;
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use d3pack_base::Result;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_kernels::Rounding;
 use d3pack_registry::format::{Config, Entry};
+use d3pack_registry::layout;
 
 use crate::Model;
 use crate::engine::{Engine, GraphRunner};
@@ -14,7 +15,7 @@ use crate::guard::{Guard, Guarded};
 use crate::mil::MilRunner;
 use crate::native::NativeEngine;
 use crate::options::{Backend, Options, Precision};
-use crate::prompt::read_tokenizer;
+use crate::prompt::{Prompter, read_tokenizer};
 use crate::tables::FileTables;
 use crate::weights::Weights;
 
@@ -24,11 +25,15 @@ impl Model {
     /// Each model file is held to the bundle's entry when it is first used; see [`Options::skip_file_check`].
     pub fn open(bundle: &Path, options: &Options) -> Result<Self> {
         let guard = Guard::new(bundle, options)?;
-        let config = Config::read(bundle)?;
+        let config = guard.read_config()?;
         // Building the tokenizer takes longer than all the rest.
         let (parts, tokenizer) =
             rayon::join(|| open_engine(bundle, &config, options, &guard), || read_tokenizer(bundle));
-        let ((tables, engine, mapped), tokenizer) = (parts?, tokenizer?);
+        let (tables, engine, mapped) = parts?;
+        let tokenizer = tokenizer?;
+        for path in &mapped {
+            guard.require_listed(&path.strip_prefix(bundle).unwrap_or(path).to_string_lossy())?;
+        }
         // A graph's own files are checked when it is first loaded.
         guard.admit(|path| !path.contains('/') || mapped.contains(&bundle.join(path)))?;
         let mut model =
@@ -48,6 +53,18 @@ impl Model {
         let (config, tables) = (checkpoint.config().clone(), FileTables::of_checkpoint(checkpoint)?);
         let engine = NativeEngine::new(config.clone(), Weights::of_checkpoint(checkpoint)?, true);
         Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
+    }
+}
+
+impl Prompter {
+    /// Reads the config and the tokenizer of the bundle in this folder, and compares both with the bundle's entry
+    /// unless [`Options::skip_file_check`] is set.
+    pub fn open_with(bundle: &Path, options: &Options) -> Result<Self> {
+        let guard = Guard::new(bundle, options)?;
+        let config = guard.read_config()?;
+        let tokenizer = read_tokenizer(bundle)?;
+        guard.admit(|path| path == layout::TOKENIZER)?;
+        Ok(Self::new(config.model, tokenizer))
     }
 }
 

@@ -69,8 +69,8 @@ pub struct Options {
     /// The bytes that Core ML's loaded graphs and the host may take together, by the entry's estimates. By
     /// default, what Metal lets the GPU use. A graph that is over it by itself is loaded alone.
     pub memory_budget: Option<u64>,
-    /// Do not hold the model files to the bundle's entry, as for a bundle that was edited on purpose. The check
-    /// reads each file once, and is remembered in d3pack's cache until that file changes.
+    /// Do not hold the model files to the bundle's entry, as for a bundle that was edited on purpose or has
+    /// no entry. The check reads each file once, and is remembered in d3pack's cache until that file changes.
     pub skip_file_check: bool,
     /// Where compiled graphs and the results of that check are kept. By default, d3pack's cache.
     pub cache_folder: Option<PathBuf>,

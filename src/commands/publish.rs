@@ -20,6 +20,7 @@ use d3pack_verify::{verify, witnessed};
 use serde_json::{Value, json};
 
 use crate::place::repository::{Listed, Repository};
+use crate::place::visibility::users_own;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,9 +39,13 @@ pub struct Publish {
     /// The branch, which is started from main if need be
     #[arg(long, default_value = "main")]
     branch: String,
-    /// Create the repository as private, and refuse one that is public
+    /// Create the repository as private, and refuse one that is public [default: if a bundle holds anything of your own,
+    /// such as a local checkpoint, a private source, an adapter or your calibration]
     #[arg(long)]
     private: bool,
+    /// Let anyone download the bundles, whatever they hold. A repository that is private stays so
+    #[arg(long, conflicts_with = "private")]
+    public: bool,
     /// Record the commit in this index
     #[arg(long, value_name = "INDEX.json")]
     registry: Option<PathBuf>,
@@ -105,13 +110,14 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
         return Err(Error::input(format!("publishing to `{}` needs a token", release.repo))
             .with_hint("set HF_TOKEN to a token that may write to it"));
     }
+    let anonymous = Hub::new(Settings { token: None, ..settings.clone() })?;
     let hub = Hub::new(settings)?;
     let title = |Opened { inventory, .. }: &Opened| {
         format!("{} ({})", inventory.folder_name(), text::short_hash(&inventory.entry.bundle_digest))
     };
     let titles = opened.iter().map(title);
     let mut commit = Commit::new(&release.repo, format!("Publish {}", text::join(titles, ", ")), Vec::new());
-    (commit.branch, commit.private) = (release.branch.clone(), release.private);
+    commit.branch = release.branch.clone();
     let (repository, is_online) = match Repository::read(&hub, &commit) {
         Err(error) if release.dry_run && error.fault() == Some(&Fault::Unreachable) => {
             progress.caution(&format!(
@@ -122,6 +128,21 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
         read => (read?, true),
     };
     commit.parent = repository.commit();
+    let privacy = release.reason_for_privacy(&opened, is_online.then_some(&anonymous));
+    commit.private = privacy.is_some();
+    if let Some(reason) = &privacy {
+        if repository.is_public {
+            let other_way = if release.private { "leave out `--private`" } else { "pass `--public`" };
+            return Err(Error::input(format!(
+                "`{}` is public, and {reason}, so nothing was uploaded",
+                release.repo
+            ))
+            .with_hint(format!(
+                "name a new or a private repository; or, to let anyone download it, {other_way}"
+            )));
+        }
+        progress.status("Private", reason);
+    }
     for bundle in &opened {
         commit.keep.extend(repository.claim(&bundle.location.folder)?);
         commit.replace.push(bundle.location.folder.clone());
@@ -173,13 +194,6 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
         ))
         .with_hint("look at what was pushed, then run it again"));
     }
-    if release.private && !plan.private {
-        return Err(Error::input(format!(
-            "`{}` exists and is public, so nothing was uploaded",
-            release.repo
-        ))
-        .with_hint("make it private in its settings, or leave out `--private`"));
-    }
     if release.dry_run {
         return Ok(Released { commit: None, plan, is_online, bytes_sent: 0, bundles });
     }
@@ -206,6 +220,16 @@ struct Opened<'a> {
 }
 
 impl Publish {
+    /// Why the repository must be private, if it must. `anonymous` has no token, and is None when offline.
+    fn reason_for_privacy(&self, opened: &[Opened], anonymous: Option<&Hub>) -> Option<String> {
+        if self.private || self.public {
+            return self.private.then(|| "`--private` was given".into());
+        }
+        opened.iter().find_map(|Opened { path, inventory, .. }| {
+            users_own(&inventory.entry, anonymous).map(|what| format!("`{}` {what}", path.display()))
+        })
+    }
+
     fn open_bundles(&self) -> Result<Vec<Opened<'_>>> {
         let given = self.folder.as_deref().map(|folder| folder.trim_start_matches("./").trim_matches('/'));
         let given = given.map(|folder| if folder == "." { "" } else { folder });

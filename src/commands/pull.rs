@@ -8,7 +8,8 @@ use d3pack_base::{Error, Progress, Result, text};
 use d3pack_converter::recipe::parse_sizes;
 use d3pack_packager::install::{Installation, Wanted};
 use d3pack_packager::inventory::{Inventory, require_same};
-use d3pack_packager::signature::{self, PublicKey};
+use d3pack_packager::keys::PublicKey;
+use d3pack_packager::signature;
 use d3pack_packager::subset::Selection;
 use d3pack_registry::HubLocation;
 use d3pack_terminal::check_flags::parse_digest;
@@ -38,7 +39,7 @@ pub struct Pull {
     /// Keep only the text graphs of these lengths
     #[arg(long, value_name = "LIST")]
     buckets: Option<String>,
-    /// Keep only the vision graphs of these patch counts
+    /// Keep only the vision graphs of these patch counts, or `none` for a text-only bundle
     #[arg(long, value_name = "LIST")]
     patches: Option<String>,
     /// Keep only the graphs that D3Manager can load together on a Mac with this memory, such as 16GB; units are powers of 1,024
@@ -75,7 +76,8 @@ impl Pull {
         let published = Published::open(&location, terminal)?;
         let whole = Inventory::read(&published)?;
         if let Some(key) = &key {
-            key.report(&published, &whole, terminal)?.outcome(format!("`{}`", published.location))?;
+            signature::report(key, &published, &whole, terminal)?
+                .outcome(format!("`{}`", published.location))?;
         }
         let mut inventory = selection.apply(&whole, &published, expect_digest.as_deref())?;
         let signature = if inventory.entry == whole.entry { signature::read(&published)? } else { None };
@@ -83,7 +85,10 @@ impl Pull {
 
         // The folder is touched only when every file is there and checked.
         let folder = self.out.clone().unwrap_or_else(|| inventory.folder_name().into());
-        let installation = Installation::begin(&inventory, &folder, self.force, terminal)?;
+        let mut installation = Installation::begin(&inventory, &folder, self.force, terminal)?;
+        if key.is_some() {
+            installation.exclude_compiled()?;
+        }
         let wanted = installation.wanted();
         let fetched_bytes = wanted.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add);
         let jobs = wanted.iter().map(|file| download(&published, file)).collect::<Result<_>>()?;
@@ -95,7 +100,8 @@ impl Pull {
         terminal.status("Fetched", &format!("{amount}; all hashes match"));
         let fetched: Vec<_> = wanted.iter().map(|file| file.path.to_owned()).collect();
         let dropped = installation.finish(signature.as_deref())?;
-        dropped.iter().for_each(|folder| terminal.status("Removed", &format!("{folder}, which was stale")));
+        let why = if key.is_some() { "no signature covers" } else { "was stale" };
+        dropped.iter().for_each(|folder| terminal.status("Removed", &format!("{folder}, which {why}")));
 
         let (entry, folder) = (&inventory.entry, folder.display().to_string());
         let parent = entry.parent.as_ref().map(|parent| &parent.bundle_digest);

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use d3pack_base::{Result, text};
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
-use d3pack_packager::signature::PrivateKey;
+use d3pack_packager::keys::PrivateKey;
+use d3pack_packager::signature;
 use d3pack_registry::format::CheckLevel;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::Folder;
@@ -16,7 +17,7 @@ use d3pack_verify::{Options, verify};
 pub struct Sign {
     /// The bundle's folder
     bundle: PathBuf,
-    /// A P-256 key, as from `openssl ecparam -name prime256v1 -genkey -noout`
+    /// A P-256, P-384 or P-521 key, as from `openssl ecparam -name prime256v1 -genkey -noout`
     #[arg(long, value_name = "PRIVATE.pem")]
     key: PathBuf,
 }
@@ -30,7 +31,7 @@ impl Sign {
         let inventory = Inventory::read(&Folder::open(folder)?)?;
         let report = verify(folder, &Options::new(CheckLevel::None), terminal)?;
         report.outcome(format!("`{}` was not signed, as it", folder.display()))?;
-        key.sign(folder, &inventory)?;
+        signature::sign(&key, folder, &inventory)?;
         let entry = inventory.entry;
         let key = key.public().fingerprint();
         let key = text::short_hash(&key);

@@ -6,13 +6,14 @@ use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_packager::archive::Archive;
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_packager::inventory::Inventory;
-use d3pack_packager::signature::PublicKey;
+use d3pack_packager::keys::PublicKey;
+use d3pack_packager::signature;
 use d3pack_packager::staging::Staging;
 use d3pack_registry::format::{CheckLevel, Entry, Index};
 use d3pack_registry::{HubLocation, layout};
 use d3pack_terminal::Terminal;
 use d3pack_terminal::check_flags::VerifyFlags;
-use d3pack_verify::files::{COMPILED, Contents, Folder};
+use d3pack_verify::files::{Contents, Folder};
 use d3pack_verify::report::html;
 use d3pack_verify::{Cause, Options, Report, UNPINNED, verify, verify_listing};
 
@@ -209,7 +210,7 @@ fn signed(
         }
         Err(error) => return Err(error),
     };
-    let signature = key.report(contents, &inventory, progress)?;
+    let signature = signature::report(key, contents, &inventory, progress)?;
     let (mut report, entry) = if signature.passed {
         rest()?
     } else {
@@ -221,9 +222,6 @@ fn signed(
     report.passed &= signature.passed;
     report.steps.splice(0..0, signature.steps);
     report.findings.splice(0..0, signature.findings);
-    if contents.paths().iter().any(|path| path.split('/').next().is_some_and(|top| top.ends_with(COMPILED))) {
-        report.warnings.push(format!("no signature covers the {COMPILED} folders, which `D3Manager` loads"));
-    }
     Ok((report, entry))
 }
 

@@ -266,7 +266,8 @@ impl Fetched<'_> {
             })?;
         }
         writer.add_bytes(REPORT_FILE, &files::json_bytes(report))?;
-        writer.add_bytes(layout::CARD, card::render(entry, report, outline.licence()).as_bytes())
+        let entry = Entry { files: writer.records(), ..entry.clone() };
+        writer.add_bytes(layout::CARD, card::render(&entry, report, outline.licence()).as_bytes())
     }
 }
 

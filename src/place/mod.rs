@@ -3,6 +3,7 @@
 pub mod published;
 pub mod repository;
 pub mod subject;
+pub mod visibility;
 
 use std::path::PathBuf;
 

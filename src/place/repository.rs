@@ -6,9 +6,10 @@ use d3pack_base::text::{self, markdown};
 use d3pack_base::{Error, Result, files};
 use d3pack_hub::{Commit, Hub, RemoteFile, Snapshot, blame_network};
 use d3pack_packager::card;
+use d3pack_packager::own_files::OwnFiles;
 use d3pack_registry::format::Entry;
 use d3pack_registry::{HubLocation, layout};
-use d3pack_verify::files::is_finders;
+use d3pack_verify::files::{GIT_PATHS, is_finders};
 
 use super::published::{bundle_folders, within};
 
@@ -32,22 +33,25 @@ pub struct Repository {
     snapshot: Option<Snapshot>,
     files: Vec<RemoteFile>,
     has_foreign_card: bool,
+    /// Whether it exists, and is not private.
+    pub is_public: bool,
 }
 
 impl Repository {
     /// `commit` names the repository and the branch.
     pub fn read(hub: &Hub, commit: &Commit) -> Result<Self> {
-        Self::at(
-            commit,
-            hub.plan_commit(commit)?.parent.map(|parent| hub.snapshot(&commit.repo, &parent)).transpose()?,
-        )
+        let plan = hub.plan_commit(commit)?;
+        let snapshot = plan.parent.map(|parent| hub.snapshot(&commit.repo, &parent)).transpose()?;
+        Ok(Self { is_public: plan.repo_exists && !plan.private, ..Self::at(commit, snapshot)? })
     }
 
     /// Without a snapshot it is empty.
     pub fn at(commit: &Commit, snapshot: Option<Snapshot>) -> Result<Self> {
         let files = snapshot.as_ref().and_then(Snapshot::files).unwrap_or_default();
-        let (name, branch) = (commit.repo.clone(), commit.branch.clone());
-        let mut repository = Self { name, branch, snapshot, files, has_foreign_card: false };
+        let name = commit.repo.clone();
+        let branch = commit.branch.clone();
+        let mut repository =
+            Self { name, branch, snapshot, files, has_foreign_card: false, is_public: false };
         repository.has_foreign_card = repository.text(layout::CARD)?.is_some_and(|card| !card.contains(MARK));
         Ok(repository)
     }
@@ -68,31 +72,38 @@ impl Repository {
             .transpose()
     }
 
-    /// An index, or a file of some other tool, may also be called `registry.json`.
-    fn holds_bundle(&self, folder: &str) -> Result<bool> {
+    /// The files of the bundle in `folder`, if there is one. An index, or a file of some other tool, may also be
+    /// called `registry.json`.
+    fn bundle_in(&self, folder: &str) -> Result<Option<OwnFiles>> {
         let entry = self.text(format!("{folder}/{}", layout::ENTRY).trim_start_matches('/'))?;
-        let entry = entry.and_then(|entry| serde_json::from_str::<serde_json::Value>(&entry).ok());
-        Ok(entry.is_some_and(|entry| entry["bundle_digest"].is_string()))
+        let is_entry = |entry: &String| {
+            serde_json::from_str::<serde_json::Value>(entry)
+                .is_ok_and(|entry| entry["bundle_digest"].is_string())
+        };
+        Ok(entry.filter(is_entry).map(|entry| OwnFiles::of_entry(entry.as_bytes())))
     }
 
-    /// The other bundles below `folder`, which stay. A folder that holds anything but a bundle is refused.
+    /// What stays in `folder`: the bundles below it, and Git's files. Anything else that is no part of a bundle is
+    /// refused.
     pub fn claim(&self, folder: &str) -> Result<Vec<String>> {
         let bundles = bundle_folders(&self.files);
-        let nested: Vec<_> =
-            bundles.iter().filter(|&&other| other != folder && within(other, folder).is_some()).collect();
-        let holds_bundle = self.holds_bundle(folder)?;
+        let nested = bundles.into_iter().filter(|&other| other != folder && within(other, folder).is_some());
+        let gits = GIT_PATHS.map(|path| format!("{folder}/{path}").trim_start_matches('/').to_owned());
+        let kept: Vec<_> = nested.map(String::from).chain(gits).collect();
+        let bundle = self.bundle_in(folder)?;
+        let may_go = |path: &str| is_finders(path) || bundle.as_ref().is_some_and(|own| own.contains(path));
         let is_in_the_way = |file: &&RemoteFile| {
-            within(&file.path, folder).is_some_and(|path| path != ATTRIBUTES && !is_finders(path))
-                && nested.iter().all(|other| within(&file.path, other).is_none())
+            within(&file.path, folder).is_some_and(|path| !may_go(path))
+                && kept.iter().all(|other| file.path != *other && within(&file.path, other).is_none())
                 && (file.path != layout::CARD || self.has_foreign_card)
         };
-        match self.files.iter().find(is_in_the_way).filter(|_| !holds_bundle) {
+        match self.files.iter().find(is_in_the_way) {
             Some(file) => Err(Error::input(format!(
                 "`{}` in {} is no part of a bundle, and publishing there would remove it",
                 file.path, self.name
             ))
             .with_hint("choose another folder with `--folder`, or delete the file on the Hub")),
-            None => Ok(nested.into_iter().map(|&other| other.to_owned()).collect()),
+            None => Ok(kept),
         }
     }
 

@@ -30,16 +30,18 @@ fn links_litter_and_current_compiled_folders_change_nothing() {
     for folder in [SNAPSHOT, "bundle"] {
         for litter in [
             ".gitattributes",
+            ".gitignore",
+            ".github/workflows/check.yml",
             ".cache/huggingface/download/registry.json.metadata",
             ".DS_Store",
             "d3_E256.mlpackage/.DS_Store",
             "d3_E256.mlpackage/Data/com.apple.CoreML/weights/.DS_Store",
-            "d3_E256.mlmodelc/model.mil",
         ] {
             world.write(&format!("{folder}/{litter}"), "litter");
         }
+        let verified = world.ok(&format!("verify {folder} --key key.pub"));
+        world.write(&format!("{folder}/d3_E256.mlmodelc/model.mil"), "compiled");
         world.write(&format!("{folder}/d3_E256.mlmodelc/weights/weight.bin"), &WHOLE[TEXT[0]]);
-        let verified = world.ok(&format!("verify {folder} --key key.pub")).says("no signature covers");
         assert_eq!(verified.stderr.contains("symbolic links"), folder == SNAPSHOT);
         world.inside(d3run(), &format!("verify {folder} --check none")).succeeds();
         assert_eq!(world.ask(folder).stdout, expected);

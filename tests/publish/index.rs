@@ -13,7 +13,9 @@ fn each_publication_is_recorded_once_and_earlier_ones_stay() {
     let world = World::new();
     world.put("other", &OTHER);
     let publish = |arguments: &str, folder: &str| {
-        world.ok(&format!("publish {arguments} --repo {REPO} --folder {folder} --registry index.json"));
+        world.ok(&format!(
+            "publish {arguments} --public --repo {REPO} --folder {folder} --registry index.json"
+        ));
         json!({"repo": REPO, "revision": world.head(), "folder": folder})
     };
     let first = publish("bundle", "latest");

@@ -6,6 +6,7 @@ mod faults;
 mod index;
 mod interruptions;
 mod outputs;
+mod privacy;
 mod publish;
 mod pull;
 mod release;

@@ -16,7 +16,7 @@ fn text(content: &[u8]) -> &str {
 fn several_bundles_make_one_commit_and_share_their_uploads() {
     let world = World::new();
     world.put("other", &OTHER);
-    let published = world.ok("publish bundle other --repo acme/coreml --folder v1 --json").json();
+    let published = world.ok("publish bundle other --public --repo acme/coreml --folder v1 --json").json();
     assert_eq!(world.count("POST", "/commit/"), 1);
     assert_eq!(published["bundles"][1]["location"], format!("hf://{REPO}@{}/v1/other", world.head()));
     assert_eq!(published["bundles"][1]["ran_on_core_ml"], cfg!(target_vendor = "apple"));
@@ -70,7 +70,7 @@ fn a_dry_run_changes_nothing_and_foretells_the_real_one() {
     assert_eq!((world.hub.head(REPO, "main"), world.count("POST", "/commit/")), (None, 0));
 
     world.put("other", &OTHER);
-    world.ok("publish other --repo acme/coreml");
+    world.ok("publish other --public --repo acme/coreml");
     let head = world.head();
     world.forget();
     let planned = world.ok(&format!("{dry_run} --json")).json();
@@ -120,7 +120,7 @@ fn files_are_removed_from_the_bundles_own_folder_only() {
     world.ok(&format!("verify {REMOTE}"));
 
     world
-        .ok("publish other --repo acme/coreml --folder d3-demo")
+        .ok("publish other --public --repo acme/coreml --folder d3-demo")
         .says(&format!("deleted   d3-demo/{}", VISION[0]));
     for (folder, files) in [("d3-demo", &*OTHER), ("d3-demo/nested", &WHOLE), ("d3-demo-2", &WHOLE)] {
         world.put(&format!("expected/{folder}"), files);
@@ -147,6 +147,23 @@ fn a_folder_that_holds_something_else_is_never_taken() {
         world.exits(&format!("{PUBLISH} --folder {folder}"), 2).says(file).says("no part of a bundle");
     }
     assert_eq!(world.head(), commit(1));
+}
+
+#[test]
+fn files_that_were_added_to_a_published_bundle_are_never_removed() {
+    let world = World::new();
+    world.put("tree/d3-demo", &OTHER);
+    world.write("tree/d3-demo/.github/CODEOWNERS", "mine");
+    world.write("tree/d3-demo/.gitignore", "mine");
+    world.hub.add_folder(REPO, &commit(1), &world.path("tree"));
+    world.ok(PUBLISH);
+    assert!(
+        [".github/CODEOWNERS", ".gitignore"].iter().all(|path| world.on_hub("d3-demo/")[*path] == b"mine")
+    );
+    world.write("tree/d3-demo/notes.txt", "mine");
+    world.hub.add_folder(REPO, &commit(2), &world.path("tree"));
+    world.exits(PUBLISH, 2).says("notes.txt").says("no part of a bundle");
+    assert_eq!(world.head(), commit(2));
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use d3pack_testkit::cli::Run;
@@ -15,13 +16,25 @@ fn signed() -> World {
 #[test]
 fn keys_in_each_of_openssls_forms_make_signatures_that_it_accepts() {
     let world = World::new();
-    for (making, label) in [
+    for (making, label, hash) in [
         (
             "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -pkeyopt ec_param_enc:named_curve",
             "PRIVATE KEY",
+            "sha256",
         ),
-        ("ecparam -name prime256v1 -genkey -noout", "EC PRIVATE KEY"),
-        ("ecparam -name prime256v1 -genkey", "EC PARAMETERS"),
+        (
+            "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384 -pkeyopt ec_param_enc:named_curve",
+            "PRIVATE KEY",
+            "sha384",
+        ),
+        (
+            "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521 -pkeyopt ec_param_enc:named_curve",
+            "PRIVATE KEY",
+            "sha512",
+        ),
+        ("ecparam -name prime256v1 -genkey -noout", "EC PRIVATE KEY", "sha256"),
+        ("ecparam -name secp384r1 -genkey -noout", "EC PRIVATE KEY", "sha384"),
+        ("ecparam -name secp521r1 -genkey", "EC PARAMETERS", "sha512"),
     ] {
         world.openssl(&format!("{making} -out key.pem"));
         assert!(world.read("key.pem").starts_with(format!("-----BEGIN {label}-----").as_bytes()));
@@ -37,7 +50,7 @@ fn keys_in_each_of_openssls_forms_make_signatures_that_it_accepts() {
         }
         let payload = String::from_utf8(world.read("payload")).unwrap();
         world.write("message", format!("DSSEv1 28 application/vnd.in-toto+json {} {payload}", payload.len()));
-        world.openssl("dgst -sha256 -verify key.pub -signature der message");
+        world.openssl(&format!("dgst -{hash} -verify key.pub -signature der message"));
     }
     let first = world.read("bundle/model.sig");
     world.ok("sign bundle --key key.pem");
@@ -48,10 +61,12 @@ fn keys_in_each_of_openssls_forms_make_signatures_that_it_accepts() {
 fn unusable_keys_and_damaged_bundles_are_not_signed() {
     let world = World::new();
     world.make_key("key");
-    world.openssl("ecparam -name secp384r1 -genkey -noout -out p384.pem");
+    world.openssl("ecparam -name secp256k1 -genkey -noout -out k256.pem");
     world.openssl("pkcs8 -topk8 -in key.pem -passout pass:word -out locked.pem");
-    for key in ["p384.pem", "locked.pem", "key.pub"] {
-        world.exits(&format!("sign bundle --key {key}"), 2).says("unencrypted P-256 private key");
+    for key in ["k256.pem", "locked.pem", "key.pub"] {
+        world
+            .exits(&format!("sign bundle --key {key}"), 2)
+            .says("unencrypted P-256, P-384 or P-521 private key");
     }
     world.exits("verify bundle --key key.pem", 2).says("-pubout");
     world.flip("bundle/readout.f32");
@@ -105,17 +120,75 @@ fn a_stale_signature_fails_and_is_not_passed_on() {
 }
 
 #[test]
-#[ignore = "needs OpenSSF's model_signing program, named by D3PACK_TEST_MODEL_SIGNING"]
-fn model_signing_accepts_the_signature() {
-    let program = std::env::var_os("D3PACK_TEST_MODEL_SIGNING").expect("D3PACK_TEST_MODEL_SIGNING is set");
+fn a_signature_vouches_for_no_bundle_that_holds_an_unsigned_compiled_model() {
     let world = signed();
-    let arguments = "verify key bundle --signature bundle/model.sig --public_key key.pub";
-    let verify = |status| world.inside(Command::new(&program), arguments).exits(status);
-    verify(0);
-    for litter in [".DS_Store", ".gitattributes", ".cache/huggingface/.gitignore"] {
+    world.ok(PUBLISH);
+    let compile = |folder: &str| {
+        world.write(&format!("{folder}/model.mil"), "another program");
+        world.write(&format!("{folder}/weights/weight.bin"), &WHOLE[TEXT[0]]);
+    };
+    compile("elsewhere");
+    let plants: [(&dyn Fn(&str), &str); 3] = [
+        (&compile, "d3_E256.mlmodelc"),
+        (&|path| symlink("../elsewhere", world.path(path)).unwrap(), "d3_E320.mlmodelc"),
+        (&compile, "Mine.mlmodelc"),
+    ];
+    for (plant, name) in plants {
+        plant(&format!("bundle/{name}"));
+        world.exits("verify bundle --check none --key key.pub", 1).says(name).says("does not cover");
+        world.exits("sign bundle --key key.pem", 1).says(name);
+        world.remove(&format!("bundle/{name}"));
+    }
+
+    // A copy is made without it.
+    compile("bundle/d3_E256.mlmodelc");
+    world.ok("pack bundle --out bundle.zip");
+    world.ok("verify bundle.zip --check none --key key.pub");
+    world.put("got", &world.files("bundle"));
+    let pull = format!("{PULL} --key key.pub");
+    world.ok(&pull).says("Removed d3_E256.mlmodelc");
+    world.ok("verify got --check none --key key.pub");
+    compile("got/Mine.mlmodelc");
+    world.exits(&pull, 1).says("Mine.mlmodelc");
+
+    world.put("tree/d3-demo", &world.files("bundle"));
+    world.hub.add_folder(REPO, &commit(1), &world.path("tree"));
+    for arguments in [format!("verify {REMOTE}"), format!("pull {REMOTE} --out new")] {
+        world.exits(&format!("{arguments} --key key.pub"), 1).says("d3_E256.mlmodelc");
+    }
+}
+
+#[test]
+#[ignore = "needs OpenSSF's model_signing program, named by D3PACK_TEST_MODEL_SIGNING"]
+fn model_signing_and_d3pack_accept_each_others_signatures() {
+    let program = std::env::var_os("D3PACK_TEST_MODEL_SIGNING").expect("D3PACK_TEST_MODEL_SIGNING is set");
+    let world = World::new();
+    let run = |arguments: &str, status| {
+        let arguments = format!("{arguments} --signature bundle/model.sig bundle");
+        world.inside(Command::new(&program), &arguments).exits(status)
+    };
+    let theirs = |status| run("verify key --public_key key.pub", status);
+    let ours = |status| world.exits("verify bundle --check none --key key.pub", status);
+    for litter in
+        [".DS_Store", ".cache/huggingface/x", ".git/HEAD", ".gitattributes", ".gitignore", ".github/x"]
+    {
         world.write(&format!("bundle/{litter}"), "litter");
     }
-    verify(0);
+    for curve in ["prime256v1", "secp384r1", "secp521r1"] {
+        world.openssl(&format!("ecparam -name {curve} -genkey -noout -out key.pem"));
+        world.openssl("ec -in key.pem -pubout -out key.pub");
+        world.ok("sign bundle --key key.pem");
+        theirs(0);
+        run("sign key --private_key key.pem", 0);
+        ours(0);
+    }
+    world.write("bundle/d3_E256.mlmodelc/model.mil", "compiled");
+    run("sign key --private_key key.pem", 0);
+    ours(0);
+    world.flip("bundle/d3_E256.mlmodelc/model.mil");
+    ours(1).says("d3_E256.mlmodelc");
+    world.remove("bundle/d3_E256.mlmodelc");
+    world.ok("sign bundle --key key.pem");
     world.flip("bundle/readout.f32");
-    verify(1).says("readout.f32");
+    theirs(1).says("readout.f32");
 }

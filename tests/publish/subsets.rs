@@ -45,7 +45,28 @@ fn either_kind_of_graph_can_be_cut_alone() {
         world.ok("verify got");
     }
     world.exits(&format!("{PULL} --buckets 640"), 2).says("choose among 256,320");
-    world.exits(&format!("{PULL} --patches none"), 2).says("must keep a graph");
+    world.exits(&format!("{PULL} --buckets none"), 2).says("must keep a graph");
+}
+
+#[test]
+fn a_subset_with_no_vision_graph_is_a_text_only_conversion() {
+    let world = World::empty();
+    // It has the name of OTHER, and a tower.
+    world.ok("convert --size demo --name other --buckets 256,320 --patches 256 --out tree/d3-demo");
+    world.hub.add_folder(REPO, &commit(1), &world.path("tree"));
+    let parent = digest(&world.files("tree/d3-demo"));
+    let pulled = world.ok(&format!("{PULL} --buckets 256 --patches none --json")).json();
+    assert_eq!(pulled["bundle_digest"], digest(&OTHER));
+    assert_eq!(pulled["memory"], json!(Entry::parse(&OTHER["registry.json"], "").unwrap().memory));
+    assert_eq!(world.count("GET", "vision_P") + world.count("GET", "pos_embed"), 0);
+    let verify = format!("verify got --expect-digest {parent}");
+    assert!(!world.ok(&verify).stderr.contains("warning"));
+    world.ok("reproduce got");
+
+    let tensors = String::from_utf8(world.read("got/tensors.json")).unwrap();
+    world.write("got/tensors.json", tensors.replacen("one_plus", "none", 1));
+    world.reseal("got", |_| {});
+    world.exits(&format!("{verify} --check none"), 1).says("`tensors.json` is not its parent's");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use d3pack_base::{Progress, Result, text};
 use d3pack_registry::format::{CheckLevel, Config, Entry};
 
-use crate::files::{Contents, Folder, entry, listing, packages};
+use crate::files::{Contents, Folder, entry, is_compiled, listing, packages};
 use crate::options::Options;
 use crate::parity::{self, Original, Reference};
 use crate::recorded_limit;
@@ -14,6 +14,8 @@ use crate::report::{Cause, Report};
 /// What is taken on trust without a digest or a signature to hold the entry to.
 pub const UNPINNED: &str =
     "that the entry is the publisher's; `--expect-digest` or `d3pack verify --key` shows it";
+
+const UNCHECKED_PROGRAMS: &str = "the programs in the .mlmodelc folders, which `D3Manager` loads; it compiles them again if you delete them";
 
 /// Checks the bundle in `folder`. An error means that it could not be checked; a bad bundle gives a failed report.
 pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Result<Report> {
@@ -90,6 +92,9 @@ pub fn verify_listing(
     report.step("entry", format!("digest {}", text::short_hash(&entry.bundle_digest)), findings, progress);
     recorded_limit::settle(recorded, &entry, options, &mut report, progress);
     report.trusted = taken_on_trust(options);
+    if contents.paths().iter().any(|path| is_compiled(path)) {
+        report.trusted.push(UNCHECKED_PROGRAMS.into());
+    }
     Ok((report, Some(entry)))
 }
 

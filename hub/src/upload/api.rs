@@ -104,10 +104,10 @@ impl Api<'_> {
             }
             self.create(&self.remote.http.url(["api", "repos", "create"]), &settings)?;
             base = self.base(commit)?;
-            if commit.private && !base.private {
-                return Err(Error::environment(format!("`{repo}` came out public, so nothing was uploaded"))
-                    .with_hint("make it private in its settings, and run this again"));
-            }
+        }
+        if commit.private && !base.private {
+            return Err(Error::environment(format!("`{repo}` came out public, so nothing was uploaded"))
+                .with_hint("make it private in its settings, and run this again"));
         }
         if let Some(start) = base.parent.as_ref().filter(|_| !base.branch_exists) {
             self.create(&self.remote.api_url("branch", &commit.branch), &json!({"startingPoint": start}))?;

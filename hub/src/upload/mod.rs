@@ -31,7 +31,7 @@ pub struct Commit {
     pub repo: String,
     /// It is started from `main` if it does not exist.
     pub branch: String,
-    /// Whether a repository that has to be created is private. An existing one stays as it is.
+    /// Creates the repository as private, and refuses one that is public. An existing one stays as it is.
     pub private: bool,
     /// The commit's title.
     pub summary: String,

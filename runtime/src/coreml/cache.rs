@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use d3pack_base::checked::Facts;
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, Fault, IoContext, Result, Silent, files, text};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
 use tempfile::TempDir;
 use walkdir::WalkDir;
+
+use crate::guard::FILE_CHECK_HINT;
 
 const WORK_PREFIX: &str = ".work-";
 /// No compilation takes this long, so an older work folder was left by a process that died.
@@ -62,7 +65,7 @@ impl Package {
             if FileDigest::of_file(&copy, &Silent)? != *expected {
                 let message = format!("`{}` does not match {}", source.display(), layout::ENTRY);
                 return Err(Error::input(message)
-                    .with_hint(DAMAGE_HINT)
+                    .with_hint(FILE_CHECK_HINT)
                     .because(Fault::DamagedFile { path: source }));
             }
         }
@@ -71,19 +74,25 @@ impl Package {
 }
 
 /// The compiled models of one build of the system.
-pub(super) struct Cache(PathBuf);
+pub(super) struct Cache {
+    folder: PathBuf,
+    facts: Facts,
+}
 
 impl Cache {
     pub fn new(root: &Path, os_build: &str) -> Self {
         let words = os_build.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        Self(root.join("coreml").join(text::join(words, "-")))
+        Self {
+            folder: root.join("coreml").join(text::join(words, "-")),
+            facts: Facts::in_cache(Ok(root.into())),
+        }
     }
 
     /// Where the package's compiled model is, or will be.
     pub fn path(&self, package: &Package) -> PathBuf {
         let lines =
             package.files.iter().map(|(path, digest)| format!("{}  {}\n", digest.sha256, path.display()));
-        self.0.join(format!(
+        self.folder.join(format!(
             "{}-{}.mlmodelc",
             package.graph,
             sha256_hex(lines.collect::<String>().as_bytes())
@@ -109,7 +118,9 @@ impl Cache {
     pub fn is_whole(&self, package: &Package) -> bool {
         let path = self.path(package);
         let is_there = |(file, digest): (&PathBuf, &FileDigest)| {
-            FileDigest::of_file(&path.join(file), &Silent).is_ok_and(|found| found == *digest)
+            let path = path.join(file);
+            files::open(&path).and_then(|file| self.facts.file_matches(&file, &path, &digest.sha256))
+                == Ok(true)
         };
         files::read_json::<BTreeMap<_, _>>(&path.join(HASHES)).is_ok_and(|hashes| hashes.iter().all(is_there))
     }
@@ -125,14 +136,15 @@ impl Cache {
 
     fn work_folder(&self) -> Result<TempDir> {
         self.sweep();
-        let made = fs::create_dir_all(&self.0).and_then(|()| TempDir::with_prefix_in(WORK_PREFIX, &self.0));
-        made.writing(&self.0)
+        let made = fs::create_dir_all(&self.folder)
+            .and_then(|()| TempDir::with_prefix_in(WORK_PREFIX, &self.folder));
+        made.writing(&self.folder)
             .map_err(|error| error.with_hint("set D3PACK_CACHE to a folder with room to write"))
     }
 
     /// What cannot be removed only takes space, so failures are ignored.
     fn sweep(&self) {
-        for item in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+        for item in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let age =
                 item.metadata().and_then(|data| data.modified()).ok().and_then(|time| time.elapsed().ok());
             if item.file_name().to_string_lossy().starts_with(WORK_PREFIX) && age > Some(ABANDONED_AFTER) {

@@ -65,8 +65,12 @@ struct Loaded<M> {
 impl<F: Framework> CoreMlRunner<F> {
     /// `cache` is d3pack's cache folder.
     pub fn new(framework: F, bundle: &Path, cache: &Path, options: &Options) -> Result<Self> {
-        let entry = bundle.join(layout::ENTRY).exists().then(|| Entry::read(bundle)).transpose()?;
-        let entry = entry.map(|(entry, _)| entry);
+        // A bundle that is still being converted has no entry.
+        let is_needed = !options.skip_file_check && bundle.join(layout::ENTRY).exists();
+        let entry = match Entry::read(bundle) {
+            Err(error) if is_needed => return Err(error),
+            read => read.ok().map(|(entry, _)| entry),
+        };
         let host_bytes = |memory: &Memory| memory.host_tables_bytes.saturating_add(memory.overhead_bytes);
         let budget = options.memory_budget.unwrap_or_else(|| gpu_working_set(framework.installed_bytes()));
         Ok(Self {
@@ -99,19 +103,14 @@ impl<F: Framework> CoreMlRunner<F> {
 
     fn load_compiled(&self, graph: Graph, package: &Package) -> Result<F::Model> {
         let compiled = self.cache.path(package);
-        if compiled.is_dir() {
-            match self.framework.load(&compiled, self.units) {
-                Ok(model) => return Ok(model),
-                // Compiling again takes minutes, and cannot help when, say, memory is short.
-                Err(complaint) if self.cache.is_whole(package) => {
-                    return Err(failed("load", graph)(complaint));
-                }
-                // Disk cleaners and crashes leave such folders, and nothing else would ever repair one.
-                Err(_) => self.cache.discard(package)?,
-            }
+        // Disk cleaners and crashes leave damaged folders, from which Core ML might even answer.
+        if compiled.is_dir() && !self.cache.is_whole(package) {
+            self.cache.discard(package)?;
         }
-        let compile = |staged: &Path| self.framework.compile(staged).map_err(failed("compile", graph));
-        self.cache.insert(package, compile)?;
+        if !compiled.is_dir() {
+            let compile = |staged: &Path| self.framework.compile(staged).map_err(failed("compile", graph));
+            self.cache.insert(package, compile)?;
+        }
         self.framework.load(&compiled, self.units).map_err(failed("load", graph))
     }
 }

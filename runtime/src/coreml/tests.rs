@@ -257,8 +257,14 @@ fn only_damage_is_a_reason_to_compile_again() {
     assert!(rig.log.lock().unwrap().is_empty());
     assert_eq!(rig.uses(&[1]).unwrap(), "load 1");
     // A power cut can leave a file with its size and without its content.
-    fs::write(rig.cached()[0].join("program"), "\0").unwrap();
-    assert_eq!(rig.uses(&[1]).unwrap(), "compile 1, load 1");
+    // The second would load, and answer as another model.
+    for content in ["\0", "2"] {
+        let program = rig.cached()[0].join("program");
+        let modified = program.metadata().unwrap().modified().unwrap();
+        fs::write(&program, content).unwrap();
+        File::open(&program).unwrap().set_modified(modified).unwrap();
+        assert_eq!(rig.uses(&[1]).unwrap(), "compile 1, load 1");
+    }
 }
 
 #[test]

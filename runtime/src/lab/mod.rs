@@ -24,6 +24,7 @@ use crate::embed::{self, Passage};
 use crate::engine::{Engine, GraphRunner, TextInput, VisionInput};
 pub use crate::fingerprint::Fingerprint;
 use crate::graph_engine::GraphEngine;
+pub use crate::guard::{FILE_CHECK_HINT, model_files, read_whole_entry};
 use crate::media::Grid;
 use crate::mil::MilRunner;
 use crate::native::NativeEngine;

@@ -38,7 +38,9 @@ fn a_caller_gets_the_place_of_bad_json_and_of_a_bad_bundle() {
     assert_eq!(open(), Fault::NotABundle { folder: folder.path().into() });
     let path = folder.path().join("coreml_config.json");
     std::fs::write(&path, "version https://git-lfs.github.com/spec/v1").unwrap();
-    assert_eq!(open(), Fault::DamagedFile { path });
+    assert_eq!(open(), Fault::DamagedFile { path: folder.path().join("registry.json") });
+    let unchecked = Options { skip_file_check: true, ..Options::default() };
+    assert_eq!(fault(Model::open(folder.path(), &unchecked)), Fault::DamagedFile { path });
 }
 
 #[test]

@@ -32,9 +32,18 @@ pub trait Contents: Sync {
 /// Whether a file at `path` is no part of the bundle: a signature, or what Finder, git or the Hub's client leave.
 pub fn is_outside_entry(path: &str) -> bool {
     let top = path.split('/').next().unwrap_or(path);
-    [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, ".gitattributes", ".cache", ".git"].contains(&top)
+    [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, ".cache"].contains(&top)
+        || GIT_PATHS.contains(&top)
         || top.ends_with(COMPILED)
         || is_finders(path)
+}
+
+/// Those at a bundle's top that `model-signing` ignores.
+pub const GIT_PATHS: [&str; 4] = [".git", ".gitattributes", ".github", ".gitignore"];
+
+/// Whether `path` is a compiled model at a bundle's top, or lies in one. A Mac's disk ignores case.
+pub fn is_compiled(path: &str) -> bool {
+    path.split('/').next().is_some_and(|top| top.to_ascii_lowercase().ends_with(COMPILED) && !is_finders(top))
 }
 
 /// Whether Finder wrote the file at `path` for its own use.

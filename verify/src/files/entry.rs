@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use d3pack_base::{Result, files};
-use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::family::{Family, Member, PinnedFile};
 use d3pack_registry::format::{Config, Entry, Role, StoredTensor, TensorMap, bundle_digest};
 use d3pack_registry::{Memory, layout, tensors};
+use d3pack_runtime::lab::model_files;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -64,6 +64,7 @@ pub fn check(
     if !is_damaged(layout::CONFIG) {
         match contents.read(layout::CONFIG, files::MAX_JSON_BYTES).and_then(|bytes| Config::parse(&bytes)) {
             Ok(config) => {
+                findings.extend(super::parent::faults(contents, entry, &config).into_iter().map(fault));
                 findings.extend(against_config(entry, &config));
                 findings.extend(misleads_d3manager(contents, &config));
             }
@@ -115,7 +116,7 @@ fn misleads_d3manager(contents: &dyn Contents, config: &Config) -> Option<Findin
 }
 
 fn against_config(entry: &Entry, config: &Config) -> Vec<Finding> {
-    let mut findings: Vec<_> = super::parent::faults(entry, config).into_iter().map(fault).collect();
+    let mut findings = Vec::new();
     let recipe = &entry.recipe;
     if (&entry.name, &recipe.buckets, &recipe.patches)
         != (&config.model_name, &config.text_buckets, &config.vision_buckets)
@@ -135,13 +136,7 @@ fn against_config(entry: &Entry, config: &Config) -> Vec<Finding> {
         findings.push(fault("the bundle has no text graph"));
     }
     let tables = config.tables();
-    let packages = config.graphs().flat_map(|graph| {
-        [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].map(|file| format!("{}/{file}", graph.package()))
-    });
-    let host = [layout::CONFIG, layout::TOKENIZER, layout::TENSORS]
-        .into_iter()
-        .chain(tables.iter().map(|(path, _)| *path));
-    let needed: BTreeSet<_> = host.map(String::from).chain(packages).collect();
+    let needed = model_files(config);
     let listed: BTreeSet<_> =
         entry.files.keys().filter(|path| Role::of(path) == Role::Model).cloned().collect();
     findings.extend(

@@ -7,6 +7,7 @@ use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_mil::manifest::WEIGHT_FILE;
 use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout;
+use d3pack_runtime::lab::FILE_CHECK_HINT;
 
 use super::{COMPILED, Contents, compiled_graph, is_outside_entry};
 use crate::report::{Cause, Finding};
@@ -127,7 +128,7 @@ fn changed(contents: &dyn Contents, path: &str, record: &FileRecord, found: &Fil
 pub fn require_model_files(contents: &dyn Contents, entry: &Entry, progress: &dyn Progress) -> Result<()> {
     let mismatch = |name: &str| {
         Error::check(format!("`{name}` of `{}` is not what the bundle's entry says", contents.location()))
-            .with_hint("check the bundle with `d3pack verify`")
+            .with_hint(FILE_CHECK_HINT)
     };
     if bundle_digest(&entry.files) != entry.bundle_digest {
         return Err(mismatch("bundle_digest"));

@@ -2,13 +2,59 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use d3pack_base::files;
-use d3pack_base::hash::FileDigest;
-use d3pack_registry::format::{Config, Entry, FileRecord, Role, bundle_digest};
+use d3pack_base::hash::sha256_hex;
+use d3pack_base::{Result, files};
+use d3pack_registry::format::{Config, Entry, FileRecord, Role, TensorMap, bundle_digest};
 use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::tensors::VISION_WEIGHTS;
+use serde_json::Value;
+
+use super::Contents;
+use crate::parity::{PROBES_FILE, REFERENCE_FILE, Reference, probes};
+
+/// In a subset that leaves out the vision tower: the config that it had with the tower.
+pub const PARENT_CONFIG: &str = "checks/parent_config.json";
+/// Likewise, its parent's tensor map.
+pub const PARENT_TENSORS: &str = "checks/parent_tensors.json";
+
+/// The files that a subset of `whole` gains or changes by leaving out the vision tower, but for the config: the
+/// tensor map and the recorded checks of a text-only conversion, and the two that tie it to its parent.
+pub fn without_tower(
+    whole: &Entry,
+    read: impl Fn(&'static str) -> Result<Vec<u8>>,
+) -> Result<Vec<(&'static str, Vec<u8>)>> {
+    let tensors_file = read(layout::TENSORS)?;
+    let map = tensors_without_tower(&tensors_file)?;
+    let mut written = vec![
+        (layout::TENSORS, files::json_bytes(&map)),
+        (PARENT_TENSORS, tensors_file),
+        (PARENT_CONFIG, read(layout::CONFIG)?),
+    ];
+    if whole.files.contains_key(REFERENCE_FILE) {
+        let mut reference: Reference = files::parse_json(&read(REFERENCE_FILE)?, REFERENCE_FILE)?;
+        reference.tensors.retain(|name, _| map.tensors.contains_key(name));
+        for line in String::from_utf8_lossy(&read(PROBES_FILE)?).split_inclusive('\n') {
+            let probe: Value = files::parse_json(line.as_bytes(), PROBES_FILE)?;
+            if probes::has_media(&probe) {
+                let prefix = format!("{}/", probe["id"].as_str().unwrap_or_default());
+                reference.answers.retain(|answer| !answer.id.starts_with(&prefix));
+            } else {
+                reference.probes += line;
+            }
+        }
+        written.extend(reference.files());
+    }
+    Ok(written)
+}
+
+fn tensors_without_tower(tensors_file: &[u8]) -> Result<TensorMap> {
+    let mut map: TensorMap = files::parse_json(tensors_file, layout::TENSORS)?;
+    map.tensors.retain(|_, stored| ![VISION_WEIGHTS, layout::POSITION_ROWS].contains(&stored.file.as_str()));
+    Ok(map)
+}
 
 /// Where a subset is not part of the bundle that it names as its parent.
-pub fn faults(entry: &Entry, config: &Config) -> Vec<String> {
+pub(crate) fn faults(contents: &dyn Contents, entry: &Entry, config: &Config) -> Vec<String> {
     let Some(parent) = &entry.parent else { return Vec::new() };
     let mut faults = Vec::new();
     // A line break in a path or a hash could make another listing give the same digest.
@@ -20,13 +66,28 @@ pub fn faults(entry: &Entry, config: &Config) -> Vec<String> {
     if bundle_digest(&parent.files) != parent.bundle_digest || !parent.files.iter().all(is_plain) {
         faults.push("`parent.files` do not give `parent.bundle_digest`".into());
     }
+    let has_content = |files: &BTreeMap<String, FileRecord>, path: &str, content: &[u8]| {
+        files.get(path).is_some_and(|record| record.sha256 == sha256_hex(content))
+    };
+    let read = |path| contents.read(path, files::MAX_JSON_BYTES).ok();
+    let lacks_tower = config.vision.is_none() && parent.files.contains_key(layout::POSITION_ROWS);
+    let has_derived_tensors = lacks_tower
+        && read(PARENT_TENSORS)
+            .filter(|whole| has_content(&parent.files, layout::TENSORS, whole))
+            .and_then(|whole| tensors_without_tower(&whole).ok())
+            .is_some_and(|map| has_content(&entry.files, layout::TENSORS, &files::json_bytes(&map)));
+    let is_derived = |path: &str| path == layout::CONFIG || (path == layout::TENSORS && has_derived_tensors);
     let inherited =
-        entry.files.iter().filter(|(path, record)| record.role == Role::Model && *path != layout::CONFIG);
+        entry.files.iter().filter(|(path, record)| record.role == Role::Model && !is_derived(path));
     let foreign = inherited.filter(|(path, record)| parent.files.get(*path) != Some(record));
     faults.extend(foreign.map(|(path, _)| format!("`{path}` is not its parent's")));
 
     let mut restored = config.clone();
-    (restored.text_buckets, restored.vision_buckets) = (Vec::new(), Vec::new());
+    restored.text_buckets.clear();
+    restored.vision_buckets.clear();
+    if lacks_tower {
+        restored.vision = read(PARENT_CONFIG).and_then(|whole| Config::parse(&whole).ok()?.model.vision);
+    }
     let wholes: BTreeSet<_> =
         parent.files.keys().filter_map(|path| Graph::holding(path)).map(Graph::whole).collect();
     for graph in wholes {
@@ -35,11 +96,9 @@ pub fn faults(entry: &Entry, config: &Config) -> Vec<String> {
             text => restored.text_buckets.push(text.size()),
         }
     }
-    let is_file_of = |config: &Config, files: &BTreeMap<String, FileRecord>| {
-        let digest = FileDigest::of_bytes(&config.to_file());
-        files.get(layout::CONFIG).is_some_and(|record| record.sha256 == digest.sha256)
-    };
-    if !is_file_of(config, &entry.files) || !is_file_of(&restored, &parent.files) {
+    if !has_content(&entry.files, layout::CONFIG, &config.to_file())
+        || !has_content(&parent.files, layout::CONFIG, &restored.to_file())
+    {
         faults.push(format!("{} differs from its parent's in more than its graphs", layout::CONFIG));
     }
     faults
