@@ -11,7 +11,9 @@ use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
-use d3pack_verify::files::{COMPILED, Contents, Folder, compiled_graph, is_compiled, is_outside_entry};
+use d3pack_verify::files::{
+    COMPILED, Contents, Folder, GIT_PATHS, compiled_graph, is_compiled, is_outside_entry,
+};
 use walkdir::WalkDir;
 
 use crate::inventory::Inventory;
@@ -198,7 +200,8 @@ impl<'a> Installation<'a> {
                 layout::SIGNATURE => is_sound(layout::ENTRY, layout::ENTRY),
                 path => is_outside_entry(path),
             };
-            let is_kept = theirs.contains(relative) || (self.is_repair && still_suits);
+            let is_kept =
+                theirs.contains(relative) || GIT_PATHS.contains(&top) || (self.is_repair && still_suits);
             if !is_kept || entry.file_type().is_dir() || target.exists() {
                 continue;
             }

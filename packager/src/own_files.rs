@@ -17,46 +17,41 @@ use walkdir::WalkDir;
 /// The start of the name of a folder that d3pack is still filling.
 pub(crate) const PARTIAL: &str = ".d3pack-partial-";
 
-const FIXED_NAMES: [&str; 11] = [
-    layout::ENTRY,
-    layout::CHECKSUMS,
-    layout::SIGNATURE,
-    layout::CARD,
-    layout::COMPACT_EMBEDDINGS,
-    PROBES_FILE,
-    REFERENCE_FILE,
-    REPORT_FILE,
-    PARENT_CONFIG,
-    PARENT_TENSORS,
-    ".gitattributes",
-];
-
 /// What d3pack, `D3Manager`, Finder or the Hub's client wrote into a bundle's folder.
 pub struct OwnFiles {
-    listed: BTreeSet<String>,
+    /// None if the entry cannot say.
+    listed: Option<BTreeSet<String>>,
 }
 
 impl OwnFiles {
-    /// The entry may be damaged or from a later release. Then only the files' names tell.
+    /// The entry may be from a later release. If it is damaged, the files' names have to tell.
     pub fn of_entry(entry_file: &[u8]) -> Self {
         let entry: Value = files::parse_json(entry_file, layout::ENTRY).unwrap_or_default();
-        let listed = entry["files"].as_object().into_iter().flat_map(|files| files.keys().cloned());
-        Self { listed: listed.collect() }
+        let listed = entry["files"].as_object().filter(|files| files.contains_key(layout::CONFIG));
+        Self { listed: listed.map(|files| files.keys().cloned().collect()) }
     }
 
     /// `path` is relative to the bundle.
     pub fn contains(&self, path: &str) -> bool {
-        let (top, rest) = path.split_once('/').unwrap_or((path, ""));
-        self.listed.contains(path)
-            || FIXED_NAMES.contains(&path)
-            || layout::HOST_FILES.contains(&path)
-            || (Graph::holding(path).is_some() && [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].contains(&rest))
-            || (top == layout::BINARIES && rest.ends_with("/d3run"))
+        let top = path.split('/').next().unwrap_or(path);
+        self.listed.as_ref().map_or_else(|| has_usual_name(path), |listed| listed.contains(path))
+            || [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, ".gitattributes"].contains(&path)
             || compiled_graph(top).is_some()
             || top.starts_with(PARTIAL)
             || path.starts_with(".cache/huggingface/")
             || is_finders(path)
     }
+}
+
+/// Whether d3pack makes a file of this name, as against copying one from the source.
+pub fn has_usual_name(path: &str) -> bool {
+    const CHECKS: [&str; 5] = [PROBES_FILE, REFERENCE_FILE, REPORT_FILE, PARENT_CONFIG, PARENT_TENSORS];
+    let (top, rest) = path.split_once('/').unwrap_or((path, ""));
+    [layout::CARD, layout::COMPACT_EMBEDDINGS].contains(&path)
+        || layout::HOST_FILES.contains(&path)
+        || CHECKS.contains(&path)
+        || (Graph::holding(path).is_some() && [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].contains(&rest))
+        || (top == layout::BINARIES && rest.ends_with("/d3run"))
 }
 
 /// Whether `folder` holds a bundle, sound or not.

@@ -12,6 +12,7 @@ use d3pack_converter::calibration::Calibrated;
 use d3pack_converter::{Plan, survival};
 use d3pack_graphs::GraphBuilder;
 use d3pack_graphs::python::COREMLTOOLS_VERSION;
+use d3pack_packager::destination::Destinations;
 use d3pack_packager::staging::Staging;
 use d3pack_packager::{BundleWriter, card};
 use d3pack_registry::format::{self, CheckRecord, Entry, Index, Toolchain};
@@ -239,15 +240,11 @@ impl Fetched<'_> {
         self.add_attachments(&entry, &report.for_bundle(), &writer)?;
         writer.seal(&mut entry)?;
         witnessed::record(&entry, &report);
+        let folder = if report.passed { out.clone() } else { failed_destination(out) };
         // A file may have been put into the old bundle meanwhile.
-        conversion.check_outputs(Some(out))?;
+        Destinations::default().bundle(Some(&folder), true).check()?;
         progress.begin("Moving the bundle into place", 0);
-        let folder = if report.passed {
-            staging.commit().map(|()| out.clone())?
-        } else {
-            let failed = failed_destination(out);
-            staging.commit_as(&failed).map(|()| failed)?
-        };
+        if report.passed { staging.commit() } else { staging.commit_as(&folder) }?;
         progress.end();
         Ok(Converted { folder: Some(folder), entry, report })
     }

@@ -3,7 +3,7 @@
 use d3pack_base::ErrorKind;
 use d3pack_checkpoint::names;
 use d3pack_hub::Hub;
-use d3pack_packager::own_files::OwnFiles;
+use d3pack_packager::own_files::has_usual_name;
 use d3pack_registry::Family;
 use d3pack_registry::format::Entry;
 
@@ -19,8 +19,7 @@ pub fn users_own(entry: &Entry, anonymous: Option<&Hub>) -> Option<String> {
     if entry.recipe.calibration.as_ref().is_some_and(|calibration| !calibration.builtin) {
         return Some("was calibrated on your requests".into());
     }
-    let usual = OwnFiles::of_entry(&[]);
-    let is_added = |path: &&String| !usual.contains(path) && !names::NOTICES.contains(&path.as_str());
+    let is_added = |path: &&String| !has_usual_name(path) && !names::NOTICES.contains(&path.as_str());
     if let Some(path) = entry.files.keys().find(is_added) {
         return Some(format!("holds `{path}`, which no conversion writes"));
     }

@@ -65,10 +65,11 @@ fn no_file_is_written_over_an_input_an_index_or_another_output() {
 fn a_replaced_bundle_takes_no_input_and_no_file_of_the_users_with_it() {
     let world = World::new();
     world.ok("pack bundle --out bundle.zip");
-    for folder in ["notes", "clone", "new.failed", "zipped"] {
+    for folder in ["notes", "clone", "hosts", "new.failed", "zipped"] {
         world.put(folder, &OTHER);
     }
     world.write("notes/checks/mine.txt", "mine");
+    world.write("hosts/bin/another-triple/d3run", "mine");
     world.write("clone/.git/HEAD", "ref: refs/heads/main");
     world.write("new.failed/findings.txt", "mine");
     world.write("zipped/bundle.zip", world.read("bundle.zip"));
@@ -79,6 +80,7 @@ fn a_replaced_bundle_takes_no_input_and_no_file_of_the_users_with_it() {
         &world,
         &[
             ("CONVERT --out notes --force", "checks/mine.txt"),
+            ("CONVERT --out hosts --force", "another-triple"),
             ("CONVERT --out clone --force", ".git/HEAD"),
             ("CONVERT --out new --keep-failed", "findings.txt"),
             ("CONVERT --out bundle --force --cases alias/checks/probes.jsonl", "is an input"),
