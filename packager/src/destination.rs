@@ -122,6 +122,9 @@ impl Destinations {
                 "write it elsewhere",
             );
         }
+        if file.exists() && !file.is_file() {
+            return refuse(file, "is not a regular file", "give a file's name");
+        }
         let mut others = self.outputs.iter().enumerate().filter(|(other, _)| *other != position);
         if let Some((_, (_, other))) = others.find(|(_, (_, other))| is_within(other, file)) {
             let problem =
@@ -145,9 +148,6 @@ impl Destinations {
 /// A file that the command does not name may be the user's all the same, such as a picture of one of the cases.
 fn check_existing(kind: Kind, file: &Path) -> Result<()> {
     const START_BYTES: u64 = 256;
-    if !file.is_file() {
-        return refuse(file, "is not a regular file", "give a file's name");
-    }
     let mut start = Vec::new();
     files::open(file)?.take(START_BYTES).read_to_end(&mut start).reading(file)?;
     let may_be_json = start.trim_ascii_start().starts_with(b"{");
