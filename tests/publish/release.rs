@@ -38,7 +38,7 @@ fn a_release_moves_each_distinct_file_once_each_way() {
         assert!(front_matter.contains("base_model: ") && front_matter.contains("\"acme/source\""), "{card}");
     }
 
-    let download = distinct.iter().map(|(content, _)| content.len() as f64).sum::<f64>() / 1e6;
+    let download = distinct.keys().map(|content| content.len() as f64).sum::<f64>() / 1e6;
     let card = String::from_utf8_lossy(&bundle["README.md"]);
     let stated: f64 =
         card.split("| Download | ").nth(1).unwrap().split(" MB").next().unwrap().parse().unwrap();

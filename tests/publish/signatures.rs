@@ -128,16 +128,17 @@ fn a_signature_vouches_for_no_bundle_that_holds_an_unsigned_compiled_model() {
         world.write(&format!("{folder}/weights/weight.bin"), &WHOLE[TEXT[0]]);
     };
     compile("elsewhere");
-    let plants: [(&dyn Fn(&str), &str); 3] = [
-        (&compile, "d3_E256.mlmodelc"),
-        (&|path| symlink("../elsewhere", world.path(path)).unwrap(), "d3_E320.mlmodelc"),
-        (&compile, "Mine.mlmodelc"),
-    ];
-    for (plant, name) in plants {
-        plant(&format!("bundle/{name}"));
+    for (name, is_link) in [("d3_E256.mlmodelc", false), ("d3_E320.mlmodelc", true), ("Mine.mlmodelc", false)]
+    {
+        let path = format!("bundle/{name}");
+        if is_link {
+            symlink("../elsewhere", world.path(&path)).unwrap()
+        } else {
+            compile(&path)
+        }
         world.exits("verify bundle --check none --key key.pub", 1).says(name).says("does not cover");
         world.exits("sign bundle --key key.pem", 1).says(name);
-        world.remove(&format!("bundle/{name}"));
+        world.remove(&path);
     }
 
     // A copy is made without it.
