@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: { python-version: "3.12" }
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --no-self-update
-      - run: brew install ffmpeg
+      - run: brew install ffmpeg libheif
       - run: scripts/test
 
   swift:

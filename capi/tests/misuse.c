@@ -56,6 +56,22 @@ int main(int count, char **arguments) {
     image.width = SIZE_MAX;
     fails(d3_model_answer(model, PICTURE, &image, 1, NULL, &response), D3_TOO_LARGE, "pixels");
 
+    // Grey 51 in four ways: plain, with padding, and as black that lets a fifth of the white through.
+    const char *layouts[] = {"L", "BGRX", "RGBA", "aRGB"};
+    const uint8_t greys[][4] = {{51}, {51, 51, 51, 0}, {0, 0, 0, 204}, {230, 26, 26, 26}};
+    for (int layout = 0; layout < 4; layout++) {
+        image = (d3_image){"i", greys[layout], 4, 1, 1, 4, layouts[layout], 0};
+        assert(!d3_model_answer(model, PICTURE, &image, 1, NULL, layout ? &again : &response));
+        assert(!layout || !strcmp(response, again));
+        d3_string_free(again);
+    }
+    d3_string_free(response);
+    response = again = NULL;
+    image = (d3_image){"i", greys[1], 4, 1, 1, 4, "BGRA", 0};
+    d3_error *invisible = d3_model_answer(model, PICTURE, &image, 1, NULL, &response);
+    assert(invisible && strstr(invisible->hint, "BGRX"));
+    fails(invisible, D3_INVALID_INPUT, "alpha is zero everywhere");
+
     d3_cancellation *cancellation = d3_cancellation_new();
     pthread_t thread;
     assert(!pthread_create(&thread, NULL, cancel, cancellation) && !pthread_join(thread, NULL));

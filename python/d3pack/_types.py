@@ -13,7 +13,7 @@ class Pixels(Protocol):
 
 
 Image: TypeAlias = str | os.PathLike[str] | Pixels
-"""A path, a data URL, a Pillow image, or a uint8 array of height x width (x 1, 3 or 4 channels)."""
+"""A path, a data URL, a Pillow image, or a uint8, uint16 or bool array of height x width (x channels)."""
 
 Video: TypeAlias = str | os.PathLike[str] | Iterable[Image]
 """A path, a data URL, or frames taken two a second: several images, or one array with frames first."""

@@ -1,5 +1,6 @@
 //! The runtime, for `d3pack.load`. Requests and responses cross as JSON text, and pixels as arrays.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use std::{process, thread};
 
 use d3pack_runtime::hosted::{Hosted, crashed, no_threads};
 use d3pack_runtime::limits::LOCAL_MEDIA;
-use d3pack_runtime::{Cancellation, Error, ErrorKind, Request, Result, RgbImage};
-use numpy::PyReadonlyArray3;
+use d3pack_runtime::{Cancellation, Error, ErrorKind, PixelBuffer, Request, Result, RgbImage, Samples};
+use numpy::{Element, PyReadonlyArray3};
 use pyo3::prelude::*;
 
 /// How often a waiting call looks for Ctrl-C.
@@ -35,24 +36,20 @@ impl Model {
     }
 
     /// Answers a request in which the keys of `images` stand for those arrays, and gives its warnings.
+    /// Each array comes with its channels and its EXIF orientation, and its key is a zero and then its place.
     fn answer(
         &self,
         py: Python,
         request: String,
-        images: HashMap<String, PyReadonlyArray3<u8>>,
+        images: HashMap<String, (Array, String, u32)>,
     ) -> PyResult<(String, Vec<String>)> {
         // The pixels are copied now, since other Python threads may change them once this one lets go.
-        let copy = |(name, array): (String, PyReadonlyArray3<u8>)| {
-            let view = array.as_array();
-            let (height, width, _) = view.dim();
-            // A view may be far larger than the memory behind it.
-            if height.saturating_mul(width) as u64 > LOCAL_MEDIA.image_pixels {
-                let limit = LOCAL_MEDIA.image_pixels;
-                let message = format!("an image is {width}x{height}, over the limit of {limit} pixels");
-                return Err(Error::input(message).with_hint("scale it down"));
-            }
-            let pixels = view.as_slice().map_or_else(|| view.iter().copied().collect(), <[u8]>::to_vec);
-            Ok((name, RgbImage::new(width, height, pixels)?))
+        let copy = |(name, (array, channels, orientation)): (String, (Array, String, u32))| {
+            let image = match array {
+                Array::U8(array) => picture(&array, |samples| Samples::U8(samples), &channels, orientation),
+                Array::U16(array) => picture(&array, |samples| Samples::U16(samples), &channels, orientation),
+            };
+            image.map_err(|error| error.at(name.trim_start_matches('\0'))).map(|image| (name, image))
         };
         let images: Result<HashMap<_, _>> = images.into_iter().map(copy).collect();
         self.compute(py, move |model, cancellation| {
@@ -108,6 +105,36 @@ impl Model {
             }
         }
     }
+}
+
+/// Height x width x channels.
+#[derive(FromPyObject)]
+enum Array<'py> {
+    U8(PyReadonlyArray3<'py, u8>),
+    U16(PyReadonlyArray3<'py, u16>),
+}
+
+fn picture<S: Element + Copy>(
+    array: &PyReadonlyArray3<S>,
+    wrap: impl Fn(&[S]) -> Samples,
+    channels: &str,
+    orientation: u32,
+) -> Result<RgbImage> {
+    let view = array.as_array();
+    let (height, width, _) = view.dim();
+    // A view may be far larger than the memory behind it.
+    let limit = LOCAL_MEDIA.image_pixels;
+    if height.saturating_mul(width) as u64 > limit {
+        let message = format!("{width}x{height} is over the limit of {limit} pixels");
+        return Err(Error::input(message).with_hint("scale it down"));
+    }
+    let samples = view.as_slice().map_or_else(|| view.iter().copied().collect(), Cow::Borrowed);
+    let buffer = PixelBuffer::new(wrap(&samples), width, height, channels).with_orientation(orientation);
+    // The layout has been checked in Python, which leaves only an alpha of zero to go wrong.
+    buffer.to_image().map_err(|error| {
+        error
+            .with_hint("if that channel is padding, give `array[..., :-1]`, or a Pillow image in RGB or RGBX")
+    })
 }
 
 fn exception(py: Python, error: &Error) -> PyErr {

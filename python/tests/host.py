@@ -18,10 +18,12 @@ from unittest import mock
 
 import d3pack
 import numpy as np
+from PIL import Image
 
 BUNDLE, TURBO = map(Path, (os.environ["UNEVEN"], os.environ["TURBO"]))
 MODEL = d3pack.load(BUNDLE, backend="native", precision="fp32")
 URGENT = {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}
+HOST_MEDIA = Path("../host/media")
 # The weights are rounded to fp16.
 TOLERANCE = 0.003
 
@@ -40,6 +42,10 @@ def pixels(path):
 
 def probabilities(answer):
     return [1 - answer["noul"], answer["noul"]] if "noul" in answer else [*answer["probabilities"].values()]
+
+
+def ask(image):
+    return MODEL.system_one(None, URGENT, images=[image])
 
 
 def d3run(bundle, request, *flags):
@@ -93,13 +99,40 @@ class Host(unittest.TestCase):
         self.assertEqual(response, d3run(TURBO, {**request, "assets": paths}, "--backend", "native"))
         self.assertEqual({*response["answers"]["where"]["box"]}, {*d3pack.Box.__annotations__})
 
-    def test_the_layout_in_memory_does_not_matter(self):
-        def ask(image):
-            return MODEL.system_one(None, URGENT, images=[image])
+    def test_a_pillow_image_is_seen_as_its_file_is(self):
+        names = "turned-2.png turned-7.png turned-late.png turned-xmp.webp turned.tiff rgba.png la.png 1.png"
+        names += " palette.png palette-alpha.png keyed.png keyed-grey.png animated.gif invisible.png padded.bmp"
+        names += " padded.tiff cmyk.tiff grey16.png grey16.tiff grey16-transparent.png"
+        for name in names.split():
+            with self.subTest(name), Image.open(HOST_MEDIA / name) as image:
+                self.assertEqual(ask(image), ask(HOST_MEDIA / name))
 
+    def test_transparency_shows_white_and_deep_samples_are_scaled(self):
+        colour = pixels("media/enlarged.png")
+        grey = colour[:, :, 1]
+        deep = grey.astype(np.uint16) * 257
+        rgba = Image.fromarray(np.dstack([colour, grey]))
+        over_white = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba).convert("RGB")
+        pink = np.full((2, 2, 3), (255, 204, 204), np.uint8)
+        pairs = [
+            (rgba, np.asarray(over_white)),
+            (np.asarray(rgba), np.asarray(over_white)),
+            (np.asarray(rgba).astype(np.uint16) * 257, np.asarray(over_white)),
+            (Image.new("RGBa", (2, 2), (51, 0, 0, 51)), pink),
+            (Image.new("La", (2, 2), (0, 51)), pink[:, :, 1]),
+            ((deep - 100 * (grey > 0)).astype(">u2"), grey),
+            (Image.fromarray(deep).convert("I"), grey),
+            (Image.fromarray(grey).convert("I"), grey),
+            (grey > 99, (grey > 99).astype(np.uint8) * 255),
+        ]
+        for index, (given, seen) in enumerate(pairs):
+            self.assertEqual(ask(given), ask(seen), index)
+        self.assertNotEqual(ask(rgba), ask(colour))
+
+    def test_the_layout_in_memory_does_not_matter(self):
         image = pixels("media/enlarged.png")
         reversed_view = image[::-1, :, ::-1].copy()[::-1, :, ::-1]
-        for same in (np.asfortranarray(image), reversed_view, np.dstack([image, image[:, :, 0]])):
+        for same in (np.asfortranarray(image), reversed_view, np.insert(image, 3, 255, axis=2)):
             self.assertEqual(ask(same), ask(image))
         self.assertEqual(ask(image[:, :, 0]), ask(np.dstack([image[:, :, 0]] * 3)))
 
@@ -128,6 +161,8 @@ class Host(unittest.TestCase):
             ({"images": [image, "absent.png"]}, "images[1]: cannot read `absent.png`"),
             ({"images": [None]}, "images[0] is a value of type NoneType"),
             ({"images": [image / 255]}, "images[0] holds float64"),
+            ({"images": [Image.new("F", (8, 8))]}, "images[0] has the mode F"),
+            ({"videos": [[np.zeros((8, 8, 4), np.uint8)]]}, "videos[0][0]: its alpha is zero everywhere"),
             ({"images": [image.transpose(2, 0, 1)]}, "images[0] has the shape (3, 8, 8)"),
             ({"images": [image[:0]]}, "images[0] has the shape (0, 8, 3)"),
             ({"images": [np.broadcast_to(image[:1, :1], (10**6, 10**6, 3))]}, "over the limit"),

@@ -56,6 +56,16 @@ fn through_wheel(scratch: &Scratch, command: &Command) -> Command {
     installed
 }
 
+/// A folder with Pillow in it, which the wheel does not depend on. It is installed once.
+fn pillow() -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("pillow-{VERSION}"));
+    if !folder.join("PIL").exists() {
+        let install = ["-m", "pip", "install", "--quiet", "--only-binary=:all:", "pillow>=11", "--target"];
+        Command::new(PROGRAM).args(install).arg(&folder).succeeds();
+    }
+    folder
+}
+
 fn wait_until(has_happened: impl Fn() -> bool) {
     let mut tries = (0..12_000).map(|_| std::thread::sleep(Duration::from_millis(10)));
     assert!(tries.any(|()| has_happened()), "it never happened");
@@ -94,7 +104,7 @@ fn the_command_matches_the_program_and_the_host_matches_transformers() {
     fs::remove_file(scratch.join(format!("env/lib/python{VERSION}/site-packages/early.pth"))).unwrap();
     Command::new(scratch.join("env/bin/python"))
         .arg(own("tests/host.py"))
-        .env("PYTHONPATH", packages.next().unwrap().path())
+        .env("PYTHONPATH", std::env::join_paths([packages.next().unwrap().path(), pillow()]).unwrap())
         .env("UNEVEN", scratch.bundle())
         .env("TURBO", turbo.bundle())
         .current_dir(fixtures_dir())

@@ -72,7 +72,7 @@ pub use boxes::Edges;
 pub use cancellation::Cancellation;
 pub use d3pack_base::{Error, ErrorKind, Fault, Result};
 pub use d3pack_registry::layout::Graph;
-pub use media::{Drawing, MediaPolicy, RgbImage};
+pub use media::{Drawing, MediaPolicy, PixelBuffer, RgbImage, Samples};
 pub use model::{Failure, Model};
 pub use options::{Backend, ComputeUnits, Options, Precision};
 pub use prompt::Prompter;

@@ -54,7 +54,7 @@ pub struct MediaLimits {
     pub frame_pixels: u64,
     /// The length of a video.
     pub video_seconds: u64,
-    /// How long `ffprobe` and `ffmpeg` may work on one video.
+    /// How long FFmpeg may work on one video, or libheif on one image.
     pub decoding_time: Duration,
 }
 

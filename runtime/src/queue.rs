@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use d3pack_base::{Error, Result};
 
 use crate::engine::TextInput;
-use crate::media::HDR_WARNING;
 use crate::prepare::{Prepared, Scene};
 use crate::question::Question;
 use crate::readout::{Readings, Readout};
@@ -102,12 +101,11 @@ impl Queue<'_> {
             let reads = if config.d3pack.attention_mode.shares_state() { 1 } else { prompts.len() };
             state.len() * reads + prompts.iter().map(|prompt| prompt.tokens).sum::<usize>()
         };
-        let is_hdr = prepared.scenes.iter().flat_map(|scene| &scene.visuals).any(|visual| visual.is_hdr);
         let response = Response {
             model: config.model_name.clone(),
             answers: Vec::new(),
             input_tokens: prepared.scenes.iter().map(tokens).sum(),
-            warnings: Vec::from_iter(is_hdr.then(|| HDR_WARNING.into())),
+            warnings: Vec::new(),
         };
         let questions =
             prepared.questions.drain(..).map(|(id, question)| (id.into(), question, Readings::default()));

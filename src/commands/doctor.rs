@@ -89,6 +89,7 @@ fn examine(progress: &dyn Progress) -> Vec<Diagnosis> {
         diagnosis("caches", true, describe_caches()),
         diagnosis("hub", true, hub()),
         diagnosis("ffmpeg", false, ffmpeg()),
+        diagnosis("libheif", false, libheif()),
         diagnosis("coreml", false, core_ml()),
     ]
 }
@@ -166,6 +167,18 @@ fn ffmpeg() -> Result<String> {
             .with_hint("install FFmpeg 5.1 or later (`brew install ffmpeg` or `apt install ffmpeg`)"))
     };
     Ok(format!("{}, {}", version("ffmpeg")?, version("ffprobe")?))
+}
+
+fn libheif() -> Result<String> {
+    // The second is the program's name before version 1.18.
+    let runs = |program: &&str| output_of(program, &["--help".as_ref()]).is_some();
+    let program = ["heif-dec", "heif-convert"].into_iter().find(runs).ok_or_else(|| {
+        Error::environment(
+            "neither `heif-dec` nor `heif-convert` can be run, so HEIC and AVIF cannot be read",
+        )
+        .with_hint("install libheif (`brew install libheif` or `apt install libheif-examples`)")
+    })?;
+    Ok(format!("{program} reads HEIC and AVIF"))
 }
 
 /// A build from git has no number, and is taken to be recent.

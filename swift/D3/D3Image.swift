@@ -1,11 +1,17 @@
 internal import CD3
 import Foundation
 
-/// An image or a frame of a video. It keeps its own copy of the pixels. Alpha is dropped.
+/// An image or a frame of a video. It keeps its own copy of the pixels. The model sees it upright and over white.
 public struct D3Image: Sendable {
     /// The bytes of a pixel, in memory order.
     public enum Format: String, Sendable {
-        case rgb = "RGB", bgr = "BGR", rgba = "RGBA", bgra = "BGRA", argb = "ARGB", gray = "L"
+        case rgb = "RGB", bgr = "BGR", gray = "L"
+        /// With straight alpha. An image whose alpha is zero everywhere is refused.
+        case rgba = "RGBA", bgra = "BGRA", argb = "ARGB", abgr = "ABGR"
+        /// With premultiplied alpha, as Core Graphics and Metal draw.
+        case premultipliedRGBA = "RGBa", premultipliedBGRA = "BGRa", premultipliedARGB = "aRGB", premultipliedABGR = "aBGR"
+        /// With a byte of padding, as in `noneSkipLast` and `noneSkipFirst` bitmaps.
+        case rgbx = "RGBX", bgrx = "BGRX", xrgb = "XRGB", xbgr = "XBGR"
     }
 
     /// How the stored pixels relate to the upright picture. The cases are `CGImagePropertyOrientation`'s and EXIF's.

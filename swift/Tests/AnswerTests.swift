@@ -55,14 +55,28 @@ final class AnswerTests: XCTestCase {
         }
     }
 
+    func testTransparencyShowsWhite() async throws {
+        let model = try await openModel("demo-d3manager")
+        func answer(_ pixel: [UInt8], _ format: D3Image.Format) async throws -> Double {
+            try await model.answer(isRed, images: [D3Image(pixels: pixel, width: 1, height: 1, format: format)]).probability
+        }
+        // Red at a fifth of its strength.
+        let pink = try await answer([255, 204, 204], .rgb)
+        for (pixel, format) in [([255, 0, 0, 51], .rgba), ([0, 0, 51, 51], .premultipliedBGRA)] as [([UInt8], D3Image.Format)] {
+            let found = try await answer(pixel, format)
+            XCTAssertEqual(found, pink, "\(format)")
+        }
+        await assertThrows(D3Error.invalidInput, "alpha is zero everywhere") { try await answer([255, 0, 0, 0], .bgra) }
+    }
+
     func testAnImageInEveryFormAndFrames() async throws {
         let (picture, frames) = (Picture(), (0..<4).map { Picture(seed: $0) })
         let (w, h) = (picture.width, picture.height)
         // Where the stored pixel at x, y lies in the upright picture, by the EXIF standard.
         let turns: [(D3Image.Orientation, D3Image.Format, (Int, Int) -> (Int, Int))] = [
-            (.up, .bgra, { ($0, $1) }), (.upMirrored, .rgba, { (w - 1 - $0, $1) }), (.down, .argb, { (w - 1 - $0, h - 1 - $1) }),
+            (.up, .bgrx, { ($0, $1) }), (.upMirrored, .rgbx, { (w - 1 - $0, $1) }), (.down, .argb, { (w - 1 - $0, h - 1 - $1) }),
             (.downMirrored, .bgr, { ($0, h - 1 - $1) }), (.leftMirrored, .rgb, { ($1, $0) }), (.right, .bgra, { (w - 1 - $1, $0) }),
-            (.rightMirrored, .rgb, { (w - 1 - $1, h - 1 - $0) }), (.left, .rgb, { ($1, h - 1 - $0) }),
+            (.rightMirrored, .xrgb, { (w - 1 - $1, h - 1 - $0) }), (.left, .rgb, { ($1, h - 1 - $0) }),
         ]
         let forms = turns.map { orientation, format, place in
             let (columns, rows) = orientation.rawValue > 4 ? (h, w) : (w, h)
@@ -70,7 +84,7 @@ final class AnswerTests: XCTestCase {
             for y in 0..<rows {
                 for (x, y) in (0..<columns).map({ place($0, y) }) {
                     let channels = Dictionary(uniqueKeysWithValues: zip("RGB", picture.pixel(x, y)))
-                    bytes += format.rawValue.map { channels[$0] ?? 77 }
+                    bytes += format.rawValue.map { channels[$0] ?? ($0 == "A" ? 255 : 0) }
                 }
                 bytes += [9, 9, 9, 9, 9]
             }

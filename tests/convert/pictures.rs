@@ -1,9 +1,10 @@
-//! Pictures that a bundle has no room for, or that upstream would read otherwise.
+//! Pictures that a bundle has no room for, or that need another program.
 
 use std::fs;
 use std::process::Command;
 
-use d3pack_testkit::cli::{Run, Scratch};
+use d3pack_testkit::cli::{Run, Scratch, d3pack};
+use d3pack_testkit::fixtures_dir;
 use serde_json::json;
 
 /// Writes a test pattern as `name`, and a request that has it under `key`.
@@ -40,15 +41,17 @@ fn each_way_out_for_a_large_image_works_at_once() {
 }
 
 #[test]
-fn an_hdr_video_draws_a_warning() {
-    let scratch = Scratch::with_demo_bundle("--buckets 256 --patches 256 --check none");
-    for (transfer, is_hdr) in [("smpte2084", true), ("arib-std-b67", true), ("bt709", false)] {
-        request(
-            &scratch,
-            "videos",
-            "a.mkv",
-            &format!("size=64x64 -pix_fmt yuv420p10le -c:v ffv1 -vf setparams=color_trc={transfer}"),
-        );
-        assert_eq!(ask(&scratch, "").succeeds().stderr.contains("is HDR"), is_hdr, "{transfer}");
+fn a_missing_program_is_named_with_what_to_install() {
+    let scratch = Scratch::empty();
+    let bundle = fixtures_dir().with_file_name("format-1").join("bundle.zip");
+    d3pack().arg("unpack").arg(bundle).arg("--out").arg(scratch.bundle()).succeeds();
+    for (key, name, program, package) in
+        [("images", "turned.heic", "heif-dec", "libheif"), ("videos", "single.mp4", "ffprobe", "FFmpeg")]
+    {
+        let path = fixtures_dir().with_file_name("host").join("media").join(name);
+        let request = json!({key: [path], "questions": {"q": {"type": "noul"}}});
+        fs::write(scratch.join("request.json"), request.to_string()).unwrap();
+        assert!(ask(&scratch, "").succeeds().json()["answers"]["q"]["noul"].is_number());
+        ask(&scratch, "").env("PATH", "").exits(3).says(program).says(&format!("install {package}"));
     }
 }

@@ -55,7 +55,7 @@ fn the_doctor_fails_only_for_a_need_and_keeps_secrets() {
     };
     let healthy = world.d3pack("doctor").env("HF_TOKEN", "hf_secret").succeeds();
     assert!(!format!("{healthy:?}").contains("hf_secret") && !healthy.stdout.contains("unknown amount"));
-    healthy.says("with a token").says("built a graph");
+    healthy.says("with a token").says("built a graph").says("reads HEIC and AVIF");
 
     let found = world
         .d3pack("doctor --json")
@@ -65,6 +65,7 @@ fn the_doctor_fails_only_for_a_need_and_keeps_secrets() {
         .says("portable")
         .json();
     assert_eq!(item(&found, "ffmpeg")["ok"], false);
+    assert!(item(&found, "libheif")["remedy"].as_str().unwrap().contains("install libheif"));
 
     let endpoint = world.hub.endpoint().replace("//", "//me:hunter2@");
     let mut broken = world.d3pack("doctor --json");

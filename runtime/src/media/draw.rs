@@ -1,12 +1,12 @@
 //! A response's boxes, drawn on the pictures that they were found in.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use d3pack_base::Result;
 
-use super::ffmpeg::Timing;
-use super::{RgbImage, Sources, still, video};
+use super::ffmpeg::FrameSink;
+use super::timeline::Timeline;
+use super::{RgbImage, still, video};
 use crate::{Answer, Edges, Request, Response};
 
 const SEEN: [u8; 3] = [0, 255, 0];
@@ -86,29 +86,35 @@ impl Request {
             }
         }
         let mut marked = marks.iter().enumerate().filter(|(_, marks)| !marks.is_empty());
-        marked.try_for_each(|(video, marks)| draw_on_video(sources, video, marks, &mut each))
+        marked.try_for_each(|(video, marks)| {
+            video::pick(sources, video, &mut Painter { marks, frames: Vec::new(), each: &mut each })
+        })
     }
 }
 
-fn draw_on_video(
-    sources: &Sources,
-    video: usize,
-    marks: &[Mark],
-    each: &mut (impl FnMut(Drawing) -> Result<()> + Send),
-) -> Result<()> {
-    let frames = OnceLock::new();
-    let choose = |Timing { frames: total, fps, .. }| {
-        // A moment lies on a frame or half-way to the next, and its time has been rounded.
-        let frame = |mark: &Mark| ((mark.time * fps + 0.25) as usize).min(total - 1);
-        let frames: &Vec<_> = frames.get_or_init(|| marks.iter().map(frame).collect());
-        frames.iter().copied().collect::<BTreeSet<_>>().into_iter().collect()
-    };
-    video::pick(sources, video, choose, |index, frame| {
-        let mut here = marks.iter().zip(frames.get().into_iter().flatten()).filter(|(_, at)| **at == index);
+/// Draws on the frames of one video.
+struct Painter<'a, F> {
+    marks: &'a [Mark],
+    /// The frame of each mark.
+    frames: Vec<usize>,
+    each: F,
+}
+
+impl<F: FnMut(Drawing) -> Result<()> + Send> FrameSink for Painter<'_, F> {
+    // A drawing cannot be taken back.
+    const CAN_RESTART: bool = false;
+
+    fn choose(&mut self, timeline: &Timeline) -> Vec<usize> {
+        self.frames = self.marks.iter().map(|mark| timeline.frame_near(mark.time)).collect();
+        self.frames.clone()
+    }
+
+    fn take(&mut self, index: usize, frame: RgbImage) -> Result<()> {
+        let mut here = self.marks.iter().zip(&self.frames).filter(|(_, at)| **at == index);
         here.try_for_each(|(&Mark { question, number, edges, colour, .. }, _)| {
-            each(Drawing { question, number, image: outlined(frame.clone(), edges, colour) })
+            (self.each)(Drawing { question, number, image: outlined(frame.clone(), edges, colour) })
         })
-    })
+    }
 }
 
 /// The line lies just inside the box.

@@ -1,21 +1,23 @@
-//! Reads a local video file through `ffprobe` and `ffmpeg`, following OpenCV's FFmpeg backend.
+//! Reads a local video file through `ffprobe` and `ffmpeg`. Ordinary frames get the colours that OpenCV gives them.
 
 use std::ffi::OsString;
 use std::io::{BufRead, Read};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::sync::OnceLock;
-use std::time::Instant;
 
-use d3pack_base::{Error, IoContext, Result};
-use serde_json::Value;
+use d3pack_base::{Error, Fault, IoContext, Result};
+use image::{DynamicImage, ImageBuffer};
 
-use super::child::{self, Deadline, INSTALL_HINT, VIDEO_HINT};
+use super::child::{Finished, Runner};
+use super::probe::{Header, Packets, Stamps};
+use super::raster::{Presentation, Raster};
 use super::timeline::Timeline;
-use super::{MediaPolicy, RgbImage, locate};
-use crate::Cancellation;
+use super::{RgbImage, Sources, locate};
 use crate::limits::MediaLimits;
+
+pub(super) const VIDEO_HINT: &str = "give a whole MP4, QuickTime, WebM or Matroska video";
+const INSTALL_HINT: &str = "install FFmpeg 5.1 or later (`brew install ffmpeg` or `apt install ffmpeg`), \
+    or give the video as an array of images";
 
 /// Containers that hold their own frames. Playlists, concat lists and image patterns are not among them.
 const SERVER_FORMATS: &str = "mov,matroska";
@@ -23,88 +25,140 @@ const LOCAL_FORMATS: &str = "mov,matroska,avi,flv,gif,mpeg,mpegts,ogg";
 /// The first video stream that is not cover art.
 const STREAM: &str = "V:0";
 const MAX_REPORT_BYTES: u64 = 1 << 20;
-/// Upstream's rate for a video that states none, or an absurd one.
-const FALLBACK_FPS: f64 = 24.0;
-/// How much shorter than its header says a whole file may be, from rounding and a last frame of no length.
-const SLACK_SECONDS: f64 = 0.5;
 
-pub(super) struct Video {
-    input: OsString,
-    serving: bool,
-    limits: MediaLimits,
-    deadline: Deadline,
-    /// Set by [`Self::timing`] for a video that must be sampled by time, with its stated rate.
-    uneven: OnceLock<(Timeline, f64)>,
+/// Takes some of a video's frames.
+pub(super) trait FrameSink: Send {
+    /// Whether `choose` may be called again, to start over. That mostly saves decoding the video twice.
+    const CAN_RESTART: bool = true;
+
+    /// Forgets any frames so far, and gives the indices of those that it wants, in any order.
+    fn choose(&mut self, timeline: &Timeline) -> Vec<usize>;
+
+    /// Gets each of them once, in the order shown.
+    fn take(&mut self, index: usize, frame: RgbImage) -> Result<()>;
 }
 
-/// What the container says, as upstream takes it. The sound may outlast the frames, so fewer may decode.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Timing {
-    pub frames: usize,
-    pub fps: f64,
-    /// Whether its transfer function is PQ or HLG.
-    pub is_hdr: bool,
+/// A video that is whole and within the limits.
+pub(super) struct Video {
+    programs: Programs,
+    header: Header,
+    packets: Packets,
 }
 
 impl Video {
-    pub fn new(path: &Path, policy: &MediaPolicy, cancellation: Cancellation) -> Result<Self> {
+    /// `has_all_bytes` says that the file is as long as its first bytes declare.
+    pub fn open(path: &Path, has_all_bytes: bool, sources: &Sources) -> Result<Self> {
         // The prefix keeps a name such as `-x` or `concat:a` from being taken for anything but a file.
         let mut input = OsString::from("file:");
         input.push(std::path::absolute(path).reading(path)?);
-        let (serving, limits) = (*policy == MediaPolicy::DataUrls, policy.limits());
-        Ok(Self {
-            input,
-            serving,
-            limits,
-            deadline: Deadline { time: Instant::now() + limits.decoding_time, cancellation },
-            uneven: OnceLock::new(),
-        })
+        let runner = Runner::new(&sources.policy, sources.cancellation.clone());
+        let programs = Programs { input, runner, limits: sources.policy.limits() };
+
+        let header = programs.header()?;
+        let (width, height) = header.size();
+        locate::check_pixels(width, height, programs.limits.frame_pixels)?;
+        programs.check_length(header.least_seconds())?;
+        if header.needs_dolby_vision() {
+            return Err(Error::input("it is Dolby Vision of profile 5, whose colours cannot be restored")
+                .with_hint("export it as SDR, HLG or HDR10"));
+        }
+        let listing = programs.probe(&["-show_entries", Packets::ENTRIES, "-of", "csv"], |report| {
+            Ok(Packets::read(report, &header))
+        })?;
+        header.check_whole(&listing.output, &listing.complaint, has_all_bytes)?;
+        Ok(Self { programs, header, packets: listing.output })
     }
 
-    /// Refuses a video past the limits on pixels and length, or one that ends early.
-    pub fn timing(&self) -> Result<Timing> {
-        let entries = "stream=index,width,height,nb_frames,avg_frame_rate,r_frame_rate,duration,color_transfer:format=duration,format_name";
-        let report = self.probe(&["-show_entries", entries])?;
-        let stream = &report["streams"][0];
-        if stream.is_null() {
-            return Err(Error::input("it has no video stream").with_hint(VIDEO_HINT));
+    /// Gives `sink` the frames that it chooses from those that really play.
+    pub fn read<S: FrameSink>(&self, sink: &mut S) -> Result<()> {
+        let listed = self.timeline(&self.packets.stamps)?;
+        if self.packets.stand_for_frames && S::CAN_RESTART && self.decode(&listed, sink)? {
+            return Ok(());
         }
-        let side = |name: &str| stream[name].as_u64().unwrap_or(0);
-        locate::check_pixels(side("width"), side("height"), self.limits.frame_pixels)?;
-        let stated_fps = positive(&stream["avg_frame_rate"]).or_else(|| positive(&stream["r_frame_rate"]));
-        let seconds = positive(&report["format"]["duration"]).or_else(|| positive(&stream["duration"]));
-        let estimate = seconds.zip(stated_fps).map(|(seconds, fps)| (seconds * fps + 0.5).floor());
-        let stated_frames = positive(&stream["nb_frames"]).or(estimate).filter(|&frames| frames >= 1.0);
-        let fps = stated_fps.filter(|fps| (0.1..=1000.0).contains(fps)).unwrap_or(FALLBACK_FPS);
-        stated_frames.iter().try_for_each(|frames| self.check_length(frames / fps))?;
+        // Not every packet is a frame: one may be invisible, half of one, damaged, or ahead of its key frame.
+        let options =
+            ["-threads", "0", "-select_streams", STREAM, "-show_entries", Stamps::ENTRIES, "-of", "csv"];
+        let decoded = self.programs.probe(&options, |report| Ok(Stamps::read(report, &self.packets)))?;
+        match self.decode(&self.timeline(&decoded.output)?, sink)? {
+            true => Ok(()),
+            false => Err(Error::input("it is corrupt: its frames do not decode the same way twice")
+                .with_hint(VIDEO_HINT)),
+        }
+    }
 
-        let (timeline, complaint) = self.timeline(stream["index"].as_u64().unwrap_or(0))?;
-        let frames = stated_frames
-            .or(Some(timeline.packets as f64).filter(|&packets| packets >= 1.0))
-            .ok_or_else(no_frames)?;
-        self.check_length(frames / fps)?;
-        let stated_end =
-            seconds.unwrap_or(0.0).max(positive(&stream["nb_frames"]).map_or(0.0, |frames| frames / fps));
-        let is_short = timeline.end + SLACK_SECONDS + 1.0 / fps < stated_end;
-        let ends_early = match report["format"]["format_name"].as_str().unwrap_or_default() {
-            // A screen recording may hold its last frame without saying so, and a live one has no stated length.
-            name if name.contains("matroska") => seconds.is_some() && complaint.contains("ended prematurely"),
-            name if name.contains("mov") => {
-                complaint.contains("partial file") || (is_short && (timeline.packets as f64) < frames)
+    fn timeline(&self, stamps: &Stamps) -> Result<Timeline> {
+        let timeline = self.header.timeline(stamps).ok_or_else(no_frames)?;
+        self.programs.check_length(timeline.seconds()).map(|()| timeline)
+    }
+
+    /// Says whether the video has as many frames as `timeline`, without which `sink` may have got the wrong ones.
+    fn decode(&self, timeline: &Timeline, sink: &mut impl FrameSink) -> Result<bool> {
+        let mut chosen = sink.choose(timeline);
+        if chosen.is_empty() {
+            return Ok(true);
+        }
+        chosen.sort_unstable();
+        // The last frame must come, and none after it.
+        let mut indices = [&chosen[..], &[timeline.frames() - 1, timeline.frames()]].concat();
+        indices.dedup();
+
+        let presentation = Presentation { hdr: self.header.hdr(), ..Presentation::default() };
+        let mut command = self.programs.command("ffmpeg");
+        command.args(self.header.alpha_decoder().into_iter().flat_map(|decoder| ["-c:v", decoder]));
+        // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
+        command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.programs.input);
+        command.args([
+            "-map",
+            &format!("0:{STREAM}"),
+            "-vf",
+            &self.filters(&indices),
+            "-fps_mode",
+            "passthrough",
+        ]);
+        // PAM states each frame's size, which rotation may have changed.
+        command.args(["-c:v", "pam", "-f", "image2pipe", "pipe:1"]);
+        let finished = self.programs.run(&mut command, |output| {
+            let mut pending = indices.iter();
+            while let Some(pixels) = read_pam(output, self.programs.limits.frame_pixels)? {
+                if let Some(&index) = pending.next().filter(|index| chosen.binary_search(index).is_ok()) {
+                    sink.take(index, Raster { pixels, presentation }.seen()?)?;
+                }
             }
-            _ => is_short,
+            Ok(pending.len() == 1)
+        });
+        Ok(finished?.output)
+    }
+
+    fn filters(&self, indices: &[usize]) -> String {
+        let header = &self.header;
+        let width = if header.has_square_pixels() { "iw" } else { "round(iw*sar)" };
+        let colours = match (header.hdr(), header.has_alpha()) {
+            (Some(_), _) if header.states_matrix() => ",format=rgba64be",
+            (Some(_), _) => ":in_color_matrix=bt2020,format=rgba64be",
+            (None, true) => ",format=rgba",
+            // OpenCV's way, which rounds otherwise than going straight to RGB.
+            (None, false) => ",format=bgr24,format=rgb24",
         };
-        if ends_early {
-            let message =
-                format!("it is cut off: it ends after {:.1} of its {stated_end:.1} seconds", timeline.end);
-            return Err(Error::input(message).with_hint("copy or download it again"));
-        }
-        // With the right count upstream sees the whole video, however unevenly, and its frames are kept.
-        if frames as usize != timeline.packets && timeline.is_uneven(fps) {
-            self.uneven.get_or_init(|| (timeline, fps));
-        }
-        let is_hdr = matches!(stream["color_transfer"].as_str(), Some("smpte2084" | "arib-std-b67"));
-        Ok(Timing { frames: frames as usize, fps, is_hdr })
+        // The encoder refuses times that do not rise.
+        format!("select='{}',setpts=N/TB,scale=w={width}:h=ih:flags=bicubic{colours}", any_of(indices))
+    }
+}
+
+/// FFmpeg's two programs, on one file.
+struct Programs {
+    input: OsString,
+    runner: Runner,
+    limits: MediaLimits,
+}
+
+impl Programs {
+    fn header(&self) -> Result<Header> {
+        let options = ["-select_streams", STREAM, "-show_entries", Header::ENTRIES, "-of", "json"];
+        // A failed run prints no whole report, and its own complaint says more than the parser's would.
+        let report =
+            self.probe(&options, |report| Ok(serde_json::from_reader(report.take(MAX_REPORT_BYTES)).ok()))?;
+        Header::new(&report.output.ok_or_else(|| garbled("ffprobe"))?)
+            .ok_or_else(|| Error::input("it has no video stream").with_hint(VIDEO_HINT))
     }
 
     fn check_length(&self, seconds: f64) -> Result<()> {
@@ -116,68 +170,53 @@ impl Video {
         Ok(())
     }
 
-    /// Reads the whole file and decodes none of it.
-    fn timeline(&self, stream: u64) -> Result<(Timeline, String)> {
-        let mut command = self.command("ffprobe");
-        command.args(["-show_entries", Timeline::ENTRIES, "-of", "csv=p=0", "-i"]).arg(&self.input);
-        child::run_noting(&mut command, &self.deadline, |report| Ok(Timeline::read(report, stream)))
-    }
-
-    /// Gives `each` the frames at these ascending indices, one at a time, as far as they decode. An index
-    /// of an uneven video stands for a time, and gives the frame that is on screen then.
-    pub fn frames(
+    fn probe<T: Send>(
         &self,
-        indices: &[usize],
-        mut each: impl FnMut(RgbImage) -> Result<()> + Send,
-    ) -> Result<()> {
-        let Some((timeline, fps)) = self.uneven.get() else { return self.decode(indices, each) };
-        let shown: Vec<_> = indices.iter().map(|&index| timeline.frame_at(index as f64 / fps)).collect();
-        let mut runs = shown.chunk_by(usize::eq);
-        let distinct: Vec<_> = runs.clone().map(|run| run[0]).collect();
-        self.decode(&distinct, |frame| {
-            runs.next().unwrap_or_default().iter().try_for_each(|_| each(frame.clone()))
-        })
-    }
-
-    fn decode(&self, indices: &[usize], mut each: impl FnMut(RgbImage) -> Result<()> + Send) -> Result<()> {
-        let filters = format!("select='{}',scale=flags=bicubic,format=bgr24", any_of(indices));
-        let mut command = self.command("ffmpeg");
-        // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
-        command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.input);
-        command.args(["-map", &format!("0:{STREAM}"), "-vf", &filters, "-fps_mode", "passthrough"]);
-        command.args(["-frames:v", &indices.len().to_string()]);
-        // PPM states each frame's size, which rotation may have changed.
-        command.args(["-c:v", "ppm", "-pix_fmt", "rgb24", "-f", "image2pipe", "pipe:1"]);
-        child::run(&mut command, &self.deadline, |output| {
-            while let Some(frame) = read_ppm(output, self.limits.frame_pixels)? {
-                each(frame)?;
-            }
-            Ok(())
-        })
-    }
-
-    fn probe(&self, options: &[&str]) -> Result<Value> {
-        let mut command = self.command("ffprobe");
-        command.args(["-select_streams", STREAM, "-of", "json"]).args(options).arg("-i").arg(&self.input);
-        // A failed run prints no whole report, and its own complaint says more than the parser's would.
-        let report = child::run(&mut command, &self.deadline, |output| {
-            Ok(serde_json::from_reader(output.take(MAX_REPORT_BYTES)).ok())
-        })?;
-        report.ok_or_else(|| garbled("ffprobe"))
+        options: &[&str],
+        consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
+    ) -> Result<Finished<T>> {
+        self.run(self.command("ffprobe").args(options).arg("-i").arg(&self.input), consume)
     }
 
     fn command(&self, program: &str) -> Command {
         // Decoders count their own padding, and a frame just over the limit gets a clearer message from us.
         let max_pixels = (2 * self.limits.frame_pixels).to_string();
-        let formats = if self.serving { SERVER_FORMATS } else { LOCAL_FORMATS };
-        let mut command = Command::new(program);
-        if self.serving {
-            // Ctrl-C goes to the whole foreground group, and a server finishes its requests after one.
-            command.process_group(0);
-        }
+        let formats = if self.runner.is_serving { SERVER_FORMATS } else { LOCAL_FORMATS };
+        let mut command = self.runner.command(program);
         command.args(["-v", "error", "-protocol_whitelist", "file", "-format_whitelist", formats]);
         command.args(["-max_pixels", &max_pixels]).env("AV_LOG_FORCE_NOCOLOR", "1").env_remove("FFREPORT");
         command
+    }
+
+    /// A program that fails is an error.
+    fn run<T: Send>(
+        &self,
+        command: &mut Command,
+        consume: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send,
+    ) -> Result<Finished<T>> {
+        let finished = self.runner.run(command, consume).map_err(|error| match error.fault() {
+            Some(Fault::MissingProgram { .. }) => error.with_hint(INSTALL_HINT),
+            _ => error,
+        })?;
+        let Finished { status, complaint, .. } = &finished;
+        let program = command.get_program().display();
+        if status.success() {
+            Ok(finished)
+        } else if complaint.starts_with("Unknown decoder") {
+            Err(Error::environment(format!(
+                "its transparency needs libvpx, which this FFmpeg lacks ({complaint})"
+            ))
+            .with_hint(INSTALL_HINT))
+        } else if status.code().is_none() || complaint.starts_with("Unrecognized option") {
+            Err(Error::environment(format!("`{program}` failed ({status}) {complaint}"))
+                .with_hint(INSTALL_HINT))
+        } else if complaint.contains("not on whitelist") {
+            Err(Error::input("it is not in a supported video format; playlists are never followed")
+                .with_hint(VIDEO_HINT))
+        } else {
+            Err(Error::input(format!("it is corrupt or not a video ({program}: {complaint})"))
+                .with_hint(VIDEO_HINT))
+        }
     }
 }
 
@@ -193,7 +232,7 @@ fn any_of(indices: &[usize]) -> String {
     }
 }
 
-pub(super) fn no_frames() -> Error {
+fn no_frames() -> Error {
     Error::input("it has no frame that can be decoded").with_hint(VIDEO_HINT)
 }
 
@@ -201,29 +240,34 @@ fn garbled(program: &str) -> Error {
     Error::environment(format!("the output of `{program}` cannot be read")).with_hint(INSTALL_HINT)
 }
 
-/// A number above zero, which ffprobe writes as a string such as `4.2` or `30000/1001`.
-fn positive(value: &Value) -> Option<f64> {
-    let text = value.as_str()?;
-    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
-    let number = numerator.parse::<f64>().ok()? / denominator.parse::<f64>().ok()?;
-    (number.is_finite() && number > 0.0).then_some(number)
-}
-
 /// The next frame, or `None` at the end.
-fn read_ppm(output: &mut dyn BufRead, max_pixels: u64) -> Result<Option<RgbImage>> {
+fn read_pam(output: &mut dyn BufRead, max_pixels: u64) -> Result<Option<DynamicImage>> {
     let mut header = String::new();
-    for _ in 0..3 {
+    for _ in 0..7 {
         output.take(32).read_line(&mut header).map_err(|_| garbled("ffmpeg"))?;
     }
-    let (width, height) = match header.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+    let (width, height, depth, largest) = match header.split_ascii_whitespace().collect::<Vec<_>>()[..] {
         [] => return Ok(None),
-        ["P6", width, height, "255"] => {
-            width.parse().ok().zip(height.parse().ok()).ok_or_else(|| garbled("ffmpeg"))?
+        ["P7", "WIDTH", width, "HEIGHT", height, "DEPTH", depth, "MAXVAL", largest, _, _, "ENDHDR"] => {
+            (width, height, depth, largest)
         }
         _ => return Err(garbled("ffmpeg")),
     };
-    locate::check_pixels(width, height, max_pixels)?;
-    let mut pixels = vec![0; (3 * width * height) as usize];
-    output.read_exact(&mut pixels).map_err(|_| garbled("ffmpeg"))?;
-    RgbImage::new(width as usize, height as usize, pixels).map(Some)
+    let (width, height): (u32, u32) =
+        width.parse().ok().zip(height.parse().ok()).ok_or_else(|| garbled("ffmpeg"))?;
+    locate::check_pixels(width.into(), height.into(), max_pixels)?;
+    let mut read = |pixel_bytes: usize| {
+        let mut bytes = vec![0; pixel_bytes * width as usize * height as usize];
+        output.read_exact(&mut bytes).map(|()| bytes).map_err(|_| garbled("ffmpeg"))
+    };
+    let frame = match (depth, largest) {
+        ("3", "255") => ImageBuffer::from_raw(width, height, read(3)?).map(DynamicImage::ImageRgb8),
+        ("4", "255") => ImageBuffer::from_raw(width, height, read(4)?).map(DynamicImage::ImageRgba8),
+        ("4", "65535") => {
+            let samples = read(8)?.as_chunks().0.iter().map(|&pair| u16::from_be_bytes(pair)).collect();
+            ImageBuffer::from_raw(width, height, samples).map(DynamicImage::ImageRgba16)
+        }
+        _ => None,
+    };
+    frame.map(Some).ok_or_else(|| garbled("ffmpeg"))
 }

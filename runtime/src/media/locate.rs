@@ -8,8 +8,9 @@ use d3pack_base::{Error, Fault, Result, text};
 
 use super::MediaPolicy;
 
-/// The media types that upstream's server takes.
-pub(super) const IMAGE_TYPES: &[&str] = &["image/png", "image/jpeg", "image/jpg", "image/webp"];
+/// The media types that the server takes: upstream's, and those of HEIC and AVIF.
+pub(super) const IMAGE_TYPES: &[&str] =
+    &["image/png", "image/jpeg", "image/jpg", "image/webp", "image/heic", "image/heif", "image/avif"];
 pub(super) const VIDEO_TYPES: &[&str] = &["video/mp4", "video/webm", "video/quicktime", "video/x-matroska"];
 
 /// Longer text is more likely bare base64 than a path, and would swamp a message.
@@ -28,13 +29,18 @@ pub(super) fn locate(source: &str, policy: &MediaPolicy, types: &[&str], limit: 
         Err(Error::input(problem).with_hint(format!("give {path}{as_data_url}")))
     };
     if let Some(url) = strip_data_scheme(source) {
-        let Some((header, payload)) = url.split_once(',') else { return refuse("the data URL has no comma") };
-        let header = header.to_ascii_lowercase();
-        let Some(media_type) = header.strip_suffix(";base64") else {
+        // A parameter such as `codecs=vp8,opus` may hold a comma, and base64 holds none.
+        let Some((header, payload)) = url.rsplit_once(',') else {
+            return refuse("the data URL has no comma");
+        };
+        let Some((parameters, _)) =
+            header.rsplit_once(';').filter(|(_, encoding)| encoding.trim().eq_ignore_ascii_case("base64"))
+        else {
             return refuse("the data URL is not base64");
         };
+        let media_type = parameters.split(';').next().unwrap_or_default().trim();
         let strict = *policy == MediaPolicy::DataUrls;
-        if strict && !types.contains(&media_type) {
+        if strict && !types.iter().any(|known| known.eq_ignore_ascii_case(media_type)) {
             return refuse(&format!("the data URL's type must be one of {}", types.join(", ")));
         }
         return decode_base64(payload, strict, limit).map(Location::Bytes);

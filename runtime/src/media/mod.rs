@@ -1,11 +1,19 @@
 //! A request's images and videos, from their sources to patches.
 
+mod adjusted;
+mod buffer;
 mod child;
 mod decoded;
 mod draw;
 mod ffmpeg;
+mod hdr;
+mod heif;
+mod heif_boxes;
 mod locate;
+mod metadata;
 mod pixels;
+mod probe;
+mod raster;
 mod resize;
 mod sizing;
 mod source;
@@ -25,6 +33,7 @@ use source::{ImageSource, VideoSource};
 use windows::Spooled;
 
 use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS, buckets_serving};
+pub use buffer::{PixelBuffer, Samples};
 pub use draw::Drawing;
 pub(crate) use pixels::Grid;
 pub use pixels::RgbImage;
@@ -32,7 +41,6 @@ pub use source::MediaPolicy;
 pub(crate) use source::Sources;
 pub(crate) use windows::Footage;
 
-pub(crate) const HDR_WARNING: &str = "a video is HDR, whose colours upstream converts in another way, so a probability may differ from its by 0.08; convert the video to SDR first";
 pub(crate) const IMAGE_PAD: &str = "<|image_pad|>";
 pub(crate) const VIDEO_PAD: &str = "<|video_pad|>";
 const VISION_START: &str = "<|vision_start|>";
@@ -42,8 +50,6 @@ const VISION_END: &str = "<|vision_end|>";
 #[derive(Clone)]
 pub(crate) struct Visual {
     pub grid: Grid,
-    /// Whether it is from an HDR video.
-    pub is_hdr: bool,
     frames: Frames,
     /// The time of each pair in seconds; `None` for an image.
     times: Option<Vec<f64>>,
@@ -180,7 +186,7 @@ fn load_image(
         let grid = Grid::of(size);
         check_bucket(grid, config)?;
         let frames = image.map(|image| vec![resize::resize(&image, size); 2]).unwrap_or_default();
-        Ok(Visual { grid, is_hdr: false, frames: Frames::Held(frames), times: None })
+        Ok(Visual { grid, frames: Frames::Held(frames), times: None })
     };
     match depth {
         Depth::Headers => {

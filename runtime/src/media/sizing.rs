@@ -65,8 +65,12 @@ fn map_sides(size: Size, change: impl Fn(f64) -> f64) -> Size {
 
 /// The indices to take from a video of `total` frames.
 pub(super) fn sample_video(total: usize, fps: f64) -> Vec<usize> {
-    let wanted = (total as f64 / fps * VIDEO_FRAMES_PER_SECOND as f64) as usize;
-    spread(total, wanted.max(MIN_SAMPLED_FRAMES))
+    spread(total, sample_count(total as f64 / fps))
+}
+
+/// How many frames to take from a video of this length, if it has them.
+pub(super) fn sample_count(seconds: f64) -> usize {
+    ((seconds * VIDEO_FRAMES_PER_SECOND as f64) as usize).clamp(MIN_SAMPLED_FRAMES, MAX_SAMPLED_FRAMES)
 }
 
 /// The indices that make `rate` pairs of each second. They repeat where the video has too few frames.

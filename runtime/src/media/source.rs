@@ -18,7 +18,7 @@ use crate::limits::{LOCAL_MEDIA, MAX_REFERENCE_BYTES, MediaLimits, SERVER_MEDIA}
 pub enum MediaPolicy {
     /// Data URLs, and any path, taken from this folder if relative. For requests that you trust.
     Files(PathBuf),
-    /// Only the data URLs that upstream's server takes, within its limits. For other people's requests.
+    /// Only the data URLs that the server takes, within its limits. For other people's requests.
     DataUrls,
 }
 

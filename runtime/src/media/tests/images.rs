@@ -1,10 +1,10 @@
 use std::net::TcpListener;
 
 use d3pack_base::hash::sha256_hex;
+use d3pack_testkit::seeded::{self, Random};
 
 use super::*;
 use crate::limits::MAX_IMAGES;
-use crate::media::pixels::Size;
 use crate::media::{resize, sizing};
 use crate::tests::{assert_says, noise_image, recorded};
 
@@ -28,14 +28,15 @@ fn resizing_equals_torchvision_bit_for_bit() {
 }
 
 #[test]
-fn images_decode_as_in_pillow() {
+fn images_decode_as_people_see_them() {
     for (name, sha256) in recorded::<(String, String)>("media.json", "stills") {
         if name == "palette.tiff" {
             // No Rust decoder reads these.
-            assert_eq!(still::decode(&bytes(&name), &fixtures()).unwrap_err().hint(), Some("save it as PNG"));
+            assert_eq!(decode(&bytes(&name)).unwrap_err().hint(), Some("save it as PNG"));
             continue;
         }
         let image = decoded(&name);
+        assert_eq!(stated_size(&name), Some(image.size), "{name}");
         if name.ends_with(".jpg") {
             let pillow = decoded(&format!("{name}.png"));
             let (largest, mean) = difference(image.pixels(), pillow.pixels());
@@ -48,6 +49,48 @@ fn images_decode_as_in_pillow() {
 }
 
 #[test]
+fn the_images_that_differ_from_a_plain_decode_are_listed() {
+    let plain = ["rgb.png", "rgb.jpg", "turned-1.png", "turned.tiff", "opaque.gif", "padded.bmp", "rgba.bmp"];
+    let adjusted =
+        ["turned.jpg", "turned-2.png", "rgba.png", "keyed.png", "inset.gif", "grey16.png", "rgb16.png"];
+    let media = json!({
+        "images": ([plain, adjusted].concat()),
+        "videos": ["plain.mp4", ["rgb.png", "la.png"]],
+        "assets": {"<a>": "rgb.png", "<b>": "turned.webp"},
+    });
+    let images = (7..14).map(|index| format!("images[{index}]"));
+    let expected: Vec<_> = images.chain(["videos[1][1]".into(), r#"assets["<b>"]"#.into()]).collect();
+    assert_eq!(request(media, &fixtures()).adjusted_images().unwrap(), expected);
+}
+
+#[test]
+fn damaged_metadata_leaves_an_image_readable() {
+    let whole = bytes("turned.jpg");
+    let exif = whole.windows(6).position(|start| start == b"Exif\0\0").unwrap() + 6;
+    for case in 0..seeded::cases(300) {
+        let mut random = Random::new("damaged metadata", case);
+        let mut damaged = whole.clone();
+        (0..3).for_each(|_| damaged[exif + random.below(26)] = random.bits() as u8);
+        assert_eq!(decode(&damaged).unwrap().pixels().len(), 3 * 27 * 21, "case {case}");
+    }
+}
+
+#[test]
+fn a_data_url_may_have_parameters() {
+    let frames = |media| load(media, &MediaPolicy::DataUrls).remove(0).frames().unwrap();
+    for (key, name, bare, parameters) in [
+        ("images", "rgb.png", "image/png", ";charset=utf-8;name=a.png"),
+        ("videos", "live.webm", "video/webm", ";codecs=vp8,opus"),
+        ("videos", "plain.mp4", "video/mp4", r#"; codecs="avc1.42E01E, mp4a.40.2";name="a;base64,b""#),
+    ] {
+        let with = |media_type: &str| frames(json!({key: [data_url(media_type, &bytes(name))]}));
+        assert_eq!(with(&format!("{}{parameters}", bare.to_uppercase())), with(bare));
+    }
+    let disguised = json!({"images": [data_url("text/plain;type=image/png", &bytes("rgb.png"))]});
+    assert_says(&refusal(disguised, &MediaPolicy::DataUrls), &["type must be one of"]);
+}
+
+#[test]
 fn a_cut_off_image_is_never_filled_in() {
     for name in
         ["rgb.png", "turned.jpg", "progressive.jpg", "lossy.webp", "lossless.webp", "animated.gif", "rgb.bmp"]
@@ -55,12 +98,9 @@ fn a_cut_off_image_is_never_filled_in() {
         let (whole, image) = (bytes(name), decoded(name));
         for end in 0..whole.len() {
             // A PNG's pixels are complete before its last chunk.
-            assert!(
-                still::decode(&whole[..end], &fixtures()).ok().is_none_or(|cut| cut == image),
-                "{name} at {end}"
-            );
+            assert!(decode(&whole[..end]).ok().is_none_or(|cut| cut == image), "{name} at {end}");
         }
-        assert_eq!(still::decode(&[&whole[..], b"trailer"].concat(), &fixtures()), Ok(image));
+        assert_eq!(decode(&[&whole[..], b"trailer"].concat()), Ok(image));
     }
 }
 
@@ -72,7 +112,7 @@ fn a_bad_image_is_named() {
         (&b""[..], "an empty file"),
         (b"<html>", "an HTML page"),
         (b"GIF89a....", "corrupt"),
-        (b"%PDF-1.7", "not a PNG, JPEG, WebP, GIF, TIFF or BMP"),
+        (b"%PDF-1.7", "not a PNG, JPEG, WebP, HEIC, AVIF, GIF, TIFF or BMP"),
         (&bytes("rgb.png")[..90], "corrupt"),
         (&bytes("grey.jpg")[..400], "cut off"),
     ] {
@@ -117,7 +157,7 @@ fn the_servers_policy_takes_only_strict_data_urls() {
         assert_says(&refusal(json!({"images": [source]}), &server), &["images[0]", cause]);
     }
     let bitmap = json!({"images": [data_url("image/png", &bytes("rgb.bmp"))]});
-    assert_says(&refusal(bitmap, &server), &["not a PNG, JPEG or WebP"]);
+    assert_says(&refusal(bitmap, &server), &["not a PNG, JPEG, WebP, HEIC or AVIF"]);
     assert_says(&refusal(json!({"videos": ["plain.mp4"]}), &server), &["videos[0]", "never opened"]);
     assert_says(&refusal(json!({"videos": [["rgb.png"]]}), &server), &["videos[0][0]", "never opened"]);
     assert_says(&refusal(json!({"images": ["data:image/png,abc"]}), &local), &["not base64"]);

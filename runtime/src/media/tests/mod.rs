@@ -1,3 +1,5 @@
+mod buffers;
+mod heif;
 mod images;
 mod videos;
 
@@ -9,6 +11,8 @@ use d3pack_base::{Error, Result};
 use d3pack_registry::BundleConfig;
 use serde_json::{Value, json};
 
+use super::pixels::Size;
+use super::source::ImageSource;
 use super::{MediaPolicy, RgbImage, Visual, still};
 use crate::Request;
 use crate::tests::fakes::config;
@@ -19,7 +23,16 @@ fn bytes(name: &str) -> Vec<u8> {
 }
 
 fn decoded(name: &str) -> RgbImage {
-    still::decode(&bytes(name), &fixtures()).unwrap()
+    decode(&bytes(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+fn decode(bytes: &[u8]) -> Result<RgbImage> {
+    still::decode(bytes, &request(json!({}), &fixtures()).media)?.seen()
+}
+
+/// The size that a request's tokens are first counted by.
+fn stated_size(name: &str) -> Option<Size> {
+    still::size(&ImageSource::Named(name.into()), &request(json!({}), &fixtures()).media)
 }
 
 fn data_url(media_type: &str, bytes: &[u8]) -> String {
