@@ -71,7 +71,7 @@ typedef struct d3_fetch {
 // Fetches one file, and returns whether it is all there. It is called on the thread of d3_install.
 typedef bool (*d3_fetcher)(void *context, const struct d3_fetch *fetch);
 
-// An image or a frame. Alpha is dropped, as upstream drops it.
+// An image or a frame. The model sees it upright and over white.
 typedef struct d3_image {
   // The string that stands for it in a request's `images`, `videos` or `assets`.
   const char *name;
@@ -83,7 +83,12 @@ typedef struct d3_image {
   size_t height;
   // From the start of one row to the start of the next.
   size_t row_bytes;
-  // A letter for each byte of a pixel: "RGB", "BGR", "RGBA", "BGRA", "ARGB", or "L" for grey.
+  // A letter for each byte of a pixel, in memory order.
+  //   Opaque:               "RGB", "BGR", or "L" for grey
+  //   Straight alpha:       "RGBA", "BGRA", "ARGB", "ABGR", "LA"
+  //   Premultiplied alpha:  "RGBa", "BGRa", "aRGB", "aBGR", "La"
+  //   A byte of padding:    "RGBX", "BGRX", "XRGB", "XBGR"
+  // An image whose alpha is zero everywhere is refused.
   const char *channels;
   // How to turn it upright, as in EXIF: 1 to 8. 0 is the same as 1, upright already.
   uint32_t orientation;

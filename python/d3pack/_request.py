@@ -91,7 +91,9 @@ def _pixels(image: Any, place: str) -> Pixels:
     except InputError:
         raise
     except (OSError, ValueError) as cause:
-        raise InputError(f"{place} cannot be read: {cause}", "give a whole image that is still open") from None
+        raise InputError(
+            f"{place} cannot be read: {cause}", "give a whole image that is still open"
+        ) from None
     return array, channels, _orientation(image)
 
 
@@ -134,7 +136,7 @@ def _of_pillow(image: Any, place: str) -> tuple[NDArray[np.uint8 | np.uint16], s
     if image.mode not in ("RGBA", "RGBa", "LA", "P", "PA") and key is None:
         return _array(image.convert("RGB"), place), "RGB"
     array = _array(image if image.mode == "RGBa" else image.convert("RGBA"), place)
-    # As with a path: in a file, an alpha of zero everywhere is padding if it is a BMP, and else an empty picture.
+    # As with a path, an alpha of zero everywhere is padding in a BMP, and a blank picture in other files.
     if image.format and not array[..., 3].any():
         return (array, "RGBX") if image.format in ("BMP", "DIB") else (np.full_like(array, 255), "RGBA")
     return array, "RGBa" if image.mode == "RGBa" else "RGBA"

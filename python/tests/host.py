@@ -101,7 +101,9 @@ class Host(unittest.TestCase):
 
     def test_a_pillow_image_is_seen_as_its_file_is(self):
         names = "turned-2.png turned-7.png turned-late.png turned-xmp.webp turned.tiff rgba.png la.png 1.png"
-        names += " palette.png palette-alpha.png keyed.png keyed-grey.png animated.gif invisible.png padded.bmp"
+        names += (
+            " palette.png palette-alpha.png keyed.png keyed-grey.png animated.gif invisible.png padded.bmp"
+        )
         names += " padded.tiff cmyk.tiff grey16.png grey16.tiff grey16-transparent.png"
         for name in names.split():
             with self.subTest(name), Image.open(HOST_MEDIA / name) as image:
