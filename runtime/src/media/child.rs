@@ -1,5 +1,6 @@
 //! Runs the programs of FFmpeg and libheif with a deadline, and never leaves one behind.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
@@ -12,8 +13,8 @@ use d3pack_base::{Error, Fault, Result};
 use super::MediaPolicy;
 use crate::Cancellation;
 
-/// A damaged video can draw a complaint for every frame. Only the first is shown.
-const MAX_COMPLAINT_BYTES: u64 = 1024;
+/// A damaged video can draw a complaint for every frame. Only this much of their start and of their end is kept.
+const MAX_COMPLAINT_BYTES: usize = 1024;
 
 /// Runs the programs that read one image or video.
 pub(super) struct Runner {
@@ -28,6 +29,8 @@ pub(super) struct Finished<T> {
     pub status: ExitStatus,
     /// The first line of its standard error.
     pub complaint: String,
+    /// The end of its standard error.
+    pub last_complaints: String,
 }
 
 impl Runner {
@@ -68,7 +71,7 @@ impl Runner {
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
         thread::scope(|scope| {
             let (sender, receiver) = mpsc::channel();
-            let complaint = scope.spawn(|| first_line(stderr));
+            let complaints = scope.spawn(|| start_and_end(stderr));
             scope.spawn(move || sender.send(consume(&mut BufReader::new(stdout))).is_ok());
             let output = self.wait(&receiver);
             if output.is_err() {
@@ -76,7 +79,8 @@ impl Runner {
                 let _ = child.kill();
             }
             let status = child.wait().map_err(cannot_run);
-            Ok(Finished { output: output?, status: status?, complaint: complaint.join().unwrap_or_default() })
+            let [start, last_complaints] = complaints.join().unwrap_or_default();
+            Ok(Finished { output: output?, status: status?, complaint: first_line(&start), last_complaints })
         })
     }
 
@@ -97,13 +101,23 @@ impl Runner {
     }
 }
 
+/// It reads to the end, so that the program never blocks. A failure to read only shortens a message.
+fn start_and_end(stderr: impl Read) -> [String; 2] {
+    let mut start = Vec::new();
+    let mut end = VecDeque::new();
+    for byte in BufReader::new(stderr).bytes().map_while(Result::ok) {
+        if start.len() < MAX_COMPLAINT_BYTES {
+            start.push(byte);
+        } else {
+            end.pop_front();
+        }
+        end.push_back(byte);
+    }
+    [start, end.into()].map(|bytes| String::from_utf8_lossy(&bytes).into())
+}
+
 /// The first line without what FFmpeg puts before it: a component and its address, or the file's path.
-fn first_line(mut stderr: impl Read) -> String {
-    let mut bytes = Vec::new();
-    // The rest is drained so that the program never blocks. A failure to read only shortens a message.
-    let _ = stderr.by_ref().take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes);
-    let _ = io::copy(&mut stderr, &mut io::sink());
-    let text = String::from_utf8_lossy(&bytes);
+fn first_line(text: &str) -> String {
     let line = text.lines().next().unwrap_or_default();
     let separator = if line.starts_with("file:") { ": " } else { "] " };
     line.rsplit(separator).next().unwrap_or_default().trim().into()

@@ -65,7 +65,7 @@ impl Video {
         let listing = programs.probe(&["-show_entries", Packets::ENTRIES, "-of", "csv"], |report| {
             Ok(Packets::read(report, &header))
         })?;
-        header.check_whole(&listing.output, &listing.complaint, has_all_bytes)?;
+        header.check_whole(&listing.output, &listing.last_complaints, has_all_bytes)?;
         Ok(Self { programs, header, packets: listing.output })
     }
 
@@ -76,9 +76,9 @@ impl Video {
             return Ok(());
         }
         // Not every packet is a frame: one may be invisible, half of one, damaged, or ahead of its key frame.
-        let options =
-            ["-threads", "0", "-select_streams", STREAM, "-show_entries", Stamps::ENTRIES, "-of", "csv"];
-        let decoded = self.programs.probe(&options, |report| Ok(Stamps::read(report, &self.packets)))?;
+        let mut command = self.ffmpeg(Stamps::FILTERS);
+        command.args(["-f", "null", "-"]);
+        let decoded = self.programs.run(&mut command, |report| Ok(Stamps::read(report, &self.packets)))?;
         match self.decode(&self.timeline(&decoded.output)?, sink)? {
             true => Ok(()),
             false => Err(Error::input("it is corrupt: its frames do not decode the same way twice")
@@ -103,18 +103,7 @@ impl Video {
         indices.dedup();
 
         let presentation = Presentation { hdr: self.header.hdr(), ..Presentation::default() };
-        let mut command = self.programs.command("ffmpeg");
-        command.args(self.header.alpha_decoder().into_iter().flat_map(|decoder| ["-c:v", decoder]));
-        // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
-        command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.programs.input);
-        command.args([
-            "-map",
-            &format!("0:{STREAM}"),
-            "-vf",
-            &self.filters(&indices),
-            "-fps_mode",
-            "passthrough",
-        ]);
+        let mut command = self.ffmpeg(&self.filters(&indices));
         // PAM states each frame's size, which rotation may have changed.
         command.args(["-c:v", "pam", "-f", "image2pipe", "pipe:1"]);
         let finished = self.programs.run(&mut command, |output| {
@@ -129,6 +118,18 @@ impl Video {
         Ok(finished?.output)
     }
 
+    /// A command that sends every frame through `filters`, and lacks only its output.
+    fn ffmpeg(&self, filters: &str) -> Command {
+        let mut command = self.programs.command("ffmpeg");
+        command.args(self.header.alpha_decoder().into_iter().flat_map(|decoder| ["-c:v", decoder]));
+        // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
+        command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.programs.input);
+        // An encoder refuses times that do not rise.
+        command.args(["-map", &format!("0:{STREAM}"), "-vf", &format!("{filters},setpts=N/TB")]);
+        command.args(["-fps_mode", "passthrough"]);
+        command
+    }
+
     fn filters(&self, indices: &[usize]) -> String {
         let header = &self.header;
         let width = if header.has_square_pixels() { "iw" } else { "round(iw*sar)" };
@@ -139,8 +140,7 @@ impl Video {
             // OpenCV's way, which rounds otherwise than going straight to RGB.
             (None, false) => ",format=bgr24,format=rgb24",
         };
-        // The encoder refuses times that do not rise.
-        format!("select='{}',setpts=N/TB,scale=w={width}:h=ih:flags=bicubic{colours}", any_of(indices))
+        format!("select='{}',scale=w={width}:h=ih:flags=bicubic{colours}", any_of(indices))
     }
 }
 

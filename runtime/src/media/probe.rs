@@ -99,9 +99,9 @@ impl Header {
         Timeline::new(&stamps.times, stamps.last_duration, &self.stated_rates(), longest_step)
     }
 
-    /// Refuses a file that ends early. `complaint` is ffprobe's on reading the packets, and `has_all_bytes` says
+    /// Refuses a file that ends early. `complaints` are ffprobe's last on reading the packets, and `has_all_bytes` says
     /// that the file is as long as its first bytes declare.
-    pub fn check_whole(&self, packets: &Packets, complaint: &str, has_all_bytes: bool) -> Result<()> {
+    pub fn check_whole(&self, packets: &Packets, complaints: &str, has_all_bytes: bool) -> Result<()> {
         let duration = positive(&self.format["duration"]).or_else(|| positive(&self.stream["duration"]));
         // Only the stream's duration follows an edit list.
         let edited = positive(&self.stream["duration"]).filter(|_| self.is_format("mov"));
@@ -114,11 +114,11 @@ impl Header {
         let is_short = seconds + slack < stated && (packets.end - stated).abs() > slack;
         let ends_early = if self.is_format("matroska") {
             // A screen recording may hold its last frame without saying so, and a live one has no stated length.
-            duration.is_some() && complaint.contains("ended prematurely")
+            duration.is_some() && complaints.contains("ended prematurely")
         } else if self.is_format("mov") {
             let lacks_frames =
                 positive(&self.stream["nb_frames"]).is_some_and(|all| (packets.count as f64) < all);
-            complaint.contains("partial file") || (is_short && lacks_frames)
+            complaints.contains("partial file") || (is_short && lacks_frames)
         } else {
             // The other formats state no length.
             (self.is_format("avi") || self.is_format("flv")) && is_short && !has_all_bytes
@@ -147,12 +147,16 @@ pub(super) struct Stamps {
 }
 
 impl Stamps {
-    /// What to ask `ffprobe` for, as CSV. It decodes every frame for this.
-    pub const ENTRIES: &str = "frame=best_effort_timestamp_time";
+    /// Filters that make `ffmpeg` print each frame's time in microseconds. `ffprobe` could list them too, but it
+    /// gets other frames out of a damaged stream.
+    pub const FILTERS: &str = "settb=AVTB,metadata=mode=add:key=shown:value=1,metadata=mode=print:file=-";
 
-    /// A frame does not say how long it lasts in every version of FFmpeg, so that is taken from `packets`.
+    /// How long the last frame lasts is taken from `packets`.
     pub fn read(report: &mut dyn BufRead, packets: &Packets) -> Self {
-        let time = |line: String| Some(line.strip_prefix("frame,")?.split(',').next()?.parse().ok());
+        let time = |line: String| {
+            let stamp = line.split_whitespace().find_map(|word| word.strip_prefix("pts:"))?;
+            Some(stamp.parse::<f64>().ok().map(|microseconds| microseconds / 1e6))
+        };
         let times = report.lines().map_while(Result::ok).filter_map(time).collect();
         Self { times, last_duration: packets.stamps.last_duration }
     }

@@ -247,13 +247,30 @@ fn a_video_is_sampled_by_the_frames_that_play_whatever_its_header_says() {
 }
 
 #[test]
+fn packets_that_are_no_frames_shift_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    // Every frame is a JPEG, and those from 1.0 to 2.9 seconds are then wiped.
+    ffmpeg(folder.path(), &format!("{CLOCK} -c:v mjpeg -q:v 1 -pix_fmt yuvj420p damaged.mov"));
+    change_file(&folder.path().join("damaged.mov"), |bytes| {
+        let starts: Vec<_> =
+            (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\xFF\xD8\xFF")).collect();
+        bytes[starts[10]..starts[30]].fill(0);
+    });
+    let Sampled { samples, frames, .. } = sampled(folder.path(), "damaged.mov");
+    assert_eq!(frames.len(), 16);
+    for (sample, frame) in samples.iter().zip(&frames) {
+        let expected = if (1.0..3.0).contains(&sample.time) { 0.9 } else { sample.time };
+        assert!((taken_at(frame) - expected).abs() < 0.15, "{sample:?}");
+    }
+}
+
+#[test]
 fn a_file_that_ends_early_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let policy = files_in(folder.path());
-    let outputs =
-        "-g 1 -movflags +faststart a.mp4 -g 1 a.mkv -g 1 a.avi -g 1 a.flv -g 1 -output_ts_offset 50 late.flv";
+    let outputs = "-movflags frag_keyframe fragments.mp4 -g 1 -movflags +faststart a.mp4 -g 1 a.mkv -g 1 a.avi -g 1 a.flv -g 1 -output_ts_offset 50 late.flv";
     ffmpeg(folder.path(), &format!("-f lavfi -i testsrc=size=64x64:rate=10:duration=8 {outputs}"));
-    for name in ["a.mp4", "a.mkv", "a.avi", "a.flv", "late.flv"] {
+    for name in ["fragments.mp4", "a.mp4", "a.mkv", "a.avi", "a.flv", "late.flv"] {
         assert_eq!(times(&load(json!({"videos": [name]}), &policy)[0]).len(), 8, "{name}");
         change_file(&folder.path().join(name), |bytes| bytes.truncate(bytes.len() * 2 / 3));
         assert_says(&refusal(json!({"videos": [name]}), &policy), &[name, "is cut off"]);
