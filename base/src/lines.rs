@@ -30,13 +30,28 @@ pub struct Lines<R> {
     /// The last line was refused for its length before its end was read.
     mid_line: bool,
     failed: bool,
+    keeps_endings: bool,
 }
 
 impl<R: BufRead> Lines<R> {
     /// Lines of more than `limit` bytes, or UTF-16 units, give the error `too_long`.
     pub fn new(input: R, limit: usize, too_long: fn() -> Error) -> Self {
         let input = Cursor::default().chain(input);
-        Self { input, encoding: None, limit, too_long, number: 0, mid_line: false, failed: false }
+        Self {
+            input,
+            encoding: None,
+            limit,
+            too_long,
+            number: 0,
+            mid_line: false,
+            failed: false,
+            keeps_endings: false,
+        }
+    }
+
+    /// The whole text, with its line endings and any byte-order mark as they were written.
+    pub fn into_text(self) -> Result<String> {
+        Self { keeps_endings: true, ..self }.map(|line| line.text).collect()
     }
 
     /// JSON starts with an ASCII character, so UTF-16 shows even without its mark.
@@ -107,7 +122,8 @@ impl<R: BufRead> Iterator for Lines<R> {
         self.failed |= text.is_none();
         self.number += 1;
         let number = self.number;
-        Some(Line { number, text: text?.map_err(|error| error.at(format_args!("line {number}"))) })
+        let text = if self.keeps_endings { text? } else { text?.map(bare) };
+        Some(Line { number, text: text.map_err(|error| error.at(format_args!("line {number}"))) })
     }
 }
 
@@ -121,13 +137,16 @@ fn decode(bytes: Vec<u8>, encoding: Encoding) -> Result<String> {
         Encoding::Utf16Little => (utf16(&bytes, u16::from_le_bytes), "UTF-16"),
         Encoding::Utf16Big => (utf16(&bytes, u16::from_be_bytes), "UTF-16"),
     };
-    let mut text = text.ok_or_else(|| {
+    text.ok_or_else(|| {
         Error::input(format!("the text is not valid {name}")).with_hint("save the file as UTF-8")
-    })?;
+    })
+}
+
+fn bare(mut text: String) -> String {
     text.truncate(text.trim_end_matches(['\r', '\n']).len());
     // Files joined with `cat` keep their marks, so any line may start with one.
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
-    Ok(text)
+    text
 }

@@ -42,6 +42,33 @@ pub fn abridged(items: impl IntoIterator<Item = String>, most: usize) -> Vec<Str
     shown
 }
 
+/// The first `most` names in backticks, and a count of any others.
+pub fn abridged_names(names: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let shown = join(names.by_ref().take(most).map(|name| format!("`{name}`")), ", ");
+    match names.count() {
+        0 => shown,
+        others => format!("{shown} and {others} more"),
+    }
+}
+
+/// A name's letters and digits in lower case, so that `Long Context` and `long_context` are the same.
+pub fn folded(name: &str) -> String {
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Whether one letter added, dropped, changed or swapped with the next turns one word into the other.
+pub fn is_one_slip_apart(first: &str, second: &str) -> bool {
+    let shared = first.chars().zip(second.chars()).take_while(|(a, b)| a == b).count();
+    let [first, second] = [first, second].map(|word| Vec::from_iter(word.chars().skip(shared)));
+    match (&first[..], &second[..]) {
+        ([a, b, rest @ ..], [c, d, other @ ..]) if (a, b) == (d, c) && rest == other => true,
+        ([_, rest @ ..], [_, other @ ..]) if rest == other => true,
+        ([_, rest @ ..], other) | (other, [_, rest @ ..]) if rest == other => true,
+        _ => false,
+    }
+}
+
 /// The start of a hash, enough to tell two apart by eye.
 pub fn short_hash(hash: &str) -> &str {
     hash.get(..12).unwrap_or(hash)
@@ -126,6 +153,16 @@ mod tests {
     fn only_marks_that_start_nothing_are_left_as_they_are() {
         assert_eq!(markdown("d3_E256: _a_ b__c"), "d3_E256: &#95;a&#95; b&#95;&#95;c");
         assert_eq!(markdown("1. www.é.com 0.05."), "1&#46; www&#46;é&#46;com 0.05&#46;");
+    }
+
+    #[test]
+    fn a_slip_is_one_edit() {
+        for slip in ["stat", "tate", "staet", "stste", "sttate", "xstate", "stäte"] {
+            assert!(is_one_slip_apart(slip, "state") && is_one_slip_apart("state", slip), "{slip}");
+        }
+        for other in ["state", "status", "date", "taste", ""] {
+            assert!(!is_one_slip_apart(other, "state"), "{other}");
+        }
     }
 
     #[test]

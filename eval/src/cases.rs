@@ -1,5 +1,6 @@
 //! A file of the user's own requests, labelled or not.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::sha256_hex;
@@ -7,7 +8,7 @@ use d3pack_base::{Error, ErrorKind, IoContext, Result, files, text};
 use d3pack_runtime::Request;
 use serde_json::Value;
 
-use crate::input::{self, Questions};
+use crate::input::{self, Item, Position, Questions};
 
 const MOST_FAULTS_SHOWN: usize = 10;
 
@@ -26,31 +27,32 @@ pub struct Cases {
     /// Of the file, and any questions that were given for it.
     pub sha256: String,
     pub cases: Vec<Case>,
+    /// They name what the file holds and nothing reads.
+    pub warnings: Vec<String>,
 }
 
 impl Cases {
-    /// Reads every case, or lists the lines that are wrong. Each is named by its line, and its `id` if it has one.
+    /// Reads every case, or lists the lines that are wrong. Each is named by its line or row, and its `id` if it has one.
     pub fn read(path: &Path, questions: Option<&Questions>) -> Result<Self> {
         Self::parse(path, &contents(path)?, questions)
     }
 
     /// The same from the content of the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Self> {
-        let requests = requests(path, bytes, questions)?;
-        let lines: Vec<_> = requests.iter().map(|(line, _)| *line).collect();
-        let case = |(index, (line, request)): (usize, (usize, Request))| {
-            require_valid(&request).map_err(|error| error.at(format!("line {line}")))?;
+        let (requests, warnings) = requests(path, bytes, questions)?;
+        let positions: Vec<_> = requests.iter().map(|own| own.position).collect();
+        let case = |(index, own): (usize, Located)| {
+            require_valid(&own.request).map_err(|error| own.blame(error))?;
             // An array may hold many on one line.
-            let shares_line = lines.partition_point(|&other| other <= line)
-                - lines.partition_point(|&other| other < line)
+            let shares_line = positions.partition_point(|&other| other <= own.position)
+                - positions.partition_point(|&other| other < own.position)
                 > 1;
-            let place = if shares_line { format!("case {}", index + 1) } else { format!("line {line}") };
-            let name = name(place, request.extra("id").as_ref());
-            Ok(Case { name, request })
+            let place = if shares_line { format!("case {}", index + 1) } else { own.position.to_string() };
+            Ok(Case { name: name(place, &own.id), request: own.request })
         };
         let cases = all(path, requests.into_iter().enumerate().map(case))?;
         let sha256 = sha256_hex(&[bytes, questions.map_or(&[], |own| own.json.as_bytes())].concat());
-        Ok(Self { path: path.into(), sha256, cases })
+        Ok(Self { path: path.into(), sha256, cases, warnings })
     }
 
     /// What `check` gives for every case, or a list of those that it refuses.
@@ -60,32 +62,59 @@ impl Cases {
 }
 
 /// A case's place, and its `id` if it has one.
-pub(crate) fn name(place: String, id: Option<&Value>) -> String {
+pub(crate) fn name(place: String, id: &Value) -> String {
     match id {
-        Some(Value::String(id)) => format!("{place} ({id})"),
-        Some(Value::Number(id)) => format!("{place} ({id})"),
+        Value::String(id) => format!("{place} ({id})"),
+        Value::Number(id) => format!("{place} ({id})"),
         _ => place,
     }
 }
 
-/// A request, after the line that it starts on.
-type Numbered = (usize, Request);
+/// A request that could be read.
+pub(crate) struct Located {
+    pub position: Position,
+    pub id: Value,
+    pub request: Request,
+}
+
+impl Located {
+    /// Says which case an error is about.
+    pub fn blame(&self, error: Error) -> Error {
+        with_id(error.at(self.position), &self.id)
+    }
+}
+
+fn with_id(error: Error, id: &Value) -> Error {
+    if id.is_null() || error.kind() != ErrorKind::Input {
+        return error;
+    }
+    let named = Error::input(format!("{error} (id {id})"));
+    error.hint().into_iter().fold(named, Error::with_hint)
+}
 
 /// It may be a pipe.
 pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).reading(path)
 }
 
-/// The requests in the file at `path`, of which there is at least one.
-pub(crate) fn requests(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Vec<Numbered>> {
+/// The requests in the file at `path`, of which there is at least one, and the warnings about it.
+pub(crate) fn requests(
+    path: &Path,
+    bytes: &[u8],
+    questions: Option<&Questions>,
+) -> Result<(Vec<Located>, Vec<String>)> {
     if let Some(error) =
         files::impostor_error(bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
     {
         return Err(error);
     }
-    let reader = input::read(bytes, path, questions)?;
-    let requests = all(path, reader.map(|item| Ok((item.line, item.request?))))?;
-    if requests.is_empty() { Err(not_cases(path)) } else { Ok(requests) }
+    let mut warnings = Vec::new();
+    let locate = |Item { position, id, request, warnings: own }| {
+        warnings.extend(own);
+        Ok(Located { position, request: request.map_err(|error| with_id(error, &id))?, id })
+    };
+    let requests = all(path, input::read(bytes, path, questions)?.map(locate))?;
+    if requests.is_empty() { Err(not_cases(path)) } else { Ok((requests, warnings)) }
 }
 
 fn not_cases(path: &Path) -> Error {
@@ -104,15 +133,25 @@ pub(crate) fn require_valid(request: &Request) -> Result<()> {
 pub(crate) fn all<T>(path: &Path, results: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut faults = Vec::new();
     let values = results.filter_map(|result| result.map_err(|fault| faults.push(fault)).ok()).collect();
-    let Some(first) = faults.first() else { return Ok(values) };
+    if faults.is_empty() {
+        return Ok(values);
+    }
     if let Some(machine) = faults.iter().find(|fault| fault.kind() == ErrorKind::Environment) {
         return Err(machine.clone());
     }
-    let listing = text::join(faults.iter().take(MOST_FAULTS_SHOWN).map(|fault| format!("  {fault}")), "\n");
+    let shown = &faults[..faults.len().min(MOST_FAULTS_SHOWN)];
+    let listing = text::join(shown.iter().map(|fault| format!("  {fault}")), "\n");
     let message = format!(
         "`{}` has {}, so nothing ran\n\n{listing}",
         path.display(),
         text::count(faults.len(), "bad case")
     );
-    Err(Error::input(message).with_hint(first.hint().unwrap_or("correct those lines")))
+    let hints = distinct(shown.iter().map(|fault| fault.hint().unwrap_or("correct those cases")));
+    Err(Error::input(message).with_hint(hints.join("\nhint: ")))
+}
+
+/// Each hint once, in order.
+fn distinct<'a>(hints: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = HashSet::new();
+    hints.filter(|hint| seen.insert(*hint)).collect()
 }

@@ -1,20 +1,25 @@
 //! Cases with their right answers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use d3pack_base::text::{folded, is_one_slip_apart};
 use d3pack_base::{Error, Result, text};
 use d3pack_runtime::Request;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::Questions;
-use crate::cases::{all, contents, requests, require_valid};
+use crate::cases::{Located, all, contents, requests, require_valid};
+use crate::input::{Position, Questions};
+use crate::spelling::{boolean, find, is_label, levels, options, spelled};
 
 const GOLD_HINT: &str = r#"a label is a choice's key, true or false, or a score's level by its text or its number from 0, as in "gold": {"team": "billing", "urgent": true, "severity": 2}; leave out one that is not known"#;
+const LEVELS_HINT: &str = "label each case with its level's text; a number is a level's place from 0, and is taken only if some label is 0";
+/// Whole requests are written to our format, which counts from 0, and one or two labels need not show it.
+const FEWEST_DOUBTED: usize = 3;
 
 /// One request with its labels.
 pub struct Case {
-    pub line: usize,
+    pub position: Position,
     /// Null if it has none.
     pub id: Value,
     pub request: Request,
@@ -36,56 +41,84 @@ pub struct Label {
 /// The cases of one file.
 pub struct Labelled {
     pub cases: Vec<Case>,
-    /// What may be a mistake in the labels.
+    /// They name what is not used or not scored.
     pub warnings: Vec<String>,
 }
 
-/// The two things that a score's label may be, when it is text.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reading {
-    Number,
-    Text,
+/// What the labels of one question, over the whole file, show about how they are written.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    /// A score's labels that can only be a level's number, and those that can only be a level's text.
+    numbers: usize,
+    texts: usize,
+    has_zero: bool,
+    has_one: bool,
 }
 
-/// For each score, the readings that are the only possible one for some label of the file.
-type Readings = BTreeMap<String, BTreeSet<Reading>>;
+type Usages = BTreeMap<String, Usage>;
 
 /// Reads every case, or lists the lines that are wrong. Unless `is_scored`, no label is needed.
 pub fn read(path: &Path, questions: Option<&Questions>, is_scored: bool) -> Result<Labelled> {
-    let requests = requests(path, &contents(path)?, questions)?;
-    let mut readings = Readings::new();
-    for (_, request) in &requests {
-        for (id, given) in given_labels(request, questions).unwrap_or_default() {
-            match levels(&given, &request.question(&id)) {
-                (Some(_), None) => _ = readings.entry(id).or_default().insert(Reading::Number),
-                (None, Some(_)) => _ = readings.entry(id).or_default().insert(Reading::Text),
-                _ => {}
-            }
-        }
-    }
-    let case = |(line, request): (usize, Request)| {
-        let on_line = |error: Error| error.at(format!("line {line}"));
+    let (requests, mut warnings) = requests(path, &contents(path)?, questions)?;
+    let usages = usages(&requests);
+    let case = |own: Located| {
         if is_scored {
-            require_options(&request).map_err(on_line)?;
+            require_options(&own.request).map_err(|error| own.blame(error))?;
         }
-        let labels = labels(&request, questions, &readings).map_err(on_line)?;
-        let fingerprint = request.fingerprint().map_err(|error| {
-            on_line(error).with_hint("give media as data URLs, or as paths from the label file's folder")
-        })?;
+        let labels = labels(&own.request, &usages).map_err(|error| own.blame(error))?;
+        let fingerprint = own.request.fingerprint().map_err(|error| own.blame(with_media_hint(error)))?;
         Ok(Case {
-            line,
-            id: request.extra("id").unwrap_or_default(),
-            request,
+            position: own.position,
+            id: own.id,
+            request: own.request,
             labels,
             sha256: fingerprint.whole,
         })
     };
     let cases = all(path, requests.into_iter().map(case))?;
-    if !is_scored {
-        return Ok(Labelled { cases, warnings: Vec::new() });
+    let in_file = |error: Error| error.at(format!("`{}`", path.display()));
+    require_counted_from_zero(&usages, questions).map_err(in_file)?;
+    if is_scored {
+        require_labels(&cases, questions, &warnings).map_err(in_file)?;
+        warnings.extend(unlabelled(&cases));
     }
-    require_labels(&cases, questions).map_err(|error| error.at(format!("`{}`", path.display())))?;
-    Ok(Labelled { warnings: warnings(&cases, &readings, questions), cases })
+    Ok(Labelled { cases, warnings })
+}
+
+fn with_media_hint(error: Error) -> Error {
+    let own = error.hint().map(|hint| format!("{hint}; ")).unwrap_or_default();
+    error.with_hint(format!("{own}media is a data URL, or a path from the label file's folder"))
+}
+
+fn usages(requests: &[Located]) -> Usages {
+    let mut usages = Usages::new();
+    for Located { request, .. } in requests {
+        for (id, given) in given_labels(request).unwrap_or_default() {
+            let (number, text) = levels(&given, &request.question(&id));
+            let usage = usages.entry(id).or_default();
+            usage.numbers += usize::from(number.is_some() && text.is_none());
+            usage.texts += usize::from(text.is_some() && number.is_none());
+            usage.has_zero |= number == Some(0);
+            usage.has_one |= spelled(&given) == "1";
+        }
+    }
+    usages
+}
+
+/// Levels that are numbered from 1 would each be scored as the next.
+fn require_counted_from_zero(usages: &Usages, questions: Option<&Questions>) -> Result<()> {
+    let shared = questions.map(Questions::ids).unwrap_or_default();
+    // Cases that bring their own questions may label each only once, so those vouch for each other.
+    let own = usages.iter().filter(|(id, _)| !shared.contains(&id.as_str())).map(|(_, usage)| usage);
+    let are_own_sure = own.clone().any(|usage| usage.has_zero)
+        || own.map(|usage| usage.numbers).sum::<usize>() < FEWEST_DOUBTED;
+    let is_doubted = |(id, usage): &(&String, &Usage)| {
+        usage.numbers > 0 && !if shared.contains(&id.as_str()) { usage.has_zero } else { are_own_sure }
+    };
+    usages.iter().find(is_doubted).map_or(Ok(()), |(id, _)| {
+        Err(Error::input(format!("no label of {id:?} is 0, so its levels may count from 1 or from 0"))
+            .with_hint(LEVELS_HINT))
+    })
 }
 
 fn require_options(request: &Request) -> Result<()> {
@@ -96,61 +129,72 @@ fn require_options(request: &Request) -> Result<()> {
     })
 }
 
-/// A question that no case even names is more likely misspelt than unlabelled.
-fn require_labels(cases: &[Case], questions: Option<&Questions>) -> Result<()> {
+/// A question that no case even names is more likely misspelt than unlabelled. `unused` may show how.
+fn require_labels(cases: &[Case], questions: Option<&Questions>, unused: &[String]) -> Result<()> {
+    let unused: String = unused.iter().map(|warning| format!("; {warning}")).collect();
     let is_named = |id: &str| {
-        let names =
-            |case: &Case| given_labels(&case.request, questions).is_ok_and(|given| given.contains_key(id));
+        let names = |case: &Case| given_labels(&case.request).is_ok_and(|given| given.contains_key(id));
         cases.iter().any(names) || cases.iter().all(|case| case.request.question(id).is_null())
     };
     if let Some(id) = questions.into_iter().flat_map(Questions::ids).find(|id| !is_named(id)) {
         return Err(Error::input(format!(
-            "no column or label is called {id:?}, which is one of the questions"
+            "no column or label is called {id:?}, which is one of the questions{unused}"
         ))
         .with_hint("name its labels after it, give it an empty column, or take it out of the questions"));
     }
     match cases.iter().flat_map(|case| &case.labels).any(|label| label.gold.is_some()) {
         true => Ok(()),
-        false => Err(Error::input("no case has a label").with_hint(GOLD_HINT)),
+        false => Err(Error::input(format!("no case has a label{unused}")).with_hint(GOLD_HINT)),
     }
 }
 
-fn warnings(cases: &[Case], readings: &Readings, questions: Option<&Questions>) -> Vec<String> {
-    let labels = || cases.iter().flat_map(|case| &case.labels);
-    let may_count_from_one = |(id, seen): &(&String, &BTreeSet<_>)| {
-        questions.is_some()
-            && seen.contains(&Reading::Number)
-            && !labels().any(|label| label.question == **id && label.gold == Some(0))
+fn unlabelled(cases: &[Case]) -> Option<String> {
+    let labels = cases.iter().flat_map(|case| &case.labels);
+    let count = labels.clone().filter(|label| label.gold.is_none()).count();
+    (count > 0).then(|| format!("{count} of {} questions have no label, and are not scored", labels.count()))
+}
+
+/// Those under `gold`, and any others under their questions' ids.
+fn given_labels(request: &Request) -> Result<Map<String, Value>> {
+    let gold = match request.extra("gold").unwrap_or_default() {
+        Value::Object(gold) => gold,
+        Value::Null => Map::new(),
+        _ => return Err(Error::input("`gold` is not an object").with_hint(GOLD_HINT)),
     };
-    let shifted = readings.iter().filter(may_count_from_one).map(|(id, _)| {
-        format!("no label of {id:?} is 0; levels count from 0, so if these count from 1, write each level's text instead")
-    });
-    let unlabelled = labels().filter(|label| label.gold.is_none()).count();
-    let left_out = (unlabelled > 0)
-        .then(|| format!("{unlabelled} of {} questions have no label, and are not scored", labels().count()));
-    shifted.chain(left_out).collect()
+    let ids = request.question_ids().filter(|id| !matches!(*id, "id" | "gold"));
+    Ok(ids.filter_map(|id| Some((id.into(), request.extra(id)?))).chain(gold).collect())
 }
 
-/// Those under `gold`. A case without that, whose questions are shared, may have each under its question's id.
-fn given_labels(request: &Request, questions: Option<&Questions>) -> Result<Map<String, Value>> {
-    match request.extra("gold").unwrap_or_default() {
-        Value::Object(gold) => Ok(gold),
-        Value::Null => {
-            let ids = request.question_ids().filter(|_| questions.is_some());
-            Ok(ids.filter_map(|id| Some((id.into(), request.extra(id)?))).collect())
+/// Refuses labels under a name that is almost `gold`, or almost that of a question that has none.
+fn refuse_misspelt(request: &Request, given: &Map<String, Value>) -> Result<()> {
+    for key in request.unused_keys() {
+        let spelling = folded(key);
+        let is_near = |name: &str| spelling == folded(name) || is_one_slip_apart(&spelling, &folded(name));
+        let value = || request.extra(key).unwrap_or_default();
+        let unlabelled = || request.question_ids().filter(|id| !given.contains_key(*id));
+        let has_labels = || unlabelled().any(|id| !value()[id].is_null());
+        let meant = match is_near("gold") || ["label", "labels", "expected", "answers"].contains(&&*spelling)
+        {
+            true if has_labels() => Some("gold"),
+            _ => unlabelled().find(|id| is_near(id) && is_label(&value(), &request.question(id))),
+        };
+        if let Some(meant) = meant {
+            return Err(Error::input(format!("`{key}` is not read, but may have been meant as `{meant}`"))
+                .with_hint(format!("rename it `{meant}`, or remove it")));
         }
-        _ => Err(Error::input("`gold` is not an object").with_hint(GOLD_HINT)),
     }
+    Ok(())
 }
 
-fn labels(request: &Request, questions: Option<&Questions>, readings: &Readings) -> Result<Vec<Label>> {
+fn labels(request: &Request, usages: &Usages) -> Result<Vec<Label>> {
     require_valid(request)?;
-    let gold = given_labels(request, questions)?;
+    let gold = given_labels(request)?;
     if let Some((id, _)) = gold.iter().find(|(id, given)| !given.is_null() && request.question(id).is_null())
     {
         return Err(Error::input(format!("`gold` labels {id:?}, which is not one of the questions"))
             .with_hint(GOLD_HINT));
     }
+    refuse_misspelt(request, &gold)?;
     let label = |id: &str| {
         let question = request.question(id);
         let options = options(&question);
@@ -158,7 +202,7 @@ fn labels(request: &Request, questions: Option<&Questions>, readings: &Readings)
             .get(id)
             .filter(|given| !given.is_null() && !spelled(given).is_empty() && !options.is_empty());
         let position = |given: &Value| {
-            position(given, &question, &options, readings.get(id)).map_err(|error| {
+            position(given, &question, &options, usages[id]).map_err(|error| {
                 Error::input(format!("the label of {id:?} is {given}, {error}"))
                     .with_hint(error.hint().unwrap_or(GOLD_HINT))
             })
@@ -168,64 +212,24 @@ fn labels(request: &Request, questions: Option<&Questions>, readings: &Readings)
     request.question_ids().map(label).collect()
 }
 
-fn options(question: &Value) -> Vec<Value> {
-    match (question["type"].as_str(), &question["criteria"]) {
-        (Some("choice"), Value::Object(options)) => options.keys().map(|key| json!(key)).collect(),
-        (Some("score"), Value::Array(levels)) => (0..levels.len()).map(|level| json!(level)).collect(),
-        (Some("box" | "track"), _) => Vec::new(),
-        _ => vec![json!(false), json!(true)],
-    }
-}
-
-/// A label as people compare them: in any letter case, and with `2.0` or `2,0` as `2`.
-fn spelled(value: &Value) -> String {
-    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
-    match text.split_once(['.', ',']) {
-        Some((whole, "0" | "00")) if whole.parse::<i64>().is_ok() => whole.into(),
-        _ => text,
-    }
-}
-
-/// The one that `given` is exactly, or else the only one that is spelt like it.
-fn find(given: &Value, among: &[Value]) -> Option<usize> {
-    let mut alike = (0..among.len()).filter(|&index| spelled(&among[index]) == spelled(given));
-    among
-        .iter()
-        .position(|option| option == given)
-        .or_else(|| alike.next().filter(|_| alike.next().is_none()))
-}
-
-/// The level of a score that `given` is as a number from 0, and as a level's text.
-fn levels(given: &Value, question: &Value) -> (Option<usize>, Option<usize>) {
-    let Some(texts) = question["criteria"].as_array() else { return (None, None) };
-    (find(given, &options(question)), find(given, texts).filter(|_| given.is_string()))
-}
-
-fn position(
-    given: &Value,
-    question: &Value,
-    options: &[Value],
-    readings: Option<&BTreeSet<Reading>>,
-) -> Result<usize> {
-    let found = match (question["type"].as_str(), levels(given, question)) {
-        (Some("noul"), _) => match spelled(given).as_str() {
-            "false" | "no" | "n" | "0" => Some(0),
-            "true" | "yes" | "y" | "1" => Some(1),
-            _ => None,
-        },
-        // With levels "1" to "5", "2" could be either. Only the file's other labels can tell.
-        (_, (Some(number), Some(text))) if number != text => {
-            match Vec::from_iter(readings.into_iter().flatten())[..] {
-                [Reading::Number] => Some(number),
-                [Reading::Text] => Some(text),
-                _ => {
-                    return Err(Error::input("which is both one level's text and another's number from 0")
-                    .with_hint(r#"give the levels texts that are not bare numbers, such as "2 stars", and label with those"#));
-                }
-            }
+fn position(given: &Value, question: &Value, options: &[Value], usage: Usage) -> Result<usize> {
+    let not_one = || Error::input(format!("not one of {}", text::join(options, ", ")));
+    match (question["type"].as_str(), levels(given, question)) {
+        // Access writes true as -1. Where 1 is true, it is a data set's false or unknown.
+        (Some("noul"), _) if usage.has_one && spelled(given) == "-1" => {
+            Err(Error::input("which beside labels of 1 may be true, false or unknown")
+                .with_hint("write true or false, and leave out a label that is not known"))
         }
-        (Some("score"), (number, text)) => number.or(text),
-        _ => find(given, options),
-    };
-    found.ok_or_else(|| Error::input(format!("not one of {}", text::join(options, ", "))))
+        (Some("noul"), _) => boolean(given).map(usize::from).ok_or_else(not_one),
+        // With levels "1" to "5", "2" could be either. Only the file's other labels can tell.
+        (_, (Some(number), Some(text))) if number != text => match (usage.numbers, usage.texts) {
+            (1.., 0) => Ok(number),
+            (0, 1..) => Ok(text),
+            _ => Err(Error::input("which is both one level's text and another's number from 0").with_hint(
+                r#"give the levels texts that are not bare numbers, such as "2 stars", and label with those"#,
+            )),
+        },
+        (Some("score"), (number, text)) => number.or(text).ok_or_else(|| not_one().with_hint(LEVELS_HINT)),
+        _ => find(given, options).ok_or_else(not_one),
+    }
 }

@@ -9,6 +9,7 @@ pub mod metrics;
 mod page;
 mod results;
 mod run;
+mod spelling;
 mod table;
 
 pub use cases::{Case, Cases};

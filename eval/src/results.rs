@@ -26,7 +26,7 @@ pub struct Record {
     /// The hash of the model, its settings and the case.
     pub key: String,
     pub model: Side,
-    /// Where the case stood when it ran.
+    /// The line or the row where the case stood when it ran.
     pub line: usize,
     pub seconds: f64,
     /// One for each question, in request order.
@@ -35,10 +35,16 @@ pub struct Record {
 
 /// What became of one question.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(untagged)]
 pub enum Reply {
-    Probabilities(Vec<f64>),
-    Error(String),
+    Answered {
+        probabilities: Vec<f64>,
+    },
+    Failed {
+        error: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hint: Option<String>,
+    },
 }
 
 /// The open file, locked, and what it holds. The default has no file, and keeps them only in memory.

@@ -11,6 +11,9 @@ use serde_json::json;
 use crate::labels::Case;
 use crate::results::{Record, Reply, Results, Side};
 
+/// Raise this whenever the same text or media file reaches the model differently, so that no older result is reused.
+const READING_VERSION: u32 = 2;
+
 /// Cases to ask, and where their results are kept.
 pub struct Run<'a> {
     pub cases: &'a [Case],
@@ -34,7 +37,7 @@ impl Run<'_> {
     ) -> Result<Vec<Record>> {
         let (averaging, cases) = (self.permutation_averaging, self.cases);
         // Threads change no answer, but a latency is a result too.
-        let setting = json!([self.build[0], self.build[1], rayon::current_num_threads(), averaging]);
+        let setting = json!([self.build, READING_VERSION, rayon::current_num_threads(), averaging]);
         let key =
             |case: &Case| sha256_hex(json!([side, identity, setting, case.sha256]).to_string().as_bytes());
         let mut asked = HashSet::new();
@@ -61,7 +64,7 @@ impl Run<'_> {
                     self.results.append(Record {
                         key: key(case),
                         model: side,
-                        line: case.line,
+                        line: case.position.number(),
                         seconds,
                         answers,
                     })?;
@@ -82,8 +85,8 @@ impl Run<'_> {
 fn fits(record: &Record, case: &Case) -> bool {
     record.answers.len() == case.labels.len()
         && record.answers.iter().zip(&case.labels).all(|(reply, label)| match reply {
-            Reply::Probabilities(probabilities) => probabilities.len() == label.options.len(),
-            Reply::Error(_) => true,
+            Reply::Answered { probabilities } => probabilities.len() == label.options.len(),
+            Reply::Failed { .. } => true,
         })
 }
 
@@ -91,10 +94,13 @@ fn fits(record: &Record, case: &Case) -> bool {
 fn replies(outcome: Result<Response, Failure>, case: &Case) -> Result<Vec<Reply>> {
     match outcome {
         Ok(response) => Ok(Vec::from_iter(response.answers.iter().map(|(_, answer)| match answer {
-            Ok(answer) => Reply::Probabilities(answer.probabilities()),
-            Err(error) => Reply::Error(error.to_string()),
+            Ok(answer) => Reply::Answered { probabilities: answer.probabilities() },
+            Err(error) => Reply::Failed { error: error.to_string(), hint: None },
         }))),
-        Err(Failure::Request(error)) => Ok(vec![Reply::Error(error.to_string()); case.labels.len()]),
-        Err(Failure::Model(error)) => Err(error.at(format!("line {}", case.line))),
+        Err(Failure::Request(error)) => {
+            let reply = Reply::Failed { error: error.to_string(), hint: error.hint().map(String::from) };
+            Ok(vec![reply; case.labels.len()])
+        }
+        Err(Failure::Model(error)) => Err(error.at(case.position)),
     }
 }

@@ -23,6 +23,7 @@ impl Evaluated {
             table(self.overview(), |name| name.into()),
             table(self.by_question().into_iter().take(1 + MOST_ROWS).collect(), markdown),
         ];
+        parts.splice(..0, self.warnings.iter().map(|warning| format!("**Warning:** {}", markdown(warning))));
         if self.bundle.by_question.len() > MOST_ROWS {
             let all = self.bundle.by_question.len();
             parts.push(format!("Those are the first {MOST_ROWS} of {all} questions, which `--json` lists."));
@@ -48,7 +49,7 @@ impl Evaluated {
         for (title, scores) in self.models() {
             let failures = scores.failures.iter().map(|failure| {
                 // A code span keeps a message readable in a terminal, and inert in a card.
-                let message = failure.message.replace('`', "'").replace(char::is_control, " ");
+                let message = failure.explanation().replace('`', "'").replace(char::is_control, " ");
                 format!("{}: `{message}`", markdown(&failure.place.to_string()))
             });
             parts.extend(list(&format!("{title} failed these, which count as wrong"), failures.collect()));

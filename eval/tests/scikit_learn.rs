@@ -45,9 +45,11 @@ fn every_figure_is_scikit_learns() {
     let cases = labels::read(file.path(), None, true).unwrap().cases;
     let [before, after] = ["before", "after"].map(|when| {
         Vec::from_iter(rows.clone().map(|row| {
-            let answers = columns
-                .values()
-                .map(|own| Reply::Probabilities(serde_json::from_value(own[when][row].clone()).unwrap()));
+            let reply = |own: &Value| match serde_json::from_value(own[when][row].clone()).unwrap() {
+                Some(probabilities) => Reply::Answered { probabilities },
+                None => Reply::Failed { error: "too long".into(), hint: None },
+            };
+            let answers = columns.values().map(reply);
             Record {
                 key: String::new(),
                 model: Side::Bundle,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_eval::input::Item;
+use d3pack_eval::input::{Item, Position};
 use d3pack_runtime::{Failure, Prompter, Queue, Request, Response};
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
@@ -59,19 +59,20 @@ impl Ask {
                 break;
             }
             terminal.begin(&format!("Request {}", output.total + 1), 0);
+            item.iter().flat_map(|item| &item.warnings).for_each(|warning| terminal.warn(warning));
             item.iter().flat_map(|item| &item.request).for_each(|request| queue.push(request));
             if item.is_none() || waiting.len() >= MOST_WAITING {
                 queue.flush();
             }
             waiting.extend(item);
             terminal.end();
-            while let Some((line, id, answered)) = finished(&mut waiting, &mut queue) {
+            while let Some((place, id, answered)) = finished(&mut waiting, &mut queue) {
                 let position = output.total + 1;
                 let reply = answered.map(|(request, response)| {
                     response
                         .warnings
                         .iter()
-                        .for_each(|warning| terminal.warn(&format!("request {position}: {warning}")));
+                        .for_each(|warning| terminal.warn(&format!("{place}: {warning}")));
                     // An answer is worth printing even when its picture cannot be saved.
                     if let Some(Err(error)) =
                         drawings.as_mut().map(|drawings| drawings.save(position, &request, &response))
@@ -80,7 +81,7 @@ impl Ask {
                     }
                     (response.has_errors(), response)
                 });
-                output.print(line, self.ids.then_some(id), reply)?;
+                output.print(place, self.ids.then_some(id), reply)?;
             }
         }
         match drawings {
@@ -99,20 +100,17 @@ impl Ask {
 
 type Answered = (Request, Response);
 
-/// The oldest request's line and id, and the request with its response, if it is finished.
-fn finished(waiting: &mut VecDeque<Item>, queue: &mut Queue) -> Option<(usize, Value, Result<Answered>)> {
+/// The oldest request's position and id, and the request with its response, if it is finished.
+fn finished(waiting: &mut VecDeque<Item>, queue: &mut Queue) -> Option<(Position, Value, Result<Answered>)> {
     let response = match waiting.front()?.request {
         Ok(_) => Some(queue.pop()?),
         Err(_) => None,
     };
-    let Item { line, request } = waiting.pop_front()?;
-    let id = request.as_ref().ok().and_then(|request| request.extra("id")).unwrap_or_default();
-    let on_line = |failure: Failure| failure.into_error().at(format!("line {line}"));
-    Some((
-        line,
-        id,
-        request.and_then(|request| Ok((request, response.expect("it was queued").map_err(on_line)?))),
-    ))
+    let Item { position, id, request, .. } = waiting.pop_front()?;
+    let in_place = |failure: Failure| failure.into_error().at(position);
+    let answered =
+        request.and_then(|request| Ok((request, response.expect("it was queued").map_err(in_place)?)));
+    Some((position, id, answered))
 }
 
 impl Requests {
@@ -124,11 +122,11 @@ impl Requests {
         let (items, prompter) = (self.arrivals()?, Prompter::open(&self.bundle)?);
         let mut output = Output::new(terminal);
         for item in items {
-            let Item { line, request } = item?;
-            let tokens = request.and_then(|request| {
-                prompter.tokens(&request).map_err(|error| error.at(format!("line {line}")))
-            });
-            output.print(line, None, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
+            let Item { position, request, warnings, .. } = item?;
+            warnings.iter().for_each(|warning| terminal.warn(warning));
+            let tokens =
+                request.and_then(|request| prompter.tokens(&request).map_err(|error| error.at(position)));
+            output.print(position, None, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
         }
         output.outcome()
     }
@@ -157,12 +155,17 @@ impl<'a> Output<'a> {
     }
 
     /// A reply comes with whether any of its questions failed.
-    fn print(&mut self, line: usize, id: Option<Value>, reply: Result<(bool, impl Serialize)>) -> Result<()> {
+    fn print(
+        &mut self,
+        position: Position,
+        id: Option<Value>,
+        reply: Result<(bool, impl Serialize)>,
+    ) -> Result<()> {
         self.total += 1;
         match reply {
             Ok((has_errors, rest)) => {
                 terminal::print_json_line(&Line { id, rest })?;
-                let unanswered = format!("line {line}: a question was not answered");
+                let unanswered = format!("{position}: a question was not answered");
                 match (has_errors, self.strict) {
                     (true, true) => {
                         self.failures.push(Error::input(unanswered).with_hint("its `message` says why"))

@@ -9,11 +9,12 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use d3pack_base::lines::{Line, Lines};
-use d3pack_base::{Error, IoContext, Result};
+use d3pack_base::{IoContext, Result};
+use serde_json::value::RawValue;
 
-use crate::json::{self, Json};
+use crate::json::{self, Json, Object};
 use crate::limits::MAX_REQUEST_BYTES;
-use crate::request::too_large;
+use crate::request::{too_large, written};
 use crate::{MediaPolicy, Request};
 
 /// One request of a file, or the reason that it could not be read.
@@ -22,6 +23,8 @@ use crate::{MediaPolicy, Request};
 pub struct RequestItem {
     /// The line that the request starts on, from 1.
     pub line: usize,
+    /// Its `id`, if it has one that can be read, even when the request cannot.
+    pub id: Option<serde_json::Value>,
     /// An error names the line and the cause.
     pub request: Result<Request>,
 }
@@ -42,8 +45,8 @@ pub struct RequestItem {
 pub struct RequestReader<R> {
     lines: Lines<R>,
     policy: MediaPolicy,
-    /// For requests that have none.
-    questions: Option<Json>,
+    /// Its questions are those of requests that have none.
+    shared: Option<Request>,
     limit: usize,
     /// Known to be JSON Lines, so no line waits for the next.
     one_per_line: bool,
@@ -51,8 +54,25 @@ pub struct RequestReader<R> {
     open: Vec<Line>,
     open_bytes: usize,
     depth: isize,
-    ready: VecDeque<(usize, Result<Json>)>,
+    ready: VecDeque<Parsed>,
     finished: bool,
+}
+
+/// One request's JSON.
+struct Parsed {
+    line: usize,
+    /// As it was written, or empty where that is not known.
+    text: String,
+    value: Result<Json>,
+}
+
+impl Parsed {
+    fn of(line: usize, text: Result<String>) -> Self {
+        match text {
+            Ok(text) => Self { line, value: json::parse(&text, line), text },
+            Err(error) => Self { line, text: String::new(), value: Err(error) },
+        }
+    }
 }
 
 impl RequestReader<BufReader<File>> {
@@ -74,7 +94,7 @@ impl<R: BufRead> RequestReader<R> {
         Self {
             lines: Lines::new(input, limit, too_large),
             policy,
-            questions: None,
+            shared: None,
             limit,
             one_per_line: false,
             open: Vec::new(),
@@ -89,22 +109,23 @@ impl<R: BufRead> RequestReader<R> {
     #[doc(hidden)]
     #[must_use]
     pub fn with_questions_of(self, model: Option<&Request>) -> Self {
-        Self { questions: model.map(|model| Json::Object(Box::new(model.questions.clone()))), ..self }
+        Self { shared: model.cloned(), ..self }
     }
 
-    fn completed(&self, mut value: Json) -> Result<Json> {
-        if let (Json::Object(fields), Some(questions)) = (&mut value, &self.questions)
-            && !fields.contains_key("questions")
-        {
-            // Its text is under some other key, and the model would be asked about nothing.
-            if !["state", "images", "videos", "assets"].iter().any(|key| fields.contains_key(*key)) {
-                return Err(
-                    Error::input("it has no `state`").with_hint("put each case's text under that key")
-                );
-            }
-            fields.insert("questions".into(), questions.clone());
-        }
-        Ok(value)
+    fn item(&self, Parsed { line, text, value }: Parsed) -> RequestItem {
+        let id = match &value {
+            Ok(Json::Object(fields)) => fields.get("id").map(Json::to_value),
+            _ => written::id(&text),
+        };
+        let request = value.and_then(|value| {
+            let request = match &self.shared {
+                Some(shared) => shared.lend_questions(value),
+                None => Request::from_json(value),
+            };
+            let request = request.and_then(|request| request.unless_repeated_in(&text));
+            request.map_err(|error| error.at(format_args!("line {line}")))
+        });
+        RequestItem { line, id, request: request.map(|own| own.with_media_policy(self.policy.clone())) }
     }
 
     fn accept(&mut self, line: Line) {
@@ -113,7 +134,7 @@ impl<R: BufRead> RequestReader<R> {
             return;
         }
         // A whole request inside an open object means that the lines before it were cut-off JSON Lines.
-        if self.open.first().is_some_and(|first| !starts_with(first, '[')) && is_whole_request(text) {
+        if self.open.first().is_some_and(|first| !starts_with(first, '[')) && self.is_whole_request(text) {
             self.one_per_line = true;
             self.close_each_line();
         }
@@ -131,9 +152,16 @@ impl<R: BufRead> RequestReader<R> {
         } else if self.open_bytes > self.limit {
             // With no end in sight, there is no telling where the next request starts.
             let number = self.take_open()[0].number;
-            self.ready.push_back((number, Err(too_large().at(format_args!("line {number}")))));
+            self.ready.push_back(Parsed::of(number, Err(too_large().at(format_args!("line {number}")))));
             self.finished = true;
         }
+    }
+
+    fn is_whole_request(&self, text: &str) -> bool {
+        let key = if self.shared.is_some() { "state" } else { "questions" };
+        let is_request = |fields: &Object| fields.contains_key("questions") || fields.contains_key(key);
+        text.starts_with('{')
+            && matches!(json::parse(text, 1), Ok(Json::Object(fields)) if is_request(&fields))
     }
 
     fn take_open(&mut self) -> Vec<Line> {
@@ -142,7 +170,7 @@ impl<R: BufRead> RequestReader<R> {
     }
 
     fn close_line(&mut self, Line { number, text }: Line) {
-        self.ready.push_back((number, text.and_then(|text| json::parse(&text, number))));
+        self.ready.push_back(Parsed::of(number, text));
     }
 
     fn close_each_line(&mut self) {
@@ -153,19 +181,28 @@ impl<R: BufRead> RequestReader<R> {
         let lines = self.take_open();
         let Some(first) = lines.first() else { return };
         let (number, is_array) = (first.number, starts_with(first, '['));
-        let values = lines.into_iter().map(|line| line.text).collect::<Result<Vec<_>>>().and_then(|lines| {
-            let text = lines.join("\n");
-            if is_array {
-                json::parse_items(&text, number)
-            } else {
-                Ok(vec![(number, json::parse(&text, number)?)])
-            }
-        });
-        match values {
-            Ok(values) => self.ready.extend(values.into_iter().map(|(line, value)| (line, Ok(value)))),
-            Err(error) => self.ready.push_back((number, Err(error))),
+        let text =
+            lines.into_iter().map(|line| line.text).collect::<Result<Vec<_>>>().map(|own| own.join("\n"));
+        if !is_array {
+            return self.ready.push_back(Parsed::of(number, text));
+        }
+        match text.and_then(|text| items(&text, number)) {
+            Ok(items) => self.ready.extend(items),
+            Err(error) => self.ready.push_back(Parsed::of(number, Err(error))),
         }
     }
+}
+
+/// The requests of an array.
+fn items(text: &str, first_line: usize) -> Result<Vec<Parsed>> {
+    let values = json::parse_items(text, first_line)?;
+    let mut texts = serde_json::from_str::<Vec<&RawValue>>(text).unwrap_or_default().into_iter();
+    let parsed = |(line, value)| Parsed {
+        line,
+        text: texts.next().map_or("", RawValue::get).into(),
+        value: Ok(value),
+    };
+    Ok(values.into_iter().map(parsed).collect())
 }
 
 impl<R: BufRead> Iterator for RequestReader<R> {
@@ -184,14 +221,8 @@ impl<R: BufRead> Iterator for RequestReader<R> {
                 self.close_value();
             }
         }
-        let (line, value) = self.ready.pop_front()?;
-        let on_line = |error: Error| error.at(format_args!("line {line}"));
-        let request =
-            value.and_then(|value| self.completed(value).and_then(Request::from_json).map_err(on_line));
-        Some(RequestItem {
-            line,
-            request: request.map(|request| request.with_media_policy(self.policy.clone())),
-        })
+        let parsed = self.ready.pop_front()?;
+        Some(self.item(parsed))
     }
 }
 
@@ -201,11 +232,6 @@ fn is_blank(line: &Line) -> bool {
 
 fn starts_with(line: &Line, bracket: char) -> bool {
     line.text.as_ref().is_ok_and(|text| text.trim_ascii_start().starts_with(bracket))
-}
-
-fn is_whole_request(text: &str) -> bool {
-    text.starts_with('{')
-        && matches!(json::parse(text, 1), Ok(Json::Object(fields)) if fields.contains_key("questions"))
 }
 
 /// How many more brackets a line opens than it closes, and whether it ends inside a string.

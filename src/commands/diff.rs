@@ -43,6 +43,8 @@ pub struct Diff {
 struct Found {
     /// Whether the model files are the same.
     same: bool,
+    /// One for each bundle that failed its checks.
+    warnings: Vec<String>,
     changes: Vec<Change>,
     tensors: Tensors,
     #[serde(flatten)]
@@ -81,12 +83,17 @@ impl Diff {
         let (folders, entries) = ([&self.a, &self.b], [Entry::read(&self.a)?.0, Entry::read(&self.b)?.0]);
         let read = |path| labels::read(path, self.questions.read()?.as_ref(), false);
         let cases = self.cases.as_deref().map(read).transpose()?;
+        let failure = |(name, entry): (&str, &Entry)| Some(format!("{name}: {}", entry.failure()?));
+        let warnings: Vec<_> = ["A", "B"].into_iter().zip(&entries).filter_map(failure).collect();
+        let of_cases = cases.iter().flat_map(|cases| &cases.warnings);
+        warnings.iter().chain(of_cases).for_each(|warning| terminal.warn(warning));
         // What is said of each bundle comes from its entry, so that must be true of its files.
         for (folder, entry) in folders.iter().zip(&entries) {
             listing::require_model_files(&Folder::open(folder)?, entry, terminal)?;
         }
         let found = Found {
             same: entries[0].bundle_digest == entries[1].bundle_digest,
+            warnings,
             changes: diff::changes(&entries[0], &entries[1]),
             tensors: diff::tensors(&self.a, &self.b, terminal)?,
             answers: cases
@@ -133,9 +140,10 @@ impl Diff {
         })
     }
 
-    fn describe(&self, Found { same, changes, tensors, answers }: &Found) -> String {
+    fn describe(&self, Found { same, warnings, changes, tensors, answers }: &Found) -> String {
         let verdict = if *same { "have the same model files" } else { "differ" };
         let mut parts = vec![format!("A (`{}`) and B (`{}`) {verdict}.", self.a.display(), self.b.display())];
+        parts.extend(warnings.iter().cloned());
         let rows: Vec<_> = changes.iter().map(Change::cells).collect();
         parts.extend((!rows.is_empty()).then(|| terminal::table(&["", "A", "B"], &rows)));
         let title = format!("Tensors: {} differ and {} are the same", tensors.changed.len(), tensors.same);
@@ -168,7 +176,7 @@ impl Diff {
 
 impl std::fmt::Display for Unanswered {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} by {}: {}", self.failure.place, self.bundle, self.failure.message)
+        write!(f, "{} by {}: {}", self.failure.place, self.bundle, self.failure.explanation())
     }
 }
 

@@ -109,6 +109,7 @@ impl Eval {
     /// Checks every label, and then runs the cases that have no result yet, on one model at a time.
     fn evaluate(&self, progress: &dyn Progress) -> Result<Evaluated> {
         let ((entry, _), options) = (Entry::read(&self.bundle)?, self.model.options());
+        entry.failure().iter().for_each(|warning| progress.caution(warning));
         let Labelled { cases, warnings } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
         warnings.iter().for_each(|warning| progress.caution(warning));
         let path = self.results_file(&entry)?;
@@ -143,6 +144,7 @@ impl Eval {
         let scores = metrics::score(&cases, &bundle);
         Ok(Evaluated {
             setting: self.setting(&entry),
+            warnings: Vec::from_iter(entry.failure()),
             name: entry.name,
             bundle_digest: entry.bundle_digest,
             cases: cases.len(),

@@ -59,7 +59,7 @@ fn a_sheet_scores_as_whole_requests_do_however_it_was_saved() {
     assert_eq!([&expected["questions"], &expected["bundle"]["by_question"][1]["labelled"]], [8, 2]);
     let european = "\u{feff}sep=;\r\nTickets, March;;;;\r\n;;;;\r\n State ;SIZE;Team;Urgent;ID;Notes\r\n\
         \"Charged twice, \"\"again\"\".\";Small;Billing;FALSE;a;x\r\n;;;;;\r\n\r\n\
-        \"It is down.\r\nFix it now!\";2,0; outage ;yes;b;\r\nI forgot my password. Café.;medium;shipping;;c;\r\n";
+        \"It is down.\nFix it now!\";2,0; outage ;yes;b;\r\nI forgot my password. Café.;medium;shipping;;c;\r\n";
     let tabs = "state\tteam\turgent\tsize\nCharged twice, \"again\".\tbilling\t0\t0\n\
         \"It is down.\nFix it now!\"\toutage\t1\t2\nstate\tteam\turgent\tsize\nI forgot my password. Café.\tshipping\t\t1";
     let bare = requests().into_iter().map(|case| json!({"state": case["state"], "gold": case["gold"]}));
@@ -70,7 +70,7 @@ fn a_sheet_scores_as_whole_requests_do_however_it_was_saved() {
     for (name, content) in [
         ("clean.csv", CLEAN.into()),
         ("european.csv", european.into()),
-        ("old-mac.CSV", CLEAN.replace('\n', "\r").into()),
+        ("old-mac.CSV", CLEAN.replace('\n', "\r").replace("down.\r", "down.\n").into()),
         ("unicode.txt", Vec::from_iter(format!("\u{feff}{tabs}").encode_utf16().flat_map(u16::to_le_bytes))),
         ("bare.jsonl", d3pack_base::text::join(bare, "\n").into()),
         ("flat.jsonl", d3pack_base::text::join(flat, "\n").into()),
@@ -91,13 +91,13 @@ fn what_cannot_be_read_for_certain_is_named() {
     let latin = CLEAN.chars().map(|letter| letter as u8).collect();
     for (content, message) in [
         (edit("state", "text"), "no `state` column"),
-        (edit("urgent", "urgency"), r#"no column or label is called "urgent""#),
+        (edit("urgent", "urgency"), "has the unused column `urgency`"),
         (edit("id,", "Team,"), "two columns are headed `team`"),
-        (edit("password.", "password, sorry."), "line 5: the row has 6 cells, and the header 5"),
-        (edit(",,1\n", ""), "line 5: the row has 3 cells"),
-        (edit("now!\"", "now!"), "line 3: a cell's quote never closes"),
-        (edit("true", "WAHR"), r#"line 3: the label of "urgent" is "WAHR", not one of false, true"#),
-        (edit("I forgot my password. Café.", ""), "line 5: its `state` is empty"),
+        (edit("password.", "password, sorry."), r#"row 4: the row has 6 cells, and the header 5 (id "c")"#),
+        (edit(",,1\n", ""), "row 4: the row has 3 cells"),
+        (edit("now!\"", "now!"), "row 3: a cell's quote never closes"),
+        (edit("true", "maybe"), r#"row 3: the label of "urgent" is "maybe", not one of false, true"#),
+        (edit("I forgot my password. Café.", ""), "row 4: its `state` is empty"),
         (latin, "save the file as UTF-8"),
         (b"PAR1\x15\x04".into(), "it is Parquet"),
         (b"PK\x03\x04\x14\0".into(), "Save As CSV"),
@@ -106,7 +106,17 @@ fn what_cannot_be_read_for_certain_is_named() {
     }
     eval(&scratch, "bad.jsonl", r#"{"text": "Hello", "team": "login"}"#, "")
         .exits(2)
-        .says("it has no `state`");
+        .says("`text`, which may have been meant as `state`");
+    // Each kind of fault brings its own hint.
+    eval(
+        &scratch,
+        "bad.csv",
+        CLEAN.replace("billing", "sales").replace("true", "2").replace(",0\n", ",0\nd,e,login,no,9\n"),
+        "",
+    )
+    .exits(2)
+    .says("hint: a label is a choice's key")
+    .says("hint: label each case with its level's text");
     inside(&scratch, scratch.d3pack("eval", "clean.csv")).exits(2).says("`--questions FILE`");
     fs::write(scratch.join("cases.xlsx"), b"PK\x03\x04").unwrap();
     inside(&scratch, scratch.d3run("ask", "cases.xlsx")).exits(2).says("Save As CSV");
@@ -133,7 +143,7 @@ fn numbered_levels_are_read_as_the_whole_column_allows() {
     }
     supports(json!(["1", "2", "3"]), "12").exits(2).says("which is both");
     supports(json!(["1", "2", "3"]), "023").exits(2).says("which is both");
-    supports(json!(["poor", "fair", "good"]), "12").succeeds().says("levels count from 0");
+    supports(json!(["poor", "fair", "good"]), "12").exits(2).says("may count from 1");
 }
 
 #[test]
@@ -146,7 +156,7 @@ fn the_gate_fails_after_the_figures_and_the_page_keeps_text_as_text() {
     let wrong = &found["wrong"][0];
     assert_eq!(
         json!([wrong["id"], wrong["line"], wrong["gold"], wrong["answer"]]),
-        json!(["<script>|x</script>", 5, "shipping", "login"])
+        json!(["<script>|x</script>", 4, "shipping", "login"])
     );
     run(&format!("--min-accuracy {}", found["accuracy"])).succeeds();
     let failed = run("--min-accuracy 99% --report page.html")
@@ -181,8 +191,16 @@ fn ask_cases_and_calibrate_take_the_same_sheet() {
     fs::write(scratch.join("long.csv"), format!("state\n{}\nshort", "word ".repeat(300))).unwrap();
     ask("long.csv --questions q.json").succeeds();
     let strict =
-        ask("long.csv --questions q.json --strict --ids").exits(2).says("1 of 2 requests failed: line 2");
+        ask("long.csv --questions q.json --strict --ids").exits(2).says("1 of 2 requests failed: row 2");
     assert_eq!(strict.json_lines()[1].get("id"), Some(&Value::Null));
+
+    fs::write(scratch.join("cut.csv"), "id,state,day\na,Hi, all,1\nb,Hi,2\nc,Bye,3").unwrap();
+    let cut = ask("cut.csv --questions q.json --ids").exits(2);
+    assert_eq!(
+        Value::from_iter(cut.json_lines().iter().map(|line| line["id"].clone())),
+        json!(["a", "b", "c"])
+    );
+    assert_eq!(cut.stderr.matches("unused column `day`").count(), 1);
 
     let convert = |flags: &str| {
         let mut command = inside(&scratch, d3pack());
@@ -194,15 +212,20 @@ fn ask_cases_and_calibrate_take_the_same_sheet() {
     let whole = convert("--calibrate whole.jsonl --check none");
     let sheet = convert("--calibrate clean.csv --cases clean.csv --questions q.json");
     assert_eq!([&sheet["bundle_digest"], &sheet["drift"]["questions"]], [&whole["bundle_digest"], &json!(9)]);
-    inside(&scratch, d3pack())
-        .args("reproduce dist/d3-demo --calibrate clean.csv --questions q.json".split(' '))
-        .succeeds();
+    let reproduce = |case: &str| {
+        let lines = requests().into_iter().map(|own| format!("{{{case}, {}", &own.to_string()[1..]));
+        fs::write(scratch.join("log.jsonl"), d3pack_base::text::join(lines, "\n")).unwrap();
+        let mut command = inside(&scratch, d3pack());
+        command.args("reproduce dist/d3-demo --calibrate log.jsonl".split(' '));
+        command
+    };
+    reproduce(r#""timestamp": "2024-01-02""#).succeeds();
+    reproduce(r#""image": "disc.png""#).exits(2).says("`image`");
 
     fs::copy(demo_dir().join("media/red-disc.png"), scratch.join("disc.png")).unwrap();
-    fs::write(
-        scratch.join("q.json"),
-        fs::read_to_string(demo_dir().join("media-requests.jsonl")).unwrap().lines().next().unwrap(),
-    )
-    .unwrap();
+    let media = fs::read_to_string(demo_dir().join("media-requests.jsonl")).unwrap();
+    let first: Value = serde_json::from_str(media.lines().next().unwrap()).unwrap();
+    fs::write(scratch.join("q.json"), first["questions"].to_string()).unwrap();
+    eval(&scratch, "names.csv", "state,colour\ndisc.png,red", "").exits(2).says("paths of images");
     eval(&scratch, "pictures.csv", "state,image,colour\n,disc.png,red", "--min-accuracy 1").succeeds();
 }

@@ -1,162 +1,125 @@
 //! A CSV or TSV sheet, as requests.
 
-use csv::{ReaderBuilder, StringRecord};
-use d3pack_base::{Error, Result, text};
+use std::cmp::Reverse;
+use std::path::Path;
+
+use d3pack_base::text::folded;
+use d3pack_base::{Error, Result};
 use d3pack_runtime::Request;
-use serde_json::{Map, json};
 
-use super::{Item, Questions};
+use super::alignment::Alignment;
+use super::columns::{Columns, ID, MEDIA, STATE};
+use super::csv::{self, Row};
+use super::item::{Item, Position};
+use super::unused;
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// A title and notes may stand above the header.
 const MOST_ROWS_ABOVE: usize = 50;
-const STATE: &str = "state";
-/// Each heading, and the request's key for it. A cell of media holds one path.
-const OTHER_COLUMNS: [(&str, &str); 5] =
-    [("id", "id"), ("image", "images"), ("images", "images"), ("video", "videos"), ("videos", "videos")];
-const QUOTING_HINT: &str = "put double quotes around a cell that holds the delimiter, a quote or a line break, and double each quote in it";
 
-/// A row that is not empty.
-struct Row {
-    line: usize,
-    cells: StringRecord,
-    is_misquoted: bool,
-}
-
-/// Where each part of a case is.
-struct Columns<'a> {
-    header: &'a Row,
-    state: usize,
-    /// A request's key, and its column.
-    others: Vec<(&'static str, usize)>,
-    labels: Vec<(&'a str, usize)>,
-}
-
-pub fn requests(text: &str, questions: &Questions) -> Result<Vec<Item>> {
-    let ids = questions.ids();
-    let (delimiter, header) = find_header(text, &ids)?;
-    let columns = Columns::of(&header, &ids)?;
-    // Sheets that were joined end to end repeat their header.
-    let below = rows(text, delimiter).filter(|row| row.line > header.line && row.cells != header.cells);
-    let item = |row: Row| Item {
-        line: row.line,
-        request: columns.request(&row, questions).map_err(|error| error.at(format!("line {}", row.line))),
-    };
-    Ok(below.map(item).collect())
-}
-
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
-    let reader = ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    let row = |cells: StringRecord| {
-        let start = cells.position().expect("a record that was read has a position");
-        let written = &text[start.byte() as usize..];
-        let own = written.trim_start_matches('\n');
-        Row {
-            line: start.line() as usize + written.len() - own.len(),
-            is_misquoted: is_misquoted(own, &cells),
-            cells,
+/// The rows of `text`, which is the file at `path`, each with the questions of `shared`.
+pub fn requests(text: &str, path: &Path, shared: &Request) -> Result<Vec<Item>> {
+    let (delimiter, header) = find_header(text, shared)?;
+    let columns = Columns::of(&header, shared)?;
+    let (above, mut rows): (Vec<_>, Vec<_>) = csv::rows(text, delimiter)
+        .filter(|row| row.number != header.number)
+        .partition(|row| row.number < header.number);
+    refuse_cases_above(&above, &header, &columns)?;
+    drop_repeated_headers(&mut rows, &header, shared)?;
+    let alignment = Alignment::of(&header, &rows, &columns, delimiter);
+    let checks: Vec<_> = rows.iter().map(|row| alignment.check(row)).collect();
+    let sound: Vec<_> =
+        rows.iter().zip(&checks).filter(|(_, check)| check.is_ok()).map(|(row, _)| row).collect();
+    let mut warnings = Vec::from_iter(unused::warning(path, "column", &columns.unused(&sound)?));
+    refuse_pictures_as_state(&sound, &columns, path)?;
+    if !above.is_empty() {
+        let subject = unused::subject(path);
+        warnings.push(format!("{subject} has unused rows above its header, which is row {}", header.number));
+    }
+    let mut items = Vec::new();
+    for (row, check) in rows.iter().zip(checks) {
+        let position = Position::Row(row.number);
+        let mut push = |row: &Row, request: Result<Request>| {
+            let request = request.map_err(|error| error.at(position));
+            let warnings = std::mem::take(&mut warnings);
+            items.push(Item { position, id: alignment.id(row).into(), request, warnings });
+        };
+        match (check, alignment.swallowed(row)) {
+            (Ok(()), _) => push(row, columns.request(row)),
+            (Err(error), None) => push(row, Err(error)),
+            (Err(error), Some(lines)) => lines.iter().for_each(|line| push(line, Err(error.clone()))),
         }
-    };
-    let records = reader.into_records().map(|cells| cells.expect("text in memory can be read"));
-    records.filter(|cells| cells.iter().any(|cell| !cell.trim().is_empty())).map(row)
+    }
+    Ok(items)
 }
 
-/// The reader takes anything, so a quote that never closes would silently swallow the rows after it.
-fn is_misquoted(mut written: &str, cells: &StringRecord) -> bool {
-    cells.iter().any(|cell| {
-        let expected =
-            if written.starts_with('"') { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell.into() };
-        let rest = written.strip_prefix(&expected);
-        written = rest.and_then(|rest| rest.get(1..)).unwrap_or_default();
-        rest.is_none()
-    })
+/// How many of the headings that are read this row has, or None if it lacks `state`.
+fn known_headings(row: &Row, shared: &Request) -> Option<usize> {
+    let cells: Vec<_> = row.cells.iter().map(|cell| folded(cell)).collect();
+    let known = [STATE, ID].into_iter().chain(MEDIA.map(|(heading, _)| heading)).chain(shared.question_ids());
+    cells.iter().any(|cell| cell == STATE).then(|| known.filter(|name| cells.contains(&folded(name))).count())
 }
 
-fn is_named(cell: &str, name: &str) -> bool {
-    cell.trim().to_lowercase() == name.to_lowercase()
-}
-
-/// The row that names `state` and most of the questions, under whichever delimiter shows that.
-fn find_header(text: &str, ids: &[&str]) -> Result<(u8, Row)> {
-    let has = |row: &Row, name: &str| row.cells.iter().any(|cell| is_named(cell, name));
+/// The row that has `state` and most of the other headings, under whichever delimiter shows that.
+fn find_header<'a>(text: &'a str, shared: &Request) -> Result<(Option<char>, Row<'a>)> {
     let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
-        rows(text, delimiter)
-            .take(MOST_ROWS_ABOVE)
-            .filter(|row| has(row, STATE))
-            .map(move |row| (delimiter, row))
+        let rows = csv::rows(text, Some(delimiter)).take(MOST_ROWS_ABOVE);
+        rows.filter_map(move |row| Some((known_headings(&row, shared)?, delimiter, row)))
     });
-    let best = candidates.min_by_key(|(_, row)| (ids.iter().filter(|id| !has(row, id)).count(), row.line));
-    best.ok_or_else(|| {
-        let first: String = text.trim_start().lines().next().unwrap_or_default().chars().take(80).collect();
-        Error::input(format!("it has no `state` column; it starts {first:?}")).with_hint(format!(
+    let best =
+        candidates.min_by_key(|(known, _, row)| (Reverse(*known), row.number, Reverse(row.cells.len())));
+    let (_, delimiter, header) = best.ok_or_else(|| {
+        let first =
+            csv::without_separator_line(text).trim_start().split(['\n', '\r']).next().unwrap_or_default();
+        let start = &first[..first.floor_char_boundary(200)];
+        let ids: Vec<_> = shared.question_ids().collect();
+        Error::input(format!("it has no `state` column; it starts {start:?}")).with_hint(format!(
             "head the column of texts `state`, and each column of labels with its question: {}",
             ids.join(", ")
         ))
+    })?;
+    // A sheet of one column shows no delimiter, so a comma in it is text.
+    Ok(((header.cells.len() > 1).then_some(delimiter), header))
+}
+
+/// Sorting a sheet may sort its header in among the cases.
+fn refuse_cases_above(above: &[Row], header: &Row, columns: &Columns) -> Result<()> {
+    let has_label =
+        |row: &Row| (0..row.cells.len()).any(|at| columns.takes_label(at, row.cell(at)) == Some(true));
+    let is_case = |row: &&Row| {
+        row.cells.len() == header.cells.len() && !row.cell(columns.state).is_empty() && has_label(row)
+    };
+    above.iter().find(is_case).map_or(Ok(()), |row| {
+        Err(Error::input(format!("row {} is a case, but the header is row {}", row.number, header.number))
+            .with_hint("move the header above every case"))
     })
 }
 
-impl<'a> Columns<'a> {
-    fn of(header: &'a Row, ids: &[&'a str]) -> Result<Self> {
-        let find = |name: &str| {
-            // Another question's own column is not this one's in other letters.
-            let is_it =
-                |cell: &str| cell.trim() == name || (is_named(cell, name) && !ids.contains(&cell.trim()));
-            let mut found =
-                header.cells.iter().enumerate().filter(|(_, cell)| is_it(cell)).map(|(column, _)| column);
-            match (found.next(), found.next()) {
-                (only, None) => Ok(only),
-                _ => Err(Error::input(format!("two columns are headed `{name}`"))
-                    .with_hint("rename or remove one")),
-            }
-        };
-        let is_question = |name: &str| ids.iter().any(|id| is_named(id, name));
-        let state = find(STATE)?.filter(|_| !is_question(STATE)).ok_or_else(|| {
-            Error::input("a question is called `state`, as the column of texts is")
-                .with_hint("rename that question")
-        })?;
-        let (mut others, mut labels) = (Vec::new(), Vec::new());
-        for (heading, key) in OTHER_COLUMNS.into_iter().filter(|(heading, _)| !is_question(heading)) {
-            others.extend(find(heading)?.map(|column| (key, column)));
-        }
-        for &id in ids {
-            labels.extend(find(id)?.map(|column| (id, column)));
-        }
-        Ok(Self { header, state, others, labels })
-    }
+/// Sheets that were joined end to end repeat their header. In a sheet of one column, that is a text like any other.
+fn drop_repeated_headers(rows: &mut Vec<Row>, header: &Row, shared: &Request) -> Result<()> {
+    let headings = |row: &Row| Vec::from_iter(row.cells.iter().map(|cell| cell.to_lowercase()));
+    let has_state = |row: &Row| row.cells.iter().any(|cell| cell.eq_ignore_ascii_case(STATE));
+    let own = headings(header);
+    rows.retain(|row| {
+        own.len() == 1 || !(row.cells == header.cells || has_state(row) && headings(row) == own)
+    });
+    let is_header = |row: &&Row| has_state(row) && known_headings(row, shared).is_some_and(|known| known > 1);
+    rows.iter().find(is_header).map_or(Ok(()), |row| {
+        Err(Error::input(format!(
+            "row {} is a header with other columns than row {}",
+            row.number, header.number
+        ))
+        .with_hint("give every part of the sheet the same columns in the same order"))
+    })
+}
 
-    fn request(&self, row: &Row, questions: &Questions) -> Result<Request> {
-        let (found, expected) = (row.cells.len(), self.header.cells.len());
-        if row.is_misquoted {
-            return Err(Error::input("a cell's quote never closes, or has more text after it")
-                .with_hint(QUOTING_HINT));
-        }
-        let used =
-            self.others.iter().chain(&self.labels).map(|(_, column)| *column).fold(self.state, usize::max);
-        if found <= used || row.cells.iter().skip(expected).any(|cell| !cell.trim().is_empty()) {
-            let hint = if found > expected {
-                QUOTING_HINT
-            } else {
-                "complete the row, or remove it if it is no case"
-            };
-            return Err(Error::input(format!(
-                "the row has {}, and the header {expected}",
-                text::count(found, "cell")
-            ))
-            .with_hint(hint));
-        }
-        let cell = |column: usize| row.cells[column].trim();
-        let gold = Map::from_iter(self.labels.iter().map(|&(id, column)| (id.into(), cell(column).into())));
-        let mut case = json!({"state": cell(self.state), "gold": gold});
-        for &(key, column) in self.others.iter().filter(|(_, column)| !cell(*column).is_empty()) {
-            case[key] = if key == "id" { json!(cell(column)) } else { json!([cell(column)]) };
-        }
-        if cell(self.state).is_empty() && case["images"].is_null() && case["videos"].is_null() {
-            return Err(Error::input("its `state` is empty").with_hint("fill it in, or remove the row"));
-        }
-        Request::parse(&format!(r#"{{"questions": {}, {}"#, questions.json, &case.to_string()[1..]))
+/// The model would be asked about their names.
+fn refuse_pictures_as_state(rows: &[&Row], columns: &Columns, path: &Path) -> Result<()> {
+    let states: Vec<_> = rows.iter().map(|row| row.cell(columns.state)).collect();
+    let is_file = |state: &&str| path.with_file_name(state).is_file();
+    match states.iter().all(is_file).then(|| Request::key_rules(&[], &[]).media_among(&states)).flatten() {
+        Some(input) => Err(Error::input(format!("the column `state` holds the paths of {input}, not text"))
+            .with_hint("head it `image` or `video`, and add a `state` column, which may be empty")),
+        None => Ok(()),
     }
 }

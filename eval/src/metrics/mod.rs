@@ -10,6 +10,7 @@ use serde_json::Value;
 
 pub use self::comparison::{Comparison, Difference, Flip, compare};
 pub use self::question::{Bin, OptionScores, QuestionScores, Threshold};
+use crate::input::Position;
 use crate::labels::{Case, Label};
 use crate::results::{Record, Reply};
 use crate::{cases, likeliest};
@@ -22,6 +23,8 @@ const Z: f64 = 1.959_963_984_540_054;
 pub struct Evaluated {
     pub name: String,
     pub bundle_digest: String,
+    /// That the bundle failed its checks, if it did.
+    pub warnings: Vec<String>,
     /// How the bundle is stored and was run, in words.
     pub setting: String,
     pub cases: usize,
@@ -65,7 +68,8 @@ pub struct Tally {
 /// One question of one case.
 #[derive(Clone, Debug, Serialize)]
 pub struct Place {
-    pub line: usize,
+    #[serde(rename = "line")]
+    pub position: Position,
     /// The case's, or null.
     pub id: Value,
     pub question: String,
@@ -77,6 +81,16 @@ pub struct Unanswered {
     #[serde(flatten)]
     pub place: Place,
     pub message: String,
+    /// The next step, or null if the message has it.
+    pub hint: Option<String>,
+}
+
+impl Unanswered {
+    /// The message, and then the hint.
+    pub fn explanation(&self) -> String {
+        let hint = self.hint.as_ref().map(|hint| format!(" (hint: {hint})"));
+        format!("{}{}", self.message, hint.unwrap_or_default())
+    }
 }
 
 /// A question whose answer is not its label. Options are written as labels are.
@@ -92,7 +106,7 @@ pub struct Wrong {
 
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}, {}", cases::name(format!("line {}", self.line), Some(&self.id)), self.question)
+        write!(f, "{}, {}", cases::name(self.position.to_string(), &self.id), self.question)
     }
 }
 
@@ -119,19 +133,23 @@ impl<'a> Asked<'a> {
     }
 
     fn place(&self) -> Place {
-        Place { line: self.case.line, id: self.case.id.clone(), question: self.label.question.clone() }
+        Place {
+            position: self.case.position,
+            id: self.case.id.clone(),
+            question: self.label.question.clone(),
+        }
     }
 
     fn probabilities(&self) -> Option<&'a [f64]> {
         match self.reply {
-            Reply::Probabilities(probabilities) => Some(probabilities),
-            Reply::Error(_) => None,
+            Reply::Answered { probabilities } => Some(probabilities),
+            Reply::Failed { .. } => None,
         }
     }
 
     fn failure(&self) -> Option<Unanswered> {
-        let Reply::Error(message) = self.reply else { return None };
-        Some(Unanswered { place: self.place(), message: message.clone() })
+        let Reply::Failed { error, hint } = self.reply else { return None };
+        Some(Unanswered { place: self.place(), message: error.clone(), hint: hint.clone() })
     }
 
     fn is_right(&self) -> bool {
@@ -185,7 +203,7 @@ pub fn score(cases: &[Case], records: &[Record]) -> Scores {
     let mut wrong: Vec<_> = labelled.iter().filter_map(Asked::wrong).collect();
     wrong.sort_by(|a, b| b.probability.total_cmp(&a.probability));
     let is_whole =
-        |record: &&Record| record.answers.iter().all(|reply| matches!(reply, Reply::Probabilities(_)));
+        |record: &&Record| record.answers.iter().all(|reply| matches!(reply, Reply::Answered { .. }));
     Scores {
         overall: Tally::of(&labelled),
         median_latency_ms: median(

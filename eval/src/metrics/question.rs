@@ -10,7 +10,7 @@ const BINS: usize = 10;
 /// As many as one question can have. Cases that each bring their own options have no classes in common.
 const MOST_OPTIONS: usize = 255;
 
-/// All but the tally are over the cases in which it was answered.
+/// A case in which it failed counts against its label's recall, and is in neither the confusion nor the calibration.
 #[derive(Clone, Debug, Serialize)]
 pub struct QuestionScores {
     pub question: String,
@@ -59,10 +59,11 @@ pub struct Bin {
     pub accuracy: f64,
 }
 
-/// An answered case, with options by their place among all the question's.
+/// A case, with options by their place among all the question's.
 struct Judged {
     gold: usize,
-    answer: usize,
+    /// None if it failed, and then every probability is 0.
+    answer: Option<usize>,
     probabilities: Vec<f64>,
 }
 
@@ -70,17 +71,21 @@ impl QuestionScores {
     pub(super) fn of(labelled: &[Asked]) -> Self {
         let options = common_options(labelled).unwrap_or_default();
         let judge = |asked: &Asked| {
-            let (odds, own) = (asked.probabilities()?, &asked.label.options);
+            let odds = asked.probabilities();
+            let own = &asked.label.options;
             let place = |index: usize| options.iter().position(|option| **option == own[index]);
             let mut probabilities = vec![0.0; options.len()];
-            for (index, &probability) in odds.iter().enumerate() {
+            for (index, &probability) in odds.unwrap_or_default().iter().enumerate() {
                 probabilities[place(index)?] = probability;
             }
-            Some(Judged { gold: place(asked.label.gold?)?, answer: place(likeliest(odds))?, probabilities })
+            let answer = odds.and_then(|odds| place(likeliest(odds)));
+            Some(Judged { gold: place(asked.label.gold?)?, answer, probabilities })
         };
         let judged: Vec<_> = labelled.iter().filter_map(judge).collect();
         let mut confusion = vec![vec![0; options.len()]; options.len()];
-        judged.iter().for_each(|case| confusion[case.gold][case.answer] += 1);
+        for (gold, answer) in judged.iter().filter_map(|case| Some((case.gold, case.answer?))) {
+            confusion[gold][answer] += 1;
+        }
         let options: Vec<_> = options
             .iter()
             .enumerate()
@@ -127,7 +132,7 @@ impl OptionScores {
             let (right, taken) = counts(&|case| case.probabilities[place] >= threshold);
             Threshold { threshold, precision: per(right, taken), recall: per(right, support) }
         };
-        let (right, taken) = counts(&|case| case.answer == place);
+        let (right, taken) = counts(&|case| case.answer == Some(place));
         Self {
             option: option.clone(),
             support,

@@ -53,15 +53,13 @@ impl Padding {
             terminal.warn(&format!("left out of the padding report: {cause}"));
         };
         for item in items {
-            let Item { line, request } = item?;
-            let tokens = request.and_then(|request| {
-                prompter.tokens(&request).map_err(|error| error.at(format!("line {line}")))
-            });
+            let Item { position, request, warnings, .. } = item?;
+            warnings.iter().for_each(|warning| terminal.warn(warning));
+            let tokens =
+                request.and_then(|request| prompter.tokens(&request).map_err(|error| error.at(position)));
             let Ok(tokens) = tokens.map_err(|error| skip(error.to_string())) else { continue };
             for (id, ids) in tokens.questions {
-                ids.err()
-                    .into_iter()
-                    .for_each(|error| skip(format!("line {line}, question `{id}`: {error}")));
+                ids.err().into_iter().for_each(|error| skip(format!("{position}, question `{id}`: {error}")));
             }
             passes.extend(tokens.passes);
         }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_says, noise_image};
-use crate::{Request, RgbImage};
+use crate::{MediaPolicy, Request, RequestReader, RgbImage};
 
 fn errors(request: &Request) -> Vec<(String, Value)> {
     request.invalid_questions().map(|(id, error)| (id.into(), json!(error))).collect()
@@ -93,6 +93,78 @@ fn other_keys_are_kept_apart() {
     assert_eq!(request.unknown_keys().collect::<Vec<_>>(), ["z", "gold"]);
     assert_eq!(request.question_ids().collect::<Vec<_>>(), ["b", "a"]);
     assert_eq!((request.extra("gold"), request.extra("x")), (Some(json!({"a": 2})), None));
+}
+
+fn with_questions(fields: &str) -> String {
+    format!(r#"{{{fields}, "questions": {{"late": {{"type": "noul"}}}}}}"#)
+}
+
+#[test]
+fn a_key_that_may_have_been_meant_as_input_is_refused() {
+    for (fields, key, input) in [
+        (r#""State": "Late.""#, "State", "state"),
+        (r#""state": "a", " state": 7"#, " state", "state"),
+        (r#""staet": 7"#, "staet", "state"),
+        (r#""text": "Late", "images": ["a.png"]"#, "text", "state"),
+        (r#""state": null, "ticket": "Late""#, "ticket", "state"),
+        (r#""state": "", "order": {"total": 5}"#, "order", "state"),
+        (r#""images": ["a.png"], "remark": "包裹迟到了""#, "remark", "state"),
+        (r#""source": "The parcel is late""#, "source", "state"),
+        (r#""state": "open", "body": "The parcel is late""#, "body", "state"),
+        (r#""state": "It is late", "context": "A good customer""#, "context", "state"),
+        (r#""state": "a", "image": "a""#, "image", "images"),
+        (r#""state": "a", "imgaes": ["a"]"#, "imgaes", "images"),
+        (r#""state": "a", "productImageUrl": "https://example.com/7""#, "productImageUrl", "images"),
+        (r#""state": "a", "x": {"y": ["https://example.com/a.JPG?w=2"]}"#, "x", "images"),
+        (r#""state": "a", "x": "data:video/mp4;base64,AAAA""#, "x", "videos"),
+        (r#""state": "a", "late": "clips/a.mov""#, "late", "videos"),
+        (r#""state": "a", "asset": {"<a>": "a"}"#, "asset", "assets"),
+        (r#""state": "a", "longContext": true"#, "longContext", "long_context"),
+        (r#""state": "a", "instructions": "Be strict""#, "instructions", "questions"),
+        (r#""state": "a", "lost": {"type": "noul"}"#, "lost", "questions"),
+    ] {
+        let error = Request::parse(&with_questions(fields)).expect_err(fields);
+        assert_says(&error, &[&format!("`{key}`, which may have been meant as `{input}`")]);
+    }
+    assert_says(&Request::parse(r#"{"Questions": {}}"#).unwrap_err(), &["it has `Questions`"]);
+    let many = d3pack_base::text::join((0..5000).map(|key| format!(r#""k{key}": 0"#)), ",");
+    assert_says(&Request::parse(&with_questions(&many)).unwrap_err(), &["`k0`", "limit of 4096"]);
+}
+
+#[test]
+fn a_key_that_cannot_matter_is_unused() {
+    for (fields, unused) in [
+        (r#""id": "a.png", "gold": {}, "late": "yes", "model": "d3 mini""#, ""),
+        (r#""timestamp": "Mon, 3 Jan 2024", "source": "web", "trace": "a81f""#, "timestamp source trace"),
+        (r#""state": "It is late", "stage": "prod", "notes": "Call her back""#, "stage notes"),
+        (
+            r#""state": "a", "image": null, "video": NaN, "photo": "yes", "frames": 30"#,
+            "image video photo frames",
+        ),
+        (r#""images": ["in/a.png"], "file": "a.png", "camera": "front""#, "file camera"),
+        (r#""state": "a", "docker_image": "nginx:1.2", "metadata": {"a": "a.png"}"#, "docker_image metadata"),
+        (r#""state": "a", "gold": {"late": true}, "late": "very", "//": 1, "//": 2"#, "late //"),
+    ] {
+        let request = Request::parse(&with_questions(fields)).expect(fields);
+        assert_eq!(request.unused_keys().collect::<Vec<_>>().join(" "), unused);
+    }
+}
+
+#[test]
+fn a_repeated_key_drops_no_value() {
+    for (text, place) in [
+        (with_questions(r#""state": "a", "state": "b""#), "the key `state`"),
+        (with_questions(r#""questions": {"q": {"type": "noul"}}"#), "the key `questions`"),
+        (with_questions(r#""assets": {"<a>": "a.png", "<a>": "b.png"}"#), "`assets`: the key `<a>`"),
+        (r#"{"questions": {"q": {"type": "noul"}, "\u0071": {}}}"#.into(), "`questions`: the key `q`"),
+        (r#"{"questions": {"q": {"criteria": {"a": "x", "a": "y"}}}}"#.into(), "`q`: the key `a`"),
+    ] {
+        assert_says(&Request::parse(&text).unwrap_err(), &[place, "written twice"]);
+        let array = format!("[{text}]");
+        let item = RequestReader::new(array.as_bytes(), MediaPolicy::default()).next().unwrap();
+        assert_says(&item.request.unwrap_err(), &[place, "written twice"]);
+    }
+    assert!(Request::parse(&with_questions(r#""state": "a", "state": "a""#)).is_ok());
 }
 
 #[test]

@@ -1,0 +1,318 @@
+//! A request: a state, the questions about it, and the media that they share.
+
+mod keys;
+pub(crate) mod written;
+
+use d3pack_base::{Error, Fault, Result, text};
+
+use self::keys::KeyRules;
+use crate::json::{self, Json, Object};
+use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
+use crate::media::{MediaPolicy, RgbImage, Sources};
+use crate::{Cancellation, QuestionError, QuestionErrorKind, check};
+
+const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
+/// Each key that is not read is looked at, so their number bounds the cost of a request.
+const MOST_OTHER_KEYS: usize = 4096;
+/// Of the texts inside one key's value, for the same reason.
+const MOST_TEXTS_JUDGED: usize = 10_000;
+
+/// Upstream's request object: `state`, `questions`, and optionally `images`, `videos`, `assets` and
+/// `long_context`.
+///
+/// An image or an asset is a path or a data URL. A video is a path, a data URL, or an array of images taken two a
+/// second. Media is read when the request is answered, under its [`MediaPolicy`].
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) state: Json,
+    pub(crate) media: Sources,
+    pub(crate) questions: Object,
+    pub(crate) long_context: bool,
+    others: Object,
+}
+
+impl Request {
+    /// Reads a request as Python would, so integers keep all their digits. A key that is not read is an error if it
+    /// may have been meant as input, as `image` may; so is one whose repetition would drop a value. An invalid
+    /// question is no error here; it fails alone later.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_as(text, Self::from_json)
+    }
+
+    /// Reads a request that only lends its questions to others, and so must have no state or media. Not a stable API.
+    #[doc(hidden)]
+    pub fn parse_shared(text: &str) -> Result<Self> {
+        Self::parse_as(text, |mut value| {
+            let Json::Object(fields) = &mut value else { return Self::from_json(value) };
+            let is_given = |key: &&str| fields.get(*key).is_some_and(|value| !value.is_falsy());
+            if let Some(key) = ["state", "images", "videos", "assets"].into_iter().find(is_given) {
+                return Err(Error::input(format!("it has `{key}`, which no case would be given"))
+                    .with_hint(format!("remove `{key}`, or put it in each case")));
+            }
+            // Each case brings its own, so a title or a comment here is not taken for one.
+            fields.insert("state".into(), Json::String("each case's own".into()));
+            Self::from_json(value)
+        })
+    }
+
+    fn parse_as(text: &str, build: impl FnOnce(Json) -> Result<Self>) -> Result<Self> {
+        if text.len() > MAX_REQUEST_BYTES {
+            return Err(too_large());
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        build(json::parse(text, 1)?)?.unless_repeated_in(text)
+    }
+
+    pub(crate) fn unless_repeated_in(self, text: &str) -> Result<Self> {
+        written::refuse_repeats(text, |key| self.is_unused(key)).map(|()| self)
+    }
+
+    /// Like [`Self::parse`], from a value built in Rust.
+    pub fn from_value(value: &serde_json::Value) -> Result<Self> {
+        Self::from_json(converted(value)?)
+    }
+
+    /// The request that asks this one's questions about `case`. Not a stable API.
+    #[doc(hidden)]
+    pub fn about(&self, case: &serde_json::Value) -> Result<Self> {
+        self.lend_questions(converted(case)?)
+    }
+
+    /// A case that has questions of its own keeps them.
+    pub(crate) fn lend_questions(&self, mut case: Json) -> Result<Self> {
+        let Json::Object(fields) = &mut case else { return Self::from_json(case) };
+        if fields.get("questions").is_some_and(|own| !own.is_falsy()) {
+            return Self::from_json(case);
+        }
+        let has_subject = ["state", "images", "videos", "assets"].iter().any(|key| fields.contains_key(*key));
+        fields.insert("questions".into(), Json::Object(Box::new(self.questions.clone())));
+        if self.long_context {
+            fields.entry("long_context".into()).or_insert(Json::Bool(true));
+        }
+        let request = Self::from_json(case)?;
+        match has_subject {
+            true => Ok(request),
+            false => Err(Error::input("it has no `state`").with_hint("put each case's text under that key")),
+        }
+    }
+
+    /// Whether the two have the same questions. Not a stable API.
+    #[doc(hidden)]
+    pub fn asks_as(&self, other: &Self) -> bool {
+        self.questions == other.questions
+    }
+
+    pub(crate) fn from_json(value: Json) -> Result<Self> {
+        let misshapen = |message: String| Error::input(message).with_hint(SHAPE_HINT);
+        let Json::Object(mut fields) = value else {
+            return Err(misshapen(format!("a request must be an object, not {}", value.sort())));
+        };
+        let mut take = |key: &str| fields.shift_remove(key).unwrap_or(Json::Null);
+        // Upstream's clients name a model, and upstream ignores it.
+        let [questions, state, images, videos, assets, long_context, _] =
+            ["questions", "state", "images", "videos", "assets", "long_context", "model"].map(&mut take);
+        let others = *fields;
+        let questions = match questions {
+            Json::Object(entries) if entries.contains_key("") => {
+                Err("a question's id must not be empty".into())
+            }
+            Json::Object(entries) if !entries.is_empty() => Ok(*entries),
+            Json::Object(_) | Json::Null => Err(match text::abridged_names(others.keys(), 5) {
+                names if names.is_empty() => "the request has no `questions`".into(),
+                names => format!("the request has no `questions`; it has {names}"),
+            }),
+            other => Err(format!("`questions` must be an object of questions by id, not {}", other.sort())),
+        };
+        let questions = questions.map_err(misshapen)?;
+        refuse_meant_as_input(&others, &questions, &state, [&images, &videos, &assets])?;
+        if !state.is_finite() {
+            return Err(Error::input("`state` holds a number that is not finite")
+                .with_hint("send null or a string in its place"));
+        }
+        let media = Sources::parse(images, videos, assets)?;
+        let long_context = match long_context {
+            Json::Null => false,
+            Json::Bool(on) => on,
+            other => {
+                return Err(Error::input(format!("`long_context` must be a boolean, not {}", other.sort()))
+                    .with_hint("send true, or leave it out"));
+            }
+        };
+        Ok(Self { state, media, questions, long_context, others })
+    }
+
+    /// What tells whether a key or a column may have been meant as input, beside these states and paths of media.
+    /// Not a stable API.
+    #[doc(hidden)]
+    pub fn key_rules<'a>(states: &[&str], media: &[&'a str]) -> KeyRules<'a> {
+        KeyRules::new(states, media)
+    }
+
+    /// Sets where media may come from. By default paths are read from the current folder.
+    #[must_use]
+    pub fn with_media_policy(mut self, policy: MediaPolicy) -> Self {
+        self.media.policy = policy;
+        self
+    }
+
+    /// Adds a decoded image after those that the request has.
+    #[must_use]
+    pub fn with_image(mut self, image: RgbImage) -> Self {
+        self.media.add_image(image);
+        self
+    }
+
+    /// Adds a video after those that the request has: frames of one size, taken two a second.
+    #[must_use]
+    pub fn with_frames(mut self, frames: impl IntoIterator<Item = RgbImage>) -> Self {
+        self.media.add_frames(frames);
+        self
+    }
+
+    /// Adds a decoded image to `assets`, in place of any that has the same reference.
+    #[must_use]
+    pub fn with_asset(mut self, reference: impl Into<String>, image: RgbImage) -> Self {
+        self.media.add_asset(reference.into(), image);
+        self
+    }
+
+    /// Sets `long_context`, which lets a question pass the length at which the model was validated.
+    #[must_use]
+    pub fn with_long_context(mut self, on: bool) -> Self {
+        self.long_context = on;
+        self
+    }
+
+    /// Lets another thread stop it. In a [`crate::Queue`], where requests share runs, that works only until its
+    /// prompts are built.
+    #[must_use]
+    pub fn with_cancellation(mut self, cancellation: Cancellation) -> Self {
+        self.media.cancellation = cancellation;
+        self
+    }
+
+    /// A question as it was written, or null if none has this id. Not a stable API.
+    #[doc(hidden)]
+    pub fn question(&self, id: &str) -> serde_json::Value {
+        self.questions.get(id).map(Json::to_value).unwrap_or_default()
+    }
+
+    /// Whether this question is a box or a track, valid or not. Not a stable API.
+    #[doc(hidden)]
+    pub fn locates(&self, id: &str) -> bool {
+        matches!(self.question(id)["type"].as_str(), Some("box" | "track"))
+    }
+
+    /// The questions' ids, in order.
+    pub fn question_ids(&self) -> impl Iterator<Item = &str> {
+        self.questions.keys().map(String::as_str)
+    }
+
+    /// The questions that every model would refuse as `invalid_question`, found without reading media.
+    /// [`crate::Model::answer_if_valid`] adds those that one model does not take.
+    pub fn invalid_questions(&self) -> impl Iterator<Item = (&str, QuestionError)> {
+        self.check(None)
+            .into_iter()
+            .flat_map(|checked| check::failed(&checked.questions, &[QuestionErrorKind::InvalidQuestion]))
+    }
+
+    /// The top-level keys other than upstream's, which include `model`.
+    pub fn unknown_keys(&self) -> impl Iterator<Item = &str> {
+        self.others.keys().map(String::as_str)
+    }
+
+    /// Those of [`Self::unknown_keys`] that nothing reads: all but `id`, `gold` and labels under their questions' ids.
+    pub fn unused_keys(&self) -> impl Iterator<Item = &str> {
+        self.unknown_keys().filter(|key| self.is_unused(key))
+    }
+
+    fn is_unused(&self, key: &str) -> bool {
+        let is_in_gold =
+            matches!(self.others.get("gold"), Some(Json::Object(gold)) if gold.contains_key(key));
+        let is_label = self.questions.contains_key(key) && !is_in_gold;
+        self.others.contains_key(key) && !matches!(key, "id" | "gold") && !is_label
+    }
+
+    /// The value under one of [`Self::unknown_keys`], such as a label file's `gold`.
+    pub fn extra(&self, key: &str) -> Option<serde_json::Value> {
+        self.others.get(key).map(Json::to_value)
+    }
+}
+
+fn converted(value: &serde_json::Value) -> Result<Json> {
+    Json::from_value(value, MAX_JSON_DEPTH).ok_or_else(|| {
+        Error::input(format!("the request nests deeper than the limit of {MAX_JSON_DEPTH}"))
+            .with_hint("flatten the value, or send it as a string")
+    })
+}
+
+fn refuse_meant_as_input(others: &Object, questions: &Object, state: &Json, media: [&Json; 3]) -> Result<()> {
+    let mut unread = others.iter().filter(|(key, _)| !matches!(key.as_str(), "id" | "gold")).peekable();
+    let Some((first, _)) = unread.peek() else { return Ok(()) };
+    if others.len() > MOST_OTHER_KEYS {
+        let count = others.len();
+        let message = format!("unknown field `{first}`, one of {count}, over the limit of {MOST_OTHER_KEYS}");
+        return Err(Error::input(message)
+            .with_hint("remove those that are not input, or put them under one key")
+            .because(Fault::OverLimit { unit: "keys", limit: MOST_OTHER_KEYS as u64 }));
+    }
+    let rules = KeyRules::new(&texts([state]), &texts(media));
+    let meant_as = |key: &str, value: &Json| match questions.get(key) {
+        Some(question) if is_option(value, question) => None,
+        Some(_) => rules.media_among(&texts([value])),
+        None if is_question(value) => Some("questions"),
+        None => rules.meant_as(key, &texts([value])),
+    };
+    unread.find_map(|(key, value)| Some((key, meant_as(key, value)?))).map_or(Ok(()), |(key, input)| {
+        Err(Error::input(format!("unknown field `{key}`, which may have been meant as `{input}`")).with_hint(
+            format!("move it to `{input}`; if the model need not see it, remove it, or in a file rename it `meta_{key}`"),
+        ))
+    })
+}
+
+/// A misplaced brace leaves one beside `questions`.
+fn is_question(value: &Json) -> bool {
+    matches!(field(value, "type"), Some(Json::String(name)) if ["choice", "noul", "score"].contains(&name.as_str()))
+}
+
+fn is_option(label: &Json, question: &Json) -> bool {
+    let Json::String(label) = label else { return false };
+    field(question, "criteria").is_some_and(|options| field(options, label).is_some())
+}
+
+fn field<'a>(value: &'a Json, key: &str) -> Option<&'a Json> {
+    let Json::Object(fields) = value else { return None };
+    fields.get(key)
+}
+
+/// The keys, strings and numbers inside. Null, false and blanks hold nothing.
+fn texts<'a>(values: impl IntoIterator<Item = &'a Json>) -> Vec<&'a str> {
+    fn collect<'a>(value: &'a Json, texts: &mut Vec<&'a str>) {
+        match value {
+            _ if texts.len() >= MOST_TEXTS_JUDGED => {}
+            Json::Null | Json::Bool(false) => {}
+            // As pandas writes an empty cell.
+            Json::Float(number) if number.is_nan() => {}
+            Json::Bool(true) | Json::Float(_) => texts.push("1"),
+            Json::Integer(text) | Json::String(text) => {
+                texts.extend(Some(text.trim()).filter(|text| !text.is_empty()));
+            }
+            Json::Array(items) => items.iter().for_each(|item| collect(item, texts)),
+            Json::Object(entries) => {
+                for (key, item) in entries.iter().take(MOST_TEXTS_JUDGED) {
+                    texts.push(key);
+                    collect(item, texts);
+                }
+            }
+        }
+    }
+    let mut texts = Vec::new();
+    values.into_iter().for_each(|value| collect(value, &mut texts));
+    texts
+}
+
+pub(crate) fn too_large() -> Error {
+    Error::input(format!("the JSON text is over the limit of {}", text::size(MAX_REQUEST_BYTES as u64)))
+        .with_hint("put one request on each line, and give large media as paths")
+        .because(Fault::OverLimit { unit: "bytes", limit: MAX_REQUEST_BYTES as u64 })
+}
