@@ -68,6 +68,10 @@ fn padding_is_reported_with_buckets_that_fit_the_prompts() {
         assert!(list["buckets"] == json!(buckets) && (filled * filled..=filled).contains(&used), "{list}");
     }
     bench("--runs 0").says(&format!("{snug},512"));
+    let mut sheet = scratch.d3run("bench", "--runs 0 --json --requests");
+    sheet.arg(demo_dir().join("tickets.csv")).exits(2).says("`--questions FILE`");
+    let found = sheet.arg("--questions").arg(demo_dir().join("questions.json")).succeeds().json();
+    assert_eq!(found["padding"]["prompts"], 40);
     fs::write(&path, "").unwrap();
     scratch.d3run("bench", "--requests").arg(&path).exits(2).says("no question");
 }

@@ -148,10 +148,15 @@ fn a_row_that_may_be_cut_or_merged_fails_with_its_id() {
         ("state,late\n\"One \"a\" two\nthree\",yes", "row 2: a cell's quote", json!([null, null])),
         ("id,state\n1,\"Never\n2,Fine\n3,It is 27\"", "row 2: a quote joins 3 lines", json!(["1", "2", "3"])),
         ("state;late\n\"Never;t\nIt is 27\";f", "row 2: a quote joins 2 lines", json!([null, null])),
-        ("state\tby\n\"Never\tAnn Lee\n27\"\tBo", "row 2: a quote joins 2 lines", json!([null, null])),
+        (
+            "state\tby\n\"Never again\tAnn Lee\nThe screen is 27\"\tBo",
+            "row 2: a quote joins 2 lines",
+            json!([null, null]),
+        ),
         ("sep=;\nTitle\n\nid;state\n1;\"a\nb\"\n\n;\n2;", "row 7: its `state` is empty", json!(["2"])),
         ("{\"id\": 7, \"state\": oops}\n{\"state\": \"a\"}", "line 1, column 20", json!([7])),
         ("{\"id\": \"a\", \"state\": [\n{\"state\": \"a\"}", "line 1, column 23", json!(["a"])),
+        ("{\"id\": 3, \"state\": null}", "line 1: its `state` is empty", json!([3])),
         ("{\"text\": \"a\", \"id\": \"b\"}", "line 1: unknown field `text`", json!(["b"])),
         ("{\"state\": \"a\", \"id\": 12", "line 1, column 24", json!([null])),
     ] {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_eval::input::{Item, Position};
-use d3pack_runtime::{Failure, Prompter, Queue, Request, Response};
-use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
+use d3pack_runtime::{Failure, Queue, Request, Response};
+use d3pack_terminal::flags::{FileCheckFlag, ModelFlags, PictureFlag, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -19,13 +19,23 @@ use crate::drawings::Drawings;
 const MOST_WAITING: usize = 256;
 
 #[derive(Args)]
-pub struct Requests {
+struct Requests {
     /// The bundle's folder
     bundle: PathBuf,
     /// One JSON request, an array of them or JSON Lines; or with `--questions`, a sheet. `-` reads standard input
     requests: PathBuf,
     #[command(flatten)]
     questions: QuestionsFlag,
+}
+
+#[derive(Args)]
+pub struct Tokens {
+    #[command(flatten)]
+    input: Requests,
+    #[command(flatten)]
+    pictures: PictureFlag,
+    #[command(flatten)]
+    file_check: FileCheckFlag,
 }
 
 #[derive(Args)]
@@ -60,7 +70,10 @@ impl Ask {
             }
             terminal.begin(&format!("Request {}", output.total + 1), 0);
             item.iter().flat_map(|item| &item.warnings).for_each(|warning| terminal.warn(warning));
-            item.iter().flat_map(|item| &item.request).for_each(|request| queue.push(request));
+            for request in item.iter().flat_map(|item| &item.request) {
+                drawings.iter_mut().for_each(|drawings| drawings.protect(request));
+                queue.push(request);
+            }
             if item.is_none() || waiting.len() >= MOST_WAITING {
                 queue.flush();
             }
@@ -84,11 +97,14 @@ impl Ask {
                 output.print(place, self.ids.then_some(id), reply)?;
             }
         }
+        if let Some(Err(error)) = drawings.as_mut().map(Drawings::replace_older) {
+            undrawn.get_or_insert(error);
+        }
         match drawings {
             Some(Drawings { saved: 0, .. }) if undrawn.is_none() => {
                 terminal.warn("no answer has a box to draw")
             }
-            Some(Drawings { saved, folder }) => {
+            Some(Drawings { saved, folder, .. }) => {
                 terminal
                     .status("Drew", &format!("{} in {}", text::count(saved, "picture"), folder.display()));
             }
@@ -117,9 +133,12 @@ impl Requests {
     fn arrivals(&self) -> Result<Arrivals> {
         Arrivals::open(&self.requests, self.questions.read()?)
     }
+}
 
-    pub fn print_tokens(self, terminal: &Terminal) -> Result<()> {
-        let (items, prompter) = (self.arrivals()?, Prompter::open(&self.bundle)?);
+impl Tokens {
+    pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let items = self.input.arrivals()?;
+        let prompter = self.pictures.prompter(&self.input.bundle, &self.file_check)?;
         let mut output = Output::new(terminal);
         for item in items {
             let Item { position, request, warnings, .. } = item?;

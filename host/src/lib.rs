@@ -40,7 +40,7 @@ enum Command {
     Ask(ask::Ask),
     /// Print each question's token ids, one request per line
     #[command(after_help = "Example:\n  d3run tokens dist/d3-mini requests.jsonl")]
-    Tokens(ask::Requests),
+    Tokens(ask::Tokens),
     /// Answer requests over HTTP, as upstream's server does
     Serve(serve::Serve),
     /// Measure latency and memory for each bucket, and the cost of padding
@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     terminal::exit_code(common.apply().and_then(|terminal| match command {
         Command::Ask(ask) => ask.run(&terminal),
-        Command::Tokens(requests) => requests.print_tokens(&terminal),
+        Command::Tokens(tokens) => tokens.run(&terminal),
         Command::Serve(serve) => serve.run(&terminal),
         Command::Bench(bench) => bench.run(&terminal),
         Command::Verify(verify) => {

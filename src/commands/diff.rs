@@ -7,10 +7,11 @@ use d3pack_base::{Error, Progress, Result, text};
 use d3pack_eval::metrics::{self, Comparison, Difference, Place, option_text};
 use d3pack_eval::{Drift, Results, Run, Side, labels};
 use d3pack_registry::format::Entry;
+use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::diff::{self, Change, Tensors};
-use d3pack_verify::files::{Folder, listing};
+use d3pack_verify::files::checked_entry;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -80,17 +81,16 @@ struct Unanswered {
 
 impl Diff {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let (folders, entries) = ([&self.a, &self.b], [Entry::read(&self.a)?.0, Entry::read(&self.b)?.0]);
+        require_file_for(&self.questions, self.cases.is_some(), "`--cases FILE`")?;
         let read = |path| labels::read(path, self.questions.read()?.as_ref(), false);
         let cases = self.cases.as_deref().map(read).transpose()?;
+        // What is said of each bundle comes from its entry, so that must be true of its files.
+        let entry = |folder| checked_entry(folder, self.model.options().skip_file_check, terminal);
+        let entries = [entry(&self.a)?, entry(&self.b)?];
         let failure = |(name, entry): (&str, &Entry)| Some(format!("{name}: {}", entry.failure()?));
         let warnings: Vec<_> = ["A", "B"].into_iter().zip(&entries).filter_map(failure).collect();
         let of_cases = cases.iter().flat_map(|cases| &cases.warnings);
         warnings.iter().chain(of_cases).for_each(|warning| terminal.warn(warning));
-        // What is said of each bundle comes from its entry, so that must be true of its files.
-        for (folder, entry) in folders.iter().zip(&entries) {
-            listing::require_model_files(&Folder::open(folder)?, entry, terminal)?;
-        }
         let found = Found {
             same: entries[0].bundle_digest == entries[1].bundle_digest,
             warnings,

@@ -1,6 +1,6 @@
 //! `d3pack eval`: a bundle, and optionally its source, scored on labelled requests.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::hash::sha256_hex;
@@ -9,12 +9,12 @@ use d3pack_checkpoint::names;
 use d3pack_eval::labels::{self, Labelled};
 use d3pack_eval::metrics::{self, Evaluated, Tally};
 use d3pack_eval::{Results, Run, Side};
-use d3pack_packager::destination::{self, check_destination};
+use d3pack_packager::destination::{self, Destinations};
 use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, Model, Options};
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
-use d3pack_verify::files::{Folder, listing};
+use d3pack_verify::files::checked_entry;
 use d3pack_verify::parity::open_source;
 use serde_json::json;
 
@@ -71,7 +71,7 @@ fn parse_share(text: &str) -> Result<f64, &'static str> {
 
 impl Eval {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        self.report.iter().try_for_each(|page| self.check_report(page))?;
+        self.check_outputs()?;
         let evaluated = self.evaluate(terminal)?;
         let (failed, questions) = (evaluated.bundle.failures.len(), evaluated.questions);
         if failed > 0 {
@@ -97,24 +97,23 @@ impl Eval {
         }
     }
 
-    fn check_report(&self, page: &Path) -> Result<()> {
-        let read = [Some(&self.cases), self.questions.path(), self.results.as_ref()];
-        if read.into_iter().flatten().any(|own| files::resolved(own) == files::resolved(page)) {
-            return Err(Error::input(format!("`--report` would replace `{}`", page.display()))
-                .with_hint("name another file"));
-        }
-        check_destination(page, &self.bundle)
+    fn check_outputs(&self) -> Result<()> {
+        Destinations::default()
+            .reading([&self.bundle, &self.cases])
+            .reading(self.checkpoint.iter().chain(&self.adapter).chain(self.questions.path()))
+            .page(self.report.as_ref())
+            .results(self.results.as_ref())
+            .check()
     }
 
     /// Checks every label, and then runs the cases that have no result yet, on one model at a time.
     fn evaluate(&self, progress: &dyn Progress) -> Result<Evaluated> {
-        let ((entry, _), options) = (Entry::read(&self.bundle)?, self.model.options());
-        entry.failure().iter().for_each(|warning| progress.caution(warning));
+        let options = self.model.options();
         let Labelled { cases, warnings } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
-        warnings.iter().for_each(|warning| progress.caution(warning));
-        let path = self.results_file(&entry)?;
         // Results and the table go by the bundle's digest, so that must be the digest of the files that run.
-        listing::require_model_files(&Folder::open(&self.bundle)?, &entry, progress)?;
+        let entry = checked_entry(&self.bundle, options.skip_file_check, progress)?;
+        warnings.iter().chain(&entry.failure()).for_each(|warning| progress.caution(warning));
+        let path = self.results_file(&entry)?;
         let open = |folder| open_source(folder, self.adapter.as_ref(), &entry, progress);
         let source = self.checkpoint.as_deref().map(open).transpose()?;
         let results = Results::open(&path, self.fresh)?;
@@ -124,7 +123,11 @@ impl Eval {
             (self.model.permutation_averaging, [env!("CARGO_PKG_VERSION"), crate::TARGET]);
         let mut run = Run { cases: &cases, results, permutation_averaging, build, progress };
         let shrinking = |mut model: Model| {
-            self.model.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels as usize));
+            self.model
+                .pictures
+                .max_pixels
+                .into_iter()
+                .for_each(|pixels| model.set_max_pixels(pixels as usize));
             model
         };
         let identity = format!("{} {options:?}{}", entry.bundle_digest, self.shrinking());
@@ -157,7 +160,7 @@ impl Eval {
 
     fn results_file(&self, entry: &Entry) -> Result<PathBuf> {
         if let Some(path) = &self.results {
-            return check_destination(path, &self.bundle).map(|()| path.clone());
+            return Ok(path.clone());
         }
         let folder = files::cache_dir()?.join("eval");
         std::fs::create_dir_all(&folder).writing(&folder)?;
@@ -178,6 +181,10 @@ impl Eval {
     }
 
     fn shrinking(&self) -> String {
-        self.model.max_pixels.map(|pixels| format!("; images shrunk to {pixels} pixels")).unwrap_or_default()
+        self.model
+            .pictures
+            .max_pixels
+            .map(|pixels| format!("; images shrunk to {pixels} pixels"))
+            .unwrap_or_default()
     }
 }

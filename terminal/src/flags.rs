@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum, value_parser};
 use d3pack_base::{Error, Result};
 use d3pack_eval::Questions;
-use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
+use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision, Prompter};
 
 use crate::output::Terminal;
 use crate::size::parse_size;
@@ -69,9 +69,35 @@ pub struct ModelFlags {
     /// Also run each choice with its options reversed, and average the two
     #[arg(long)]
     pub permutation_averaging: bool,
+    #[command(flatten)]
+    pub pictures: PictureFlag,
+}
+
+/// The flag of every command that builds the prompts of the user's requests.
+#[derive(Args)]
+pub struct PictureFlag {
     /// Shrink each image that has more pixels than this, so that it fits the bundle; answers then differ from upstream's
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1024..))]
     pub max_pixels: Option<u32>,
+}
+
+impl PictureFlag {
+    /// The prompts of the bundle in this folder, without its weights.
+    pub fn prompter(&self, bundle: &Path, file_check: &FileCheckFlag) -> Result<Prompter> {
+        let mut options = Options::default();
+        options.skip_file_check = file_check.no_file_check;
+        let mut prompter = Prompter::open_with(bundle, &options)?;
+        self.max_pixels.into_iter().for_each(|pixels| prompter.set_max_pixels(pixels as usize));
+        Ok(prompter)
+    }
+}
+
+/// The flag of every command that opens a bundle's model files.
+#[derive(Args)]
+pub struct FileCheckFlag {
+    /// Run the model files even if they are not what the bundle's entry lists
+    #[arg(long)]
+    pub no_file_check: bool,
 }
 
 /// The settings of each backend.
@@ -86,9 +112,8 @@ pub struct TuningFlags {
     /// The memory that Core ML's loaded graphs must fit, such as 12GB; GB is 1,000 MB, and GiB 1,024 MiB [default: the GPU's share]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
-    /// Run the model files even if they are not what the bundle's entry lists
-    #[arg(long)]
-    no_file_check: bool,
+    #[command(flatten)]
+    pub file_check: FileCheckFlag,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -147,7 +172,7 @@ impl TuningFlags {
             ComputeUnitsFlag::All => ComputeUnits::All,
         };
         options.memory_budget = self.memory_budget;
-        options.skip_file_check = self.no_file_check;
+        options.skip_file_check = self.file_check.no_file_check;
         options
     }
 }
@@ -168,7 +193,7 @@ impl ModelFlags {
             ))
             .with_hint("leave out `--permutation-averaging`"));
         }
-        self.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels as usize));
+        self.pictures.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels as usize));
         model.set_permutation_averaging(self.permutation_averaging);
         model.set_confidence(match self.confidence {
             ConfidenceFlag::Entropy => Confidence::Entropy,

@@ -92,7 +92,9 @@ fn a_stopped_run_goes_on_and_a_torn_line_is_run_again() {
     rewrite(&scratch.join("r.jsonl"), |bytes| bytes.extend(b"oops\n"));
     run("").exits(2).says("line 5 of `r.jsonl` is damaged");
     run("--fresh").succeeds().says("3 run, 0 reused");
-    eval(&scratch, &cases(), "--fresh --results cases.jsonl").exits(2).says("not a results file");
+    eval(&scratch, &cases(), "--fresh --results cases.jsonl").exits(2).says("would replace");
+    fs::write(scratch.join("notes.txt"), "mine").unwrap();
+    eval(&scratch, &cases(), "--fresh --results notes.txt").exits(2).says("not a results file");
     assert_eq!(fs::read_to_string(scratch.join("cases.jsonl")).unwrap(), lines(&cases()));
     eval(&scratch, &cases(), "--results bundle/r.jsonl").exits(2).says("inside the bundle");
 }
@@ -161,6 +163,35 @@ fn a_question_over_the_bucket_is_counted_and_shown() {
     let found = command.arg(demo_dir().join("checkpoint")).succeeds().says("failed 1 of 4").json();
     assert_eq!(found["bundle"]["failures"][0]["line"], 3);
     assert_eq!(json!([found["source"]["failures"], found["comparison"]["questions"]]), json!([[], 3]));
+}
+
+#[test]
+fn a_failed_bundle_and_a_failed_case_are_explained_in_every_form() {
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    rewrite(&scratch.bundle().join("registry.json"), |bytes| {
+        let mut entry: Value = serde_json::from_slice(bytes).unwrap();
+        entry["check"]["passed"] = json!(false);
+        *bytes = entry.to_string().into();
+    });
+    fs::copy(d3pack_testkit::fixtures_dir().join("media/patches-280.png"), scratch.join("large.png"))
+        .unwrap();
+    let mut cases = cases();
+    cases[2]["images"] = json!(["large.png"]);
+    let mut outputs = Vec::new();
+    for flags in ["--report page.html", "--json"] {
+        outputs.push(eval(&scratch, &cases, flags).succeeds().stdout);
+    }
+    outputs.push(fs::read_to_string(scratch.join("page.html")).unwrap());
+    for flags in ["bundle --cases cases.jsonl", "bundle --cases cases.jsonl --json"] {
+        outputs.push(scratch.d3pack("diff", flags).current_dir(scratch.join("")).succeeds().stdout);
+    }
+    for output in outputs {
+        assert!(output.contains("failed its checks") && output.contains("--max-pixels"), "{output}");
+    }
+    let tokens =
+        |flags| scratch.d3run("tokens", flags).arg(scratch.join("cases.jsonl")).output().unwrap().status;
+    assert!(!tokens("").success() && tokens("--max-pixels 4096").success());
+    scratch.d3pack("diff", "bundle --questions q.json").exits(2).says("`--cases FILE`");
 }
 
 #[test]

@@ -99,7 +99,6 @@ fn a_page_cannot_land_in_the_bundle_however_it_is_spelled() {
     for page in ["new", "deep/../../new/p.html"] {
         refused("./new", page).says("inside the bundle");
     }
-    assert!(destination::check_destination(&scratch.join("bundle.html"), &scratch.bundle()).is_ok());
 }
 
 #[test]

@@ -58,8 +58,8 @@ fn a_sheet_scores_as_whole_requests_do_however_it_was_saved() {
         inside(&scratch, scratch.d3pack("eval", "whole.jsonl --results r --json")).succeeds().json();
     assert_eq!([&expected["questions"], &expected["bundle"]["by_question"][1]["labelled"]], [8, 2]);
     let european = "\u{feff}sep=;\r\nTickets, March;;;;\r\n;;;;\r\n State ;SIZE;Team;Urgent;ID;Notes\r\n\
-        \"Charged twice, \"\"again\"\".\";Small;Billing;FALSE;a;x\r\n;;;;;\r\n\r\n\
-        \"It is down.\nFix it now!\";2,0; outage ;yes;b;\r\nI forgot my password. Café.;medium;shipping;;c;\r\n";
+        \"Charged twice, \"\"again\"\".\";0,0;Billing;FALSE;a;x\r\n;;;;;\r\n\r\n\
+        \"It is down.\nFix it now!\";Large; outage ;yes;b;\r\nI forgot my password. Café.;medium;shipping;;c;\r\n";
     let tabs = "state\tteam\turgent\tsize\nCharged twice, \"again\".\tbilling\t0\t0\n\
         \"It is down.\nFix it now!\"\toutage\t1\t2\nstate\tteam\turgent\tsize\nI forgot my password. Café.\tshipping\t\t1";
     let bare = requests().into_iter().map(|case| json!({"state": case["state"], "gold": case["gold"]}));

@@ -93,8 +93,9 @@ impl<'a> Alignment<'a> {
         let lines = row.lines(self.delimiter).map(is_row).collect::<Option<Vec<_>>>()?;
         let others = (0..row.cells.len()).filter(|&column| column != self.columns.state);
         let signs: Vec<_> = others.filter_map(|column| self.goes_on_in(column, row, &lines)).collect();
-        // Few cells hold a tab on each line.
-        let by_tabs_alone = signs.is_empty() && self.delimiter == Some('\t');
+        // Few cells hold a sentence and a tab on each line.
+        let sentences = lines.iter().filter(|line| is_sentence(line.cell(self.columns.state))).count();
+        let by_tabs_alone = signs.is_empty() && self.delimiter == Some('\t') && 2 * sentences > lines.len();
         (lines.len() > 1 && (signs.contains(&true) || by_tabs_alone)).then_some(lines)
     }
 
@@ -127,6 +128,11 @@ impl<'a> Alignment<'a> {
         };
         id.filter(|id| !id.is_empty())
     }
+}
+
+fn is_sentence(text: &str) -> bool {
+    const FEWEST_LETTER_BYTES: usize = 10;
+    text.matches(char::is_alphabetic).map(str::len).sum::<usize>() >= FEWEST_LETTER_BYTES
 }
 
 /// As `T-9` and `T-10` are, or two hashes.

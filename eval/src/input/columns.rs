@@ -140,9 +140,6 @@ impl<'a> Columns<'a> {
         let gold = Map::from_iter(self.labels.iter().map(label));
         let mut case = json!({"state": row.cell(self.state), "gold": gold});
         let media: Vec<_> = self.media.iter().filter(|(_, column)| !row.cell(*column).is_empty()).collect();
-        if row.cell(self.state).is_empty() && media.is_empty() {
-            return Err(Error::input("its `state` is empty").with_hint("fill it in, or remove the row"));
-        }
         for key in ["images", "videos"] {
             case[key] =
                 media.iter().filter(|(own, _)| *own == key).map(|(_, column)| row.cell(*column)).collect();

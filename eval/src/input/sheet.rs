@@ -19,6 +19,9 @@ const MOST_ROWS_ABOVE: usize = 50;
 
 /// The rows of `text`, which is the file at `path`, each with the questions of `shared`.
 pub fn requests(text: &str, path: &Path, shared: &Request) -> Result<Vec<Item>> {
+    if text.trim().is_empty() {
+        return Ok(Vec::new());
+    }
     let (delimiter, header) = find_header(text, shared)?;
     let columns = Columns::of(&header, shared)?;
     let (above, mut rows): (Vec<_>, Vec<_>) = csv::rows(text, delimiter)

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
+use d3pack_registry::BundleConfig;
 use d3pack_registry::format::{Config, Entry};
-use d3pack_registry::{BundleConfig, layout};
-use d3pack_runtime::{Backend, Graph, Options, Prompter};
-use d3pack_terminal::flags::{BackendFlag, TuningFlags};
+use d3pack_runtime::{Backend, Graph, Options};
+use d3pack_terminal::check_flags::require_file_for;
+use d3pack_terminal::flags::{BackendFlag, PictureFlag, QuestionsFlag, TuningFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 
@@ -26,6 +27,10 @@ pub struct Bench {
     /// Also report the padding that these requests need, and buckets that would cut it
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
+    #[command(flatten)]
+    questions: QuestionsFlag,
+    #[command(flatten)]
+    pictures: PictureFlag,
     /// The backends to measure
     #[arg(long, value_enum, value_delimiter = ',', default_value = "auto")]
     backend: Vec<BackendFlag>,
@@ -87,10 +92,13 @@ impl Bench {
                 Error::input("with `--runs 0` there is nothing to report").with_hint("add `--requests FILE`")
             );
         }
-        let entry =
-            self.bundle.join(layout::ENTRY).exists().then(|| Entry::read(&self.bundle)).transpose()?;
+        require_file_for(&self.questions, self.requests.is_some(), "`--requests FILE`")?;
+        // It gives only the estimates. Opening the model refuses a bundle without one.
+        let entry = Entry::read(&self.bundle).ok();
         let padding = self.requests.as_ref().map(|path| {
-            Padding::of(Arrivals::open(path, None)?, &config, &Prompter::open(&self.bundle)?, terminal)
+            let items = Arrivals::open(path, self.questions.read()?)?;
+            let prompter = self.pictures.prompter(&self.bundle, &self.tuning.file_check)?;
+            Padding::of(items, &config, &prompter, terminal)
         });
         let mut report = Report {
             model: config.model_name.clone(),

@@ -92,7 +92,9 @@ impl<'a> KeyRules<'a> {
 
     /// Plain words and counts only tell of media, as in `"photo": "yes"`.
     fn may_locate_media(&self, texts: &[&str]) -> bool {
-        let is_plain = |text: &str| text.chars().all(char::is_alphabetic) || text.parse::<f64>().is_ok();
+        let is_plain = |text: &str| {
+            text.chars().all(|own| own.is_alphabetic() || own == ' ') || text.parse::<f64>().is_ok()
+        };
         texts.iter().any(|text| !is_plain(text) && !self.shown.contains(file_name(text)))
     }
 

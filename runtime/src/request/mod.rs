@@ -3,6 +3,8 @@
 mod keys;
 pub(crate) mod written;
 
+use std::path::PathBuf;
+
 use d3pack_base::{Error, Fault, Result, text};
 
 use self::keys::KeyRules;
@@ -84,16 +86,21 @@ impl Request {
         if fields.get("questions").is_some_and(|own| !own.is_falsy()) {
             return Self::from_json(case);
         }
-        let has_subject = ["state", "images", "videos", "assets"].iter().any(|key| fields.contains_key(*key));
         fields.insert("questions".into(), Json::Object(Box::new(self.questions.clone())));
         if self.long_context {
             fields.entry("long_context".into()).or_insert(Json::Bool(true));
         }
         let request = Self::from_json(case)?;
-        match has_subject {
-            true => Ok(request),
-            false => Err(Error::input("it has no `state`").with_hint("put each case's text under that key")),
+        // With the same questions as every other, such a case could only have lost its text.
+        if request.media.is_empty()
+            && request.state != Json::Bool(false)
+            && texts([&request.state]).is_empty()
+        {
+            return Err(
+                Error::input("its `state` is empty or missing").with_hint("fill it in, or remove the case")
+            );
         }
+        Ok(request)
     }
 
     /// Whether the two have the same questions. Not a stable API.
@@ -189,6 +196,18 @@ impl Request {
     pub fn with_cancellation(mut self, cancellation: Cancellation) -> Self {
         self.media.cancellation = cancellation;
         self
+    }
+
+    /// Where its images, frames and assets would be if they are files. Not a stable API.
+    #[doc(hidden)]
+    pub fn picture_files(&self) -> Vec<PathBuf> {
+        let MediaPolicy::Files(folder) = &self.media.policy else { return Vec::new() };
+        let mut paths = Vec::new();
+        drop(self.clone().with_decoded_images(|name| {
+            paths.push(folder.join(name));
+            None
+        }));
+        paths
     }
 
     /// A question as it was written, or null if none has this id. Not a stable API.
