@@ -26,6 +26,8 @@ extension D3Model {
         public var maximumImagePixels: Int?
         /// Also asks each choice with its options reversed and averages the two, at twice the cost.
         public var averagesPermutations = false
+        /// Refuses a bundle whose model files are not those of its `registry.json`, or that has none.
+        public var checksFiles = true
         /// Where compiled graphs are kept. By default a folder in the app's Caches.
         public var cacheDirectory: URL?
 
@@ -39,6 +41,7 @@ extension D3Model {
                 "memory_budget": (memoryBudget ?? deviceMemoryBudget()).map { .value($0) },
                 "max_pixels": maximumImagePixels.map { .value($0) },
                 "permutation_averaging": .value(averagesPermutations),
+                "file_check": .value(checksFiles),
                 "cache_folder": try (cacheDirectory ?? caches?.ownFolder("D3")).map { .string(try $0.localPath()) },
             ])
         }
