@@ -70,9 +70,10 @@ pub fn main() -> ExitCode {
         Command::Tokens(tokens) => tokens.run(&terminal),
         Command::Serve(serve) => serve.run(&terminal),
         Command::Bench(bench) => bench.run(&terminal),
-        Command::Verify(verify) => {
-            verify.conclude(&d3pack_verify::verify(&verify.bundle, &verify.options()?, &terminal)?, &terminal)
-        }
+        Command::Verify(verify) => verify.conclude(
+            &d3pack_verify::verify(&verify.bundle, &verify.options(&terminal)?, &terminal)?,
+            &terminal,
+        ),
         Command::RunGraph(graph) => graph.run(),
     }))
 }

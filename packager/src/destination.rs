@@ -207,11 +207,6 @@ fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Refuses a file that cannot be made or would land inside the bundle.
-pub fn check_destination(file: &Path, bundle: &Path) -> Result<()> {
-    Destinations::default().results(Some(file)).bundle(Some(bundle), false).check()
-}
-
 /// Writes the file, whole or not at all.
 pub fn write(file: &Path, content: &str) -> Result<()> {
     let mut draft = tempfile::Builder::new()

@@ -41,7 +41,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(mut self, terminal: &Terminal) -> Result<()> {
-        let (given, options) = (self.shared.bundle.clone(), self.shared.options()?);
+        let (given, options) = (self.shared.bundle.clone(), self.shared.options(terminal)?);
         let key = self.key.as_deref().map(PublicKey::read).transpose()?;
         let Some(place) = locate(&given)? else {
             return self.check_index(&given, &options, key.as_ref(), terminal);

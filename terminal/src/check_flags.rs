@@ -144,7 +144,7 @@ impl VerifyFlags {
     }
 
     /// The library's options for these flags.
-    pub fn options(&self) -> Result<Options<'static>> {
+    pub fn options(&self, terminal: &Terminal) -> Result<Options<'static>> {
         let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
         require_file_for(&self.drift.questions, self.drift.cases.is_some(), "`--cases FILE`")?;
         if self.drift.cases.is_some() && self.checkpoint.is_none() {
@@ -158,7 +158,9 @@ impl VerifyFlags {
             expect_digest,
             ..local_options(level, self.device.skip_device)?
         };
-        self.drift.apply(options, level != CheckLevel::None)
+        let options = self.drift.apply(options, level != CheckLevel::None)?;
+        options.cases.iter().flat_map(|cases| &cases.warnings).for_each(|warning| terminal.warn(warning));
+        Ok(options)
     }
 
     /// Prints the verdict, and fails if the report does.

@@ -202,6 +202,11 @@ fn ask_cases_and_calibrate_take_the_same_sheet() {
     );
     assert_eq!(cut.stderr.matches("unused column `day`").count(), 1);
 
+    fs::write(scratch.join("dated.csv"), "state,day\nHi,2").unwrap();
+    let mut verify =
+        inside(&scratch, scratch.d3pack("verify", "--cases dated.csv --questions q.json --checkpoint"));
+    verify.arg(demo_dir().join("checkpoint")).succeeds().says("unused column `day`");
+
     let convert = |flags: &str| {
         let mut command = inside(&scratch, d3pack());
         command.args(

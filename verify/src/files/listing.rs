@@ -125,7 +125,11 @@ fn changed(contents: &dyn Contents, path: &str, record: &FileRecord, found: &Fil
 }
 
 /// Fails unless the model files are those of the entry's digest. Attachments may differ, as an edited card does.
-pub fn require_model_files(contents: &dyn Contents, entry: &Entry, progress: &dyn Progress) -> Result<()> {
+pub(super) fn require_model_files(
+    contents: &dyn Contents,
+    entry: &Entry,
+    progress: &dyn Progress,
+) -> Result<()> {
     let mismatch = |name: &str| {
         Error::check(format!("`{name}` of `{}` is not what the bundle's entry says", contents.location()))
             .with_hint(FILE_CHECK_HINT)
