@@ -137,7 +137,7 @@ struct d3_error *d3_model_open(const char *folder,
 const char *d3_model_description(const struct d3_model *model);
 
 // Answers a JSON request, and sets `*response` to the JSON that `d3run ask` would print, for d3_string_free.
-// Any reason to doubt it is in one more key, `warnings`. A question that fails alone is no error here.
+// Keys that were not read are named in one more key, `warnings`. A question that fails alone is no error here.
 //
 // A string that stands for an image, a frame or an asset is the name of one of `images`, or else a data URL or
 // a path. `images` may be NULL if there are none, and `cancellation` may be NULL.

@@ -45,6 +45,12 @@ int main(int count, char **arguments) {
     fails(d3_model_answer(NULL, TEXT, NULL, 0, NULL, &response), D3_INVALID_INPUT, "`model`");
     fails(d3_model_answer(model, TEXT, NULL, 0, NULL, NULL), D3_INVALID_INPUT, "`response`");
     fails(d3_model_answer(model, TEXT, NULL, 1, NULL, &response), D3_INVALID_INPUT, "`images`");
+    fails(d3_model_answer(model, "{\"State\": \"a\", \"questions\": {\"q\": {\"type\": \"noul\"}}}", NULL, 0, NULL, &response),
+          D3_INVALID_INPUT, "`State`");
+    char *warned = NULL;
+    assert(!d3_model_answer(model, "{\"timestamp\": 1, \"questions\": {\"q\": {\"type\": \"noul\"}}}", NULL, 0, NULL, &warned));
+    assert(strstr(warned, "unused keys: `timestamp`"));
+    d3_string_free(warned);
     fails(d3_model_answer(model, "{\xff", NULL, 0, NULL, &response), D3_INVALID_INPUT, "UTF-8");
     static uint8_t pixels[400 * 400];
     d3_image image = {"i", pixels, sizeof pixels, 400, 400, 400, "L", 0};

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::names;
 
-const DECISION_KEYS: [&str; 14] = [
+pub(crate) const DECISION_KEYS: [&str; 14] = [
     "format_version",
     "format_id",
     "prompt",

@@ -2,7 +2,9 @@
 //! No code in a checkpoint is ever run, and no pickle read.
 
 mod adapter;
+mod added_tokens;
 pub mod architecture;
+mod assumptions;
 mod bpe;
 mod config;
 mod decision;
@@ -15,8 +17,8 @@ pub mod names;
 mod outline;
 mod processor;
 mod shard;
-mod split_pattern;
 mod tokenizer;
+mod tokenizer_class;
 mod tokenizer_file;
 mod wrappers;
 
@@ -27,6 +29,5 @@ pub use identity::model_sha256;
 pub use low_rank::{Factors, LowRank};
 pub use outline::Outline;
 pub use shard::{SourceTensor, WeightFile};
-pub use split_pattern::SPLIT_PATTERN;
 pub use tokenizer::EffectiveTokenizer;
 pub use tokenizer_file::{Tokenizer, parse_tokenizer};

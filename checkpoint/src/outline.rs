@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use d3pack_base::hash::sha256_hex;
-use d3pack_base::{Error, Progress, Result, files};
+use d3pack_base::hash::{FileDigest, sha256_hex};
+use d3pack_base::{Error, Progress, Result, Silent, files};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
 use serde::Deserialize;
@@ -15,7 +15,8 @@ use crate::config::refuse_other_architectures;
 use crate::manifest::Manifest;
 use crate::processor::Processors;
 use crate::shard::refuse_format;
-use crate::{Description, EffectiveTokenizer, SPLIT_PATTERN, names, split_pattern, wrappers};
+use crate::tokenizer::TokenizerSettings;
+use crate::{Description, EffectiveTokenizer, assumptions, names, wrappers};
 
 /// What a checkpoint's small files say, before any weight file is opened or downloaded.
 #[derive(Clone, Debug)]
@@ -30,7 +31,7 @@ pub struct Outline {
     pub cautions: Vec<String>,
     /// Why no bundle could treat pictures as Transformers would, if that is so.
     pub media_conflict: Option<String>,
-    pub(crate) split_pattern: Result<&'static str>,
+    tokenizer_settings: Result<TokenizerSettings>,
     pub(crate) manifest: Option<Manifest>,
 }
 
@@ -45,9 +46,20 @@ impl Outline {
         Self::read_among(folder, name, |file| is_there(folder, file))
     }
 
-    /// The same, where `has` says whether the checkpoint has [`names::SINGLE_SHARD`] or
-    /// [`names::PROCESSOR_CONFIG`], which take the place of other files.
+    /// The same, where `has` says whether the checkpoint has [`names::SINGLE_SHARD`] or one of
+    /// [`names::CONDITIONAL`], which take the place of other files.
     pub fn read_among(folder: &Path, name: &str, has: impl Fn(&str) -> bool) -> Result<Self> {
+        let outline = Self::of_any_model(folder, name, &has)?;
+        assumptions::check_decision(folder, &outline.description.decision)?;
+        let is_offered =
+            |file: &str| if names::CONDITIONAL.contains(&file) { has(file) } else { is_there(folder, file) };
+        assumptions::check_templates(folder, is_offered)?;
+        assumptions::check_tokenizer(folder, &outline.tokenizer_settings.clone()?.added)?;
+        Ok(outline)
+    }
+
+    /// Without asking whether d3's prompt suits it.
+    fn of_any_model(folder: &Path, name: &str, has: impl Fn(&str) -> bool) -> Result<Self> {
         if !folder.is_dir() {
             let foreign = foreign_weights(folder);
             let message = format!("`{}` is not a folder", folder.display());
@@ -101,19 +113,26 @@ impl Outline {
         shards.insert(names::READOUT.to_owned());
         let is_read = |file: &&str| is_there(folder, file) && !(*file == names::INDEX && is_index_stale);
         let small_files = names::REQUIRED.into_iter().chain(names::OPTIONAL).filter(is_read);
+        let tokenizer_settings = TokenizerSettings::read(|file| folder.join(file), has);
+        let token_files = tokenizer_settings.iter().flat_map(|settings| settings.added.files.iter().copied());
         Ok(Self {
             folder: folder.to_owned(),
             description,
             weight_files: shards.into_iter().collect(),
-            small_files: small_files.chain(processors.joint_file()).map(String::from).collect(),
+            small_files: small_files
+                .chain(processors.joint_file())
+                .chain(token_files)
+                .map(String::from)
+                .collect(),
             cautions: Vec::from_iter(is_index_stale.then_some(stale)),
             media_conflict,
-            split_pattern: split_pattern::selected(|file| folder.join(file)),
+            tokenizer_settings,
             manifest,
         })
     }
 
-    /// Reads the folder as it was read for `entry`, and warns where a conversion would now read it otherwise.
+    /// The source of a bundle that exists already, so that it need not be one that a conversion would take. One that
+    /// is no longer read as it was for `entry` is refused.
     pub fn recorded(folder: &Path, entry: &Entry, progress: &dyn Progress) -> Result<Self> {
         Self::recorded_among(folder, entry, |file| is_there(folder, file), progress)
     }
@@ -125,40 +144,43 @@ impl Outline {
         has: impl Fn(&str) -> bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let is_recorded = |file: &str| entry.source.files.contains_key(file);
-        let mut outline = Self::read_among(folder, &entry.name, |file| is_recorded(file) && has(file))?;
-        let mut misread = Vec::from_iter(outline.media_conflict.clone());
-        if let Ok(now) = Self::read(folder, &entry.name) {
-            let added = now.weight_files.iter().chain(&now.small_files);
-            let unread = added
-                .filter(|file| !outline.weight_files.contains(file) && !outline.small_files.contains(file));
-            misread.extend(unread.map(|file| format!("`{file}` was not read")));
-        }
-        // Release 1 split text in one way whatever the class, and the bundle's own tokenizer shows whether it did.
-        if outline.split_pattern != Ok(SPLIT_PATTERN) {
-            let older = Self { split_pattern: Ok(SPLIT_PATTERN), ..outline.clone() };
-            let shipped = entry.files.get(layout::TOKENIZER).map(|file| file.sha256.clone());
-            if older.tokenizer().is_ok_and(|built| Some(sha256_hex(&built.json)) == shipped) {
-                misread.push("`tokenizer_class` was ignored".into());
-                outline = older;
-            }
-        }
-        for what in misread {
-            progress.caution(&format!(
-                "{} is held to its source as that was read then, not as Transformers reads it: {what}; convert it again",
-                entry.name
+        let outline = Self::of_any_model(folder, &entry.name, has)?;
+        if let Some(change) = outline.change_of_reading(entry) {
+            let message = format!("the source of {} would now be read differently: {change}", entry.name);
+            return Err(Error::input(message).with_hint(
+                "d3pack now reads it as Transformers does, so convert it again; or use the d3pack that converted it",
             ));
+        }
+        if let Some(conflict) = outline.media_conflict.as_ref().filter(|_| !entry.recipe.patches.is_empty()) {
+            progress.caution(&format!("{conflict}, which {} ignores; convert it again", entry.name));
         }
         Ok(outline)
     }
 
+    /// Nothing, if the folder is simply another model's.
+    fn change_of_reading(&self, entry: &Entry) -> Option<String> {
+        let recorded = &entry.source.files;
+        let has_recorded_configs = || {
+            names::REQUIRED.iter().all(|&file| {
+                FileDigest::of_file(&self.folder.join(file), &Silent).ok().as_ref() == recorded.get(file)
+            })
+        };
+        let takes_over =
+            |file: &&String| *file == names::SINGLE_SHARD || names::CONDITIONAL.contains(&file.as_str());
+        let read = self.weight_files.iter().chain(&self.small_files);
+        if let Some(file) = read.filter(takes_over).find(|file| !recorded.contains_key(*file)) {
+            return has_recorded_configs()
+                .then(|| format!("`{file}` counts, and the entry does not record it"));
+        }
+        let peculiarity = self.tokenizer_settings.as_ref().ok()?.peculiarity()?;
+        let built = self.tokenizer().ok().map(|built| sha256_hex(&built.json));
+        let shipped = entry.files.get(layout::TOKENIZER).map(|file| file.sha256.clone());
+        (built != shipped && has_recorded_configs()).then_some(peculiarity)
+    }
+
     /// The tokenizer that Transformers would build from this folder.
     pub(crate) fn tokenizer(&self) -> Result<EffectiveTokenizer> {
-        EffectiveTokenizer::build(
-            |file| self.folder.join(file),
-            self.split_pattern.clone()?,
-            &self.description,
-        )
+        EffectiveTokenizer::build(&self.tokenizer_settings.clone()?, &self.description)
     }
 
     /// The SPDX identifier of the model's licence, where its manifest states one.

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
+use d3pack_base::checked::Stamp;
 use d3pack_base::{Error, IoContext, Result, files};
 use d3pack_kernels::Float;
 use safetensors::Dtype;
@@ -34,6 +34,7 @@ pub trait WeightFile: Debug + Send + Sync {
 pub struct LocalFile {
     path: PathBuf,
     file: File,
+    bytes: u64,
     stamp: Stamp,
 }
 
@@ -43,8 +44,6 @@ pub struct Shard {
     pub file: Arc<dyn WeightFile>,
     data_start: u64,
 }
-
-type Stamp = (u64, Option<SystemTime>);
 
 /// A tensor of the checkpoint, known to lie inside its file.
 #[derive(Clone, Debug)]
@@ -120,13 +119,14 @@ impl Shard {
 impl LocalFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = files::open(path)?;
-        Ok(Self { path: path.to_owned(), stamp: stamp(&file, path)?, file })
+        let bytes = file.metadata().reading(path)?.len();
+        Ok(Self { path: path.to_owned(), bytes, stamp: Stamp::of(&file, path)?, file })
     }
 }
 
 impl WeightFile for LocalFile {
     fn bytes(&self) -> u64 {
-        self.stamp.0
+        self.bytes
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
@@ -134,18 +134,14 @@ impl WeightFile for LocalFile {
     }
 
     fn check_unchanged(&self) -> Result<()> {
-        if stamp(&self.file, &self.path)? == self.stamp
-            && stamp(&files::open(&self.path)?, &self.path)? == self.stamp
+        if Stamp::of(&self.file, &self.path)? == self.stamp
+            && Stamp::of(&files::open(&self.path)?, &self.path)? == self.stamp
         {
             return Ok(());
         }
         Err(Error::input(format!("`{}` changed while it was being read", self.path.display()))
             .with_hint("wait until it is complete, and try again"))
     }
-}
-
-fn stamp(file: &File, path: &Path) -> Result<Stamp> {
-    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok())).reading(path)
 }
 
 fn foreign_format(start: &[u8]) -> Option<&'static str> {

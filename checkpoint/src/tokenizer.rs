@@ -1,17 +1,21 @@
 //! The tokenizer that upstream really runs.
 //!
 //! Transformers' Qwen classes keep only the vocabulary and merges of `tokenizer.json`. Each uses its own split
-//! pattern, and adds the tokens that `tokenizer_config.json` lists.
+//! pattern, and adds the tokens that the other files declare.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::split_pattern::split_step;
-use crate::{Description, Tokenizer, names, parse_tokenizer};
 use d3pack_base::{Error, Result, files};
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use crate::added_tokens::{AddedToken, AddedTokens};
+use crate::tokenizer_class::{self, Class, split_step};
+use crate::{Description, Tokenizer, names, parse_tokenizer};
+
+const IGNORE_MERGES: &str = "ignore_merges";
 
 /// A tokenizer, and a `tokenizer.json` from which any stock loader builds the same one.
 pub struct EffectiveTokenizer {
@@ -19,29 +23,26 @@ pub struct EffectiveTokenizer {
     pub tokenizer: Tokenizer,
 }
 
+/// What Transformers makes of a folder's tokenizer files, apart from the vocabulary and the merges.
+#[derive(Clone, Debug)]
+pub(crate) struct TokenizerSettings {
+    file: PathBuf,
+    class: Class,
+    pub added: AddedTokens,
+    /// Whether `tokenizer.json` sets `ignore_merges` under a class that does not read it.
+    drops_ignore_merges: bool,
+}
+
 #[derive(Deserialize)]
-struct Given {
+struct Given<Model> {
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
-    model: Box<RawValue>,
+    model: Model,
 }
 
 #[derive(Deserialize)]
-struct GivenConfig {
-    #[serde(default)]
-    added_tokens_decoder: BTreeMap<u32, AddedToken>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct AddedToken {
-    id: u32,
-    content: String,
-    single_word: bool,
-    lstrip: bool,
-    rstrip: bool,
-    normalized: bool,
-    special: bool,
+struct ModelSettings {
+    ignore_merges: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -49,6 +50,30 @@ struct Written<'a> {
     #[serde(flatten)]
     pipeline: Value,
     model: &'a RawValue,
+}
+
+impl TokenizerSettings {
+    /// From the files that `path` finds. `has` says which of [`names::CONDITIONAL`] there are.
+    pub fn read(path: impl Fn(&str) -> PathBuf, has: impl Fn(&str) -> bool) -> Result<Self> {
+        let class = tokenizer_class::selected(&path)?;
+        let file = path(names::TOKENIZER);
+        let given: Given<ModelSettings> = files::read_json(&file)?;
+        let added = AddedTokens::read(&given.added_tokens, class, path, has)?;
+        let drops_ignore_merges =
+            given.model.ignore_merges == Some(true) && !matches!(class, Class::Generic(_));
+        Ok(Self { file, class, added, drops_ignore_merges })
+    }
+
+    /// What sets it apart from a tokenizer of the published kind, whose files all say the same.
+    pub fn peculiarity(&self) -> Option<String> {
+        if self.class.split_pattern() != Class::Qwen2.split_pattern() {
+            return Some("its `tokenizer_class` selects how text is split".into());
+        }
+        if self.drops_ignore_merges {
+            return Some(format!("its `tokenizer_class` does not read `{IGNORE_MERGES}`"));
+        }
+        self.added.overruled.as_ref().map(|token| format!("its files declare {token:?} in different ways"))
+    }
 }
 
 impl EffectiveTokenizer {
@@ -59,21 +84,12 @@ impl EffectiveTokenizer {
         own.get_model() == other.get_model() && pipeline(own) == pipeline(other)
     }
 
-    /// From the files that `path` finds.
-    pub(crate) fn build(
-        path: impl Fn(&str) -> PathBuf,
-        pattern: &str,
-        description: &Description,
-    ) -> Result<Self> {
-        let given: Given = files::read_json(&path(names::TOKENIZER))?;
-        let listed: GivenConfig = files::read_json(&path(names::TOKENIZER_CONFIG))?;
-        let mut added = given.added_tokens;
-        for (id, token) in listed.added_tokens_decoder {
-            if added.iter().all(|known| known.content != token.content) {
-                added.push(AddedToken { id, ..token });
-            }
+    pub(crate) fn build(settings: &TokenizerSettings, description: &Description) -> Result<Self> {
+        let Given::<Box<RawValue>> { mut model, .. } = files::read_json(&settings.file)?;
+        if settings.drops_ignore_merges {
+            model = without_ignore_merges(&model).map_err(|cause| unusable(cause.to_string()))?;
         }
-        added.sort_by_key(|token| token.id);
+        let added = &settings.added.tokens;
         let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
         let pipeline = json!({
             "version": "1.0",
@@ -81,15 +97,21 @@ impl EffectiveTokenizer {
             "padding": null,
             "added_tokens": added,
             "normalizer": {"type": "NFC"},
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split_step(pattern), bytes]},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split_step(settings.class.split_pattern()), bytes]},
             "post_processor": bytes,
             "decoder": bytes,
         });
-        let json = files::json_bytes(&Written { pipeline, model: &given.model });
+        let json = files::json_bytes(&Written { pipeline, model: &model });
         let tokenizer = parse_tokenizer(&json, names::TOKENIZER)?;
-        check(&tokenizer, &added, description)?;
+        check(&tokenizer, added, description)?;
         Ok(Self { json, tokenizer })
     }
+}
+
+fn without_ignore_merges(model: &RawValue) -> serde_json::Result<Box<RawValue>> {
+    let mut fields: IndexMap<String, &RawValue> = serde_json::from_str(model.get())?;
+    fields.insert(IGNORE_MERGES.into(), RawValue::FALSE);
+    serde_json::value::to_raw_value(&fields)
 }
 
 fn check(tokenizer: &Tokenizer, added: &[AddedToken], description: &Description) -> Result<()> {

@@ -167,7 +167,7 @@ fn given_labels(request: &Request) -> Result<Map<String, Value>> {
 
 /// Refuses labels under a name that is almost `gold`, or almost that of a question that has none.
 fn refuse_misspelt(request: &Request, given: &Map<String, Value>) -> Result<()> {
-    for key in request.unused_keys() {
+    for key in request.unused_keys().filter(|key| request.unknown_keys().any(|outer| outer == *key)) {
         let spelling = folded(key);
         let is_near = |name: &str| spelling == folded(name) || is_one_slip_apart(&spelling, &folded(name));
         let value = || request.extra(key).unwrap_or_default();

@@ -82,10 +82,6 @@ impl Ask {
             while let Some((place, id, answered)) = finished(&mut waiting, &mut queue) {
                 let position = output.total + 1;
                 let reply = answered.map(|(request, response)| {
-                    response
-                        .warnings
-                        .iter()
-                        .for_each(|warning| terminal.warn(&format!("{place}: {warning}")));
                     // An answer is worth printing even when its picture cannot be saved.
                     if let Some(Err(error)) =
                         drawings.as_mut().map(|drawings| drawings.save(position, &request, &response))

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use d3pack_base::{Error, IoContext, Progress, Result, text};
+use d3pack_packager::destination::Destinations;
 use d3pack_registry::layout;
 use d3pack_server::{AccessLog, Key, Schema, Settings};
 use d3pack_terminal::Terminal;
@@ -17,6 +18,7 @@ const STANDARD: &str = "systemone/0.2";
 
 #[derive(Args)]
 #[command(
+    mut_arg("confidence", |flag| flag.default_value_if("schema", STANDARD, "router")),
     after_help = "With DECISION_API_KEY set, every route but /health needs `Authorization: Bearer KEY`.
 
 Examples:
@@ -33,8 +35,8 @@ pub struct Serve {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8000)]
     port: u16,
-    /// Speak the published standard, as its official client and the vLLM Semantic Router do [default: the interface of
-    /// the server that ships with each model]
+    /// Speak the published standard, as its official client and the vLLM Semantic Router do; `--confidence` is then
+    /// `router` [default: the interface of the server that ships with each model]
     #[arg(long, value_parser = [STANDARD])]
     schema: Option<String>,
     /// Run each graph once before serving, so that no request waits for a compilation
@@ -68,6 +70,10 @@ fn parse_deadline(text: &str) -> Result<Duration, &'static str> {
 impl Serve {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let key = Key::from_environment()?;
+        // A log may also go to a pipe or a device, which holds nothing to spoil.
+        let log =
+            self.access_log.as_ref().filter(|log| log.as_os_str() != "-" && (log.is_file() || !log.exists()));
+        Destinations::default().results(log).check()?;
         let mut model = self.model.open(&self.bundle)?;
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let (settings, listener) = (self.settings(key)?, self.bind()?);

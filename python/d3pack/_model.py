@@ -54,9 +54,9 @@ class Model:
             request["assets"] = media.assets(assets)
         if long_context:
             request["long_context"] = long_context
-        response, doubts = self._native.answer(_request.text(request), media.arrays)
-        for doubt in doubts:
-            warnings.warn(doubt, stacklevel=2)
+        response, notices = self._native.answer(_request.text(request), media.arrays)
+        for notice in notices:
+            warnings.warn(notice, stacklevel=2)
         return cast(Response, json.loads(response))
 
 

@@ -6,6 +6,7 @@ use d3pack_base::{Error, Result};
 use crate::json::{self, Json};
 use crate::limits::{MAX_IMAGES, MAX_REFERENCE_BYTES, MAX_TOTAL_REFERENCE_BYTES};
 use crate::media;
+use crate::prompt::text::Text;
 
 /// Finds references from left to right, the longest first, without overlap.
 pub(crate) struct References(Option<AhoCorasick>);
@@ -53,29 +54,37 @@ impl References {
 
     /// The value as a prompt shows it. Each use of a reference is replaced, and its index added to `uses`.
     /// That stops once `uses` is over [`MAX_IMAGES`], which the caller must refuse.
-    pub fn show(&self, value: &Json, substitute: Substitute, uses: &mut Vec<usize>) -> String {
-        let Some(finder) = &self.0 else { return value.text() };
-        let mut replace = |text: &str, escape: fn(&str) -> String| {
-            let (mut shown, mut done) = (String::new(), 0);
+    pub fn show(&self, value: &Json, substitute: Substitute, uses: &mut Vec<usize>) -> Text {
+        let Some(finder) = &self.0 else { return Text::users(value.text()) };
+        let mut substituted = Vec::new();
+        let mut replace = |text: &str, escape: fn(&str) -> String, shown: &mut String| {
+            let mut done = 0;
             for found in finder.find_iter(text).take(MAX_IMAGES + 1 - uses.len()) {
                 uses.push(found.pattern().as_usize());
-                shown += &escape(&text[done..found.start()]);
-                shown += &match substitute {
+                *shown += &escape(&text[done..found.start()]);
+                let start = shown.len();
+                *shown += &match substitute {
                     Substitute::Number { after } => format!("[image {}]", after + uses.len()),
                     Substitute::Image => media::image_markers(),
                 };
+                substituted.push(start..shown.len());
                 done = found.end();
             }
-            shown + &escape(&text[done..])
+            *shown += &escape(&text[done..]);
         };
+        let mut shown = String::new();
         if let Json::String(text) = value {
-            return replace(text, str::to_owned);
+            replace(text, str::to_owned, &mut shown);
+        } else {
+            shown = value.text_with(&mut |text, shown| {
+                let is_one_image = substitute == Substitute::Image
+                    && finder.find(text).is_some_and(|found| found.len() == text.len());
+                let quote = if is_one_image { "" } else { "\"" };
+                *shown += quote;
+                replace(text, json::escaped, shown);
+                *shown += quote;
+            });
         }
-        value.text_with(&mut |text| {
-            let is_one_image = substitute == Substitute::Image
-                && finder.find(text).is_some_and(|found| found.len() == text.len());
-            let shown = replace(text, json::escaped);
-            if is_one_image { shown } else { format!("\"{shown}\"") }
-        })
+        Text::mixed(shown, substituted)
     }
 }

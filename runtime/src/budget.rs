@@ -3,6 +3,7 @@
 use d3pack_base::{Error, Fault, Result, text};
 
 use crate::limits::MAX_TOTAL_PROMPT_BYTES;
+use crate::prompt::text::Text;
 use crate::question::Question;
 
 /// About what upstream's own words add to a prompt.
@@ -20,7 +21,7 @@ impl Budget {
     }
 
     pub fn spend_on(&mut self, question: &Question, prompts: usize) -> Result<()> {
-        self.spend(prompts * (WORDING_BYTES + question.texts().map(String::len).sum::<usize>()))
+        self.spend(prompts * (WORDING_BYTES + question.texts().map(Text::len).sum::<usize>()))
     }
 
     fn spend(&mut self, bytes: usize) -> Result<()> {

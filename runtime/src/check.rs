@@ -8,7 +8,8 @@ use crate::assets::{References, Substitute};
 use crate::budget::Budget;
 use crate::json::Json;
 use crate::limits::MAX_IMAGES;
-use crate::media::{self, IMAGE_PAD, VIDEO_PAD};
+use crate::media;
+use crate::prompt::text::Text;
 use crate::question::{Kind, Question, type_name};
 use crate::{QuestionError, QuestionErrorKind, Request};
 
@@ -18,7 +19,7 @@ pub(crate) type Questions<'a> = Vec<(&'a str, Result<Question, QuestionError>)>;
 /// A request's text as its prompts show it.
 #[derive(Clone)]
 pub(crate) struct Checked<'a> {
-    pub state: String,
+    pub state: Text,
     /// The asset of each use in the state. These follow the request's images.
     pub state_assets: Vec<usize>,
     pub questions: Questions<'a>,
@@ -45,7 +46,6 @@ struct Context<'a> {
     is_composed: bool,
     images: usize,
     videos: usize,
-    pad_in_state: Option<&'static str>,
 }
 
 impl Request {
@@ -68,8 +68,8 @@ impl Request {
         let (references, after, mut state_assets) =
             (References::new(&references)?, self.media.image_count(), Vec::new());
         let state = match &self.state {
-            Json::Null => "(empty)".into(),
-            Json::String(text) if text.is_empty() => "(empty)".into(),
+            Json::Null => Text::wording("(empty)"),
+            Json::String(text) if text.is_empty() => Text::wording("(empty)"),
             state => references.show(state, Substitute::Number { after }, &mut state_assets),
         };
         let images = after + state_assets.len();
@@ -84,7 +84,6 @@ impl Request {
             is_composed,
             images,
             videos: self.media.video_count(),
-            pad_in_state: [IMAGE_PAD, VIDEO_PAD].into_iter().find(|pad| state.contains(pad)),
         };
         // Spent as they are read, since an image's markers are far longer than a reference need be.
         let (mut questions, mut budget) = (Questions::new(), Budget::default());
@@ -93,6 +92,7 @@ impl Request {
             question.iter().try_for_each(|question| budget.spend_on(question, 1))?;
             questions.push((id, question));
         }
+        require_used(&self.media.references(), &state_assets, &questions)?;
         let counted = match is_composed {
             true => count(&["choice", "noul", "score"]),
             false => questions.iter().filter(|(_, question)| question.is_ok()).count(),
@@ -101,13 +101,30 @@ impl Request {
     }
 }
 
+/// A picture that no text refers to would never reach the model. An invalid question may have meant any.
+fn require_used(references: &[&str], in_state: &[usize], questions: &Questions) -> Result<()> {
+    let mut is_used = vec![false; references.len()];
+    for (_, question) in questions {
+        let Ok(question) = question else { return Ok(()) };
+        question.assets.iter().for_each(|&asset| is_used[asset] = true);
+    }
+    in_state.iter().for_each(|&asset| is_used[asset] = true);
+    let Some(unused) = is_used.iter().position(|is_used| !is_used) else { return Ok(()) };
+    Err(Error::input(format!(
+        "nothing refers to the asset {:?}, so the model would not see it",
+        references[unused]
+    ))
+    .with_hint(
+        "write its reference in the state, the instructions or a description, not in a key; or leave it out",
+    ))
+}
+
 impl Context<'_> {
     fn admit(&self, value: &Json, references: &References) -> Result<Question, QuestionError> {
         self.check_type(type_name(value).unwrap_or_default())?;
         let question = Question::parse(value, references)?;
         self.check_placements(&question)?;
         self.check_target(&question)?;
-        self.check_pads(&question)?;
         Ok(question)
     }
 
@@ -158,24 +175,6 @@ impl Context<'_> {
             }
             _ => return Ok(()),
         })
-    }
-
-    /// Beside media, a pad token spelled out in the text would be taken for one of the media's rows.
-    fn check_pads(&self, question: &Question) -> Result<(), QuestionError> {
-        if !self.has_media(question) {
-            return Ok(());
-        }
-        let is_spelled = |&(pad, placed): &(&str, usize)| {
-            question.texts().map(|text| text.matches(pad).count()).sum::<usize>() > placed
-        };
-        let in_question = [(IMAGE_PAD, question.assets.len()), (VIDEO_PAD, 0)].into_iter().find(is_spelled);
-        let (place, pad) = match (self.pad_in_state, in_question) {
-            (Some(pad), _) => ("state", pad),
-            (None, Some((pad, _))) => ("question", pad),
-            (None, None) => return Ok(()),
-        };
-        Err(question
-            .invalid(format!("the {place} spells out `{pad}`, which is reserved when a request has media")))
     }
 
     fn has_media(&self, question: &Question) -> bool {

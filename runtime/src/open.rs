@@ -57,8 +57,12 @@ impl Model {
 }
 
 impl Prompter {
-    /// Reads the config and the tokenizer of the bundle in this folder, and compares both with the bundle's entry
-    /// unless [`Options::skip_file_check`] is set.
+    /// Reads the config and the tokenizer of the bundle in this folder, and compares both with the bundle's entry.
+    pub fn open(bundle: &Path) -> Result<Self> {
+        Self::open_with(bundle, &Options::default())
+    }
+
+    /// The same, with the options' [`Options::skip_file_check`] and cache.
     pub fn open_with(bundle: &Path, options: &Options) -> Result<Self> {
         let guard = Guard::new(bundle, options)?;
         let config = guard.read_config()?;

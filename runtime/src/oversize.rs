@@ -7,7 +7,7 @@ use d3pack_base::Error;
 use crate::Prompter;
 use crate::limits::buckets_serving;
 use crate::media::{Grid, Visual};
-use crate::prepare::Scene;
+use crate::prompt::scene::Scene;
 
 /// The pixels that make one token: 2 by 2 patches of 16 by 16.
 const TOKEN_PIXELS: usize = 32 * 32;

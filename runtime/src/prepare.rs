@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use d3pack_base::{Error, Fault, Result};
+use d3pack_base::{Error, Fault, Result, text};
 use d3pack_registry::BundleConfig;
 
 use crate::budget::Budget;
 use crate::check::{Checked, Questions};
-use crate::limits::{MAX_PROMPT_BYTES, MAX_TRACKED_SECONDS};
+use crate::limits::MAX_TRACKED_SECONDS;
 use crate::media::{self, Depth, Footage, Visual};
 use crate::oversize::Demand;
+use crate::prompt::scene::{Outline, Script};
+pub(crate) use crate::prompt::scene::{Prompt, Scene};
+use crate::prompt::text::Text;
 use crate::question::{Kind, Question};
-use crate::wording::{self, OwnText};
-use crate::{Cancellation, Prompter, QuestionErrorKind, Request};
+use crate::{Prompter, Request, wording};
 
 /// A request that is ready to run.
 pub(crate) struct Prepared<'a> {
@@ -25,54 +27,7 @@ pub(crate) struct Prepared<'a> {
     pub assets: BTreeMap<usize, Visual>,
     /// For choice, noul and score.
     pub temperature: f64,
-}
-
-/// A state block: with the request's own videos, or with one window of its video.
-pub(crate) struct Scene {
-    pub visuals: Vec<Visual>,
-    /// With media expanded.
-    pub state: Vec<u32>,
-    /// At least one.
-    pub prompts: Vec<Prompt>,
-}
-
-/// A question block.
-pub(crate) struct Prompt {
-    /// The index of its question.
-    pub question: usize,
-    /// With one pad token for each of `assets`.
-    pub ids: Vec<u32>,
-    pub assets: Vec<usize>,
-    /// Its length with those expanded.
-    pub tokens: usize,
-    /// The tokens that are read, where the last token is 1.
-    pub reads_from_end: Vec<usize>,
-    /// The moment of the video that it asks about.
-    pub time: Option<f64>,
-}
-
-impl Prompt {
-    pub fn visuals(&self, assets: &BTreeMap<usize, Visual>) -> Vec<Visual> {
-        self.assets.iter().map(|asset| assets[asset].clone()).collect()
-    }
-}
-
-/// A scene before it is put into words: its videos, and each question that is asked of it with its moment.
-struct Outline {
-    videos: Vec<Visual>,
-    asked: Vec<(usize, Option<f64>)>,
-}
-
-/// What all the scenes of a request are written from.
-struct Script<'a> {
-    prompter: &'a Prompter,
-    cancellation: &'a Cancellation,
-    header: String,
-    state: String,
-    images: Vec<Visual>,
-    assets: BTreeMap<usize, Visual>,
-    with_reversed: bool,
-    long_context: bool,
+    pub warnings: Vec<String>,
 }
 
 fn valid<'a>(questions: &'a Questions) -> impl Iterator<Item = (usize, &'a Question)> {
@@ -118,7 +73,7 @@ impl Prompter {
         }
         let header = match has_header {
             true => wording::header(valid(&questions).map(|(_, question)| question)),
-            false => String::new(),
+            false => Text::default(),
         };
         budget.state_bytes = header.len() + state.len();
         let reads = if config.d3pack.attention_mode.shares_state() { 1 } else { valid(&questions).count() };
@@ -153,7 +108,7 @@ impl Prompter {
         };
 
         let (with_reversed, long_context) = (with_reversed && !is_composed, request.long_context);
-        let script = Script {
+        let mut script = Script {
             prompter: self,
             cancellation: &sources.cancellation,
             header,
@@ -162,6 +117,7 @@ impl Prompter {
             assets,
             with_reversed,
             long_context,
+            wasted_bytes: 0,
         };
         let scenes = outlines.into_iter().map(|outline| script.scene(outline, &mut questions));
         let mut scenes = scenes.collect::<Result<Vec<_>>>()?;
@@ -188,7 +144,16 @@ impl Prompter {
             !scene.prompts.is_empty()
         });
         let temperature = decision.temperature_for(counted).unwrap_or(config.temperature);
-        Ok(Prepared { questions, scenes, images: script.images.len(), assets: script.assets, temperature })
+        let unused = text::abridged_names(request.unused_keys(), 10);
+        let warnings = Vec::from_iter((!unused.is_empty()).then(|| format!("unused keys: {unused}")));
+        Ok(Prepared {
+            questions,
+            scenes,
+            images: script.images.len(),
+            assets: script.assets,
+            temperature,
+            warnings,
+        })
     }
 
     /// Reads the videos. A question that does not fit its video's length fails here.
@@ -259,66 +224,4 @@ fn chosen_moments<'a>(
     }
     let nearest = moments.iter().min_by(|(_, a), (_, b)| (a - at).abs().total_cmp(&(b - at).abs()));
     Ok(nearest.map(std::slice::from_ref).unwrap_or_default())
-}
-
-impl Script<'_> {
-    /// Tokenises the state once for all that is asked of it. A question with too much text fails here.
-    fn scene(&self, Outline { videos, asked }: Outline, questions: &mut Questions) -> Result<Scene> {
-        let visuals = [self.images.clone(), videos].concat();
-        let shared = wording::state_text(&visuals, &self.header, &self.state);
-        let (mut state, mut lead, mut prompts) = (Vec::new(), Vec::new(), Vec::new());
-        if shared.text.len() <= MAX_PROMPT_BYTES {
-            (state, lead) = self.prompter.encode_state(&shared)?;
-            state = self.prompter.expand(&state, &visuals)?;
-        }
-        for (index, time) in asked {
-            self.cancellation.check()?;
-            let Ok(question) = &questions[index].1 else { continue };
-            for own in self.texts(question, time) {
-                let bytes = shared.text.len() + own.text.len();
-                if bytes > MAX_PROMPT_BYTES {
-                    let message =
-                        format!("the prompt has {bytes} bytes of text, over the limit of {MAX_PROMPT_BYTES}");
-                    questions[index].1 = Err(question.error(QuestionErrorKind::MaxLengthExceeded, message));
-                    break;
-                }
-                let (ids, reads_from_end) = self.prompter.encode_own(&own)?;
-                let (ids, assets) = ([&lead[..], &ids].concat(), question.assets.clone());
-                let tokens = ids.len()
-                    + assets.iter().map(|asset| self.assets[asset].grid.tokens() - 1).sum::<usize>();
-                prompts.push(Prompt { question: index, ids, assets, tokens, reads_from_end, time });
-            }
-        }
-        Ok(Scene { visuals, state, prompts })
-    }
-
-    /// Each question goes by its longest prompt, so that a bucket suggested for a Track holds every window.
-    fn refuse_long(&self, scenes: &[Scene], advice: &str, questions: &mut Questions) {
-        let mut longest = vec![0; questions.len()];
-        for Scene { state, prompts, .. } in scenes {
-            for Prompt { question, tokens, .. } in prompts {
-                longest[*question] = longest[*question].max(state.len() + tokens);
-            }
-        }
-        for ((_, slot), tokens) in questions.iter_mut().zip(longest) {
-            if let Ok(question) = slot
-                && let Some((problem, fault)) = self.prompter.length_problem(tokens, self.long_context)
-            {
-                *slot = Err(question
-                    .error(QuestionErrorKind::MaxLengthExceeded, problem + advice)
-                    .with_fault(fault));
-            }
-        }
-    }
-
-    /// A question's prompt and, under permutation averaging, the same with its options in reverse.
-    fn texts(&self, question: &Question, time: Option<f64>) -> Vec<OwnText> {
-        let (Question { instructions, options, .. }, codes) = (question, &self.prompter.config().codes);
-        if question.locates() {
-            return vec![wording::box_text(question, time, codes)];
-        }
-        let reversed = (self.with_reversed && question.is_reversible())
-            .then(|| wording::options_text(instructions, options.iter().rev(), codes));
-        [wording::options_text(instructions, options.iter(), codes)].into_iter().chain(reversed).collect()
-    }
 }

@@ -105,7 +105,7 @@ impl Queue<'_> {
             model: config.model_name.clone(),
             answers: Vec::new(),
             input_tokens: prepared.scenes.iter().map(tokens).sum(),
-            warnings: Vec::new(),
+            warnings: prepared.warnings.clone(),
         };
         let questions =
             prepared.questions.drain(..).map(|(id, question)| (id.into(), question, Readings::default()));

@@ -15,7 +15,7 @@ pub struct Response {
     pub answers: Vec<(String, Result<Answer, QuestionError>)>,
     /// The total length of the prompts that ran, media included. A state that they share counts once.
     pub input_tokens: usize,
-    /// Reasons to doubt the answers, for a person to read. They are not serialised.
+    /// For a person to read: the request's keys that were not read. They are not serialised.
     pub warnings: Vec<String>,
 }
 

@@ -1,6 +1,7 @@
 //! The API key.
 
 use std::env;
+use std::ffi::OsString;
 
 use axum::http::HeaderValue;
 use d3pack_base::hash::sha256_hex;
@@ -13,14 +14,19 @@ pub const VARIABLE: &str = "DECISION_API_KEY";
 pub struct Key(String);
 
 impl Key {
-    /// `None` when the variable is unset or empty.
+    /// `None` when the variable is unset.
     pub fn from_environment() -> Result<Option<Self>> {
-        let key = env::var_os(VARIABLE).unwrap_or_default().into_encoded_bytes();
+        let Some(key) = env::var_os(VARIABLE).map(OsString::into_encoded_bytes) else { return Ok(None) };
+        // That is what a secret gives that failed to load.
+        if key.is_empty() {
+            return Err(Error::input(format!("{VARIABLE} is set, but empty"))
+                .with_hint("give it the key; or unset it, to serve without one"));
+        }
         if key.trim_ascii() != key || HeaderValue::from_bytes(&key).is_err() {
             return Err(Error::input(format!("no client could send {VARIABLE} in a header"))
                 .with_hint("remove its control characters, and any space or line break at its ends"));
         }
-        Ok((!key.is_empty()).then(|| Self(sha256_hex(&key))))
+        Ok(Some(Self(sha256_hex(&key))))
     }
 
     /// Whether an `Authorization` header bears this key.

@@ -4,12 +4,14 @@ mod access_log;
 mod connections;
 mod description;
 mod key;
+mod origin;
 mod refusal;
 mod routes;
 mod standard;
 #[cfg(test)]
 mod tests;
 mod upstream;
+mod values;
 
 use std::net::{IpAddr, TcpListener};
 use std::time::{Duration, SystemTime};

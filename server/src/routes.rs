@@ -21,7 +21,7 @@ use tokio::{task, time};
 use crate::access_log::Visit;
 use crate::description::Description;
 use crate::refusal::{Refusal, detail, internal_error, json_reply};
-use crate::{Key, Schema, Settings, standard, upstream};
+use crate::{Key, Schema, Settings, origin, standard, upstream};
 
 const HEALTH: &str = "/health";
 const MODELS: &str = "/v1/models";
@@ -86,7 +86,7 @@ async fn identify(State(service): Shared, mut request: HttpRequest, next: Next) 
     ([("x-request-id", &id), ("x-typesafe-request-id", &id)], response).into_response()
 }
 
-/// Checks the path, the method and the key, in upstream's order. Axum's own checks would let `HEAD` in.
+/// Checks the path, the method and the key, in upstream's order, and then the origin. Axum's own checks would let `HEAD` in.
 async fn gate(State(service): Shared, request: HttpRequest, next: Next) -> Response {
     let path = request.uri().path();
     let Some((_, method)) = ROUTES.iter().find(|(known, _)| *known == path) else {
@@ -101,6 +101,10 @@ async fn gate(State(service): Shared, request: HttpRequest, next: Next) -> Respo
     if path != HEALTH && !service.settings.key.as_ref().is_none_or(bears) {
         let message = "the API key is missing or wrong; send `Authorization: Bearer KEY`";
         return closing(([(header::WWW_AUTHENTICATE, "Bearer")], detail(StatusCode::UNAUTHORIZED, message)));
+    }
+    if service.settings.key.is_none() && origin::is_another_site(request.headers()) {
+        let message = "a web page of another site may not use a server that has no key; set DECISION_API_KEY";
+        return closing(detail(StatusCode::FORBIDDEN, message));
     }
     next.run(request).await
 }

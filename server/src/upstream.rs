@@ -4,7 +4,10 @@ use d3pack_base::{Error, Result};
 use d3pack_runtime::Request;
 use serde::de::IgnoredAny;
 
+use crate::values;
+
 pub fn parse(body: Vec<u8>) -> Result<Request> {
+    values::check_count(&body)?;
     let text = String::from_utf8(body).map_err(|_| {
         Error::input("the body is not UTF-8").with_hint(
             "send plain JSON; compressed and multipart bodies need `d3run serve --schema systemone/0.2`",

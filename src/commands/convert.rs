@@ -1,6 +1,6 @@
 //! `d3pack convert`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -189,11 +189,14 @@ impl Convert {
         let check = local_options(level, self.device.skip_device)?;
         let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
         let calibration = self.calibration()?.map(Arc::new);
-        let overlap = calibration
-            .as_ref()
-            .zip(check.cases.as_ref())
-            .and_then(|(requests, cases)| requests.overlap(cases));
-        overlap.iter().for_each(|warning| terminal.warn(warning));
+        if let Some((requests, cases)) = calibration.as_ref().zip(check.cases.as_ref()) {
+            requests.require_apart_from(cases)?;
+        }
+        let of_cases = check.cases.iter().flat_map(|cases| &cases.warnings);
+        let of_calibration = calibration.iter().flat_map(|requests| requests.warnings());
+        // Both may warn of one file of questions.
+        let unused = BTreeSet::from_iter(of_cases.chain(of_calibration));
+        unused.into_iter().for_each(|warning| terminal.warn(warning));
         let recipe = recipe::checked(Recipe {
             buckets,
             patches,

@@ -112,7 +112,13 @@ enum State {
 }
 
 /// Files that take one another's place, so that a source may have had one that its entry does not record.
-const CONTESTED: [&str; 3] = [names::SINGLE_SHARD, names::INDEX, names::PROCESSOR_CONFIG];
+const CONTESTED: [&str; 5] = [
+    names::SINGLE_SHARD,
+    names::INDEX,
+    names::PROCESSOR_CONFIG,
+    names::ADDED_TOKENS,
+    names::SPECIAL_TOKENS_MAP,
+];
 
 /// A standing to fill in, and the SHA-256 of each of the source's files.
 type Question<'a> = (Standing, BTreeMap<&'a str, &'a str>);

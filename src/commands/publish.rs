@@ -15,6 +15,7 @@ use d3pack_registry::{HubLocation, layout};
 use d3pack_terminal::check_flags::{DeviceFlag, local_options};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::Folder;
+use d3pack_verify::parity::Reference;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{verify, witnessed};
 use serde_json::{Value, json};
@@ -95,6 +96,8 @@ struct ReleasedBundle {
     /// At the commit, or for a dry run the branch.
     location: HubLocation,
     is_signed: bool,
+    /// Those of its record, which are all that its full check could ask.
+    questions: usize,
     /// Whether Core ML itself has run it.
     ran_on_device: bool,
     /// What its drift was held to. None for a bundle of release 1.
@@ -169,6 +172,7 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
             entry: inventory.entry,
             location,
             is_signed,
+            questions: Reference::read(path)?.answers.len(),
             ran_on_device,
             tolerance,
         });
@@ -307,6 +311,7 @@ fn as_json(released: &Released) -> Value {
             "bundle_digest": bundle.entry.bundle_digest,
             "location": bundle.location.to_string(),
             "signed": bundle.is_signed,
+            "questions_checked": bundle.questions,
             "ran_on_core_ml": bundle.ran_on_device,
             "tolerance": bundle.tolerance,
         })
@@ -353,9 +358,11 @@ fn describe(released: &Released) -> String {
         ),
     ];
     lines.extend(plan.deleted.iter().map(|path| format!("  deleted   {path}")));
-    for ReleasedBundle { entry, location, is_signed, ran_on_device, tolerance, .. } in &released.bundles {
+    for ReleasedBundle { entry, location, is_signed, questions, ran_on_device, tolerance } in
+        &released.bundles
+    {
         lines.push(format!(
-            "\n  bundle    {location}\n  digest    {}\n  checks    passed `full`; Core ML itself has {}run it; {}signed",
+            "\n  bundle    {location}\n  digest    {}\n  checks    passed `full` on {questions} recorded questions; Core ML itself has {}run it; {}signed",
             entry.bundle_digest,
             if *ran_on_device { "" } else { "not " },
             if *is_signed { "" } else { "not " },

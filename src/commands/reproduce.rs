@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_checkpoint::Adapter;
-use d3pack_converter::calibration::{Calibrated, Requests};
+use d3pack_converter::calibration::{BUILTIN, Calibrated, Requests};
 use d3pack_converter::{Plan, recipe};
 use d3pack_graphs::GraphBuilder;
 use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout;
+use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::QuestionsFlag;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::{Contents, Folder};
@@ -92,6 +93,8 @@ impl fmt::Display for Difference {
 
 impl Reproduce {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let has_file = self.calibrate.iter().any(|path| path.as_os_str() != BUILTIN);
+        require_file_for(&self.questions, has_file, "`--calibrate FILE`")?;
         let subjects = subjects(&self.target, self.only.as_deref())?;
         let mut failures = Vec::new();
         for subject in &subjects {
@@ -133,7 +136,8 @@ impl Reproduce {
         let plan = Plan::new(&config, &recipe)?;
         let rebuilt = Rebuilt::new(&plan);
         let calibrated = requests
-            .map(|requests| Calibrated::new(&plan, &source.checkpoint, &requests, progress))
+            .as_ref()
+            .map(|requests| Calibrated::new(&plan, &source.checkpoint, requests, progress))
             .transpose()?;
         model_files::write(
             &plan,
@@ -145,6 +149,15 @@ impl Reproduce {
             progress,
         )?;
         let (identity, records) = (source.checkpoint.identify(&source.digests)?, rebuilt.records());
+
+        if let Some(requests) = requests.filter(|_| bundle_digest(&records) != bundle_digest(&entry.files))
+            && let Some(departure) = requests.first_departure(&source.checkpoint)?
+        {
+            return Err(Error::input(format!(
+                "it gives other bytes, and its calibration requests would now be read differently than an earlier d3pack read them; {departure}"
+            ))
+            .with_hint("convert it again; or use the d3pack that converted it"));
+        }
 
         // The verdict does not depend on an explanation, so a copy that cannot be read only gives none.
         let explain = |file: &str, place: &dyn Contents| rebuilt.first_difference(file, place).ok().flatten();

@@ -22,6 +22,23 @@ pub fn refuse_stock_name(name: &str) -> Result<()> {
         .with_hint("choose another with `--name`"))
 }
 
+/// Several members have one shape, and all have their Qwen model's, so the tensors would fit. `source` is a
+/// repository, or the name of a local model.
+pub fn refuse_other_base(adapter: &Adapter, source: &str) -> Result<()> {
+    let family = Family::pinned();
+    let own = family.members.iter().find(|member| member.repo == source || member.name == source);
+    let Some((stated, own)) = adapter.stated_base().zip(own) else { return Ok(()) };
+    let is_stated = |repo: &str| repo.eq_ignore_ascii_case(stated);
+    let is_other_member =
+        !is_stated(&own.repo) && family.members.iter().any(|member| is_stated(&member.repo));
+    if !is_other_member && !family.decision_config(own)["base_model"].as_str().is_some_and(is_stated) {
+        return Ok(());
+    }
+    Err(Error::input(format!("the adapter was trained on {stated}, and would be merged into {}", own.repo)).with_hint(
+        "convert the model that it was trained on; or correct `base_model_name_or_path` in its adapter_config.json",
+    ))
+}
+
 /// What can be told before any weight is read. `repo` is the source's.
 pub fn cautions(adapter: &Adapter, targets: &[String], repo: Option<&str>, plan: &Plan) -> Vec<String> {
     let mut cautions = Vec::new();

@@ -85,6 +85,9 @@ impl Conversion {
         let outline = &source.outline;
         outline.cautions.iter().for_each(|caution| progress.caution(caution));
         adapter.iter().try_for_each(|adapter| adapter.check_companions(outline))?;
+        let member =
+            source.location().map_or(outline.description.config.model_name.clone(), |place| place.repo);
+        adapter.iter().try_for_each(|adapter| adapted::refuse_other_base(adapter, &member))?;
         let takes_media = outline.description.config.vision.is_some() && !self.recipe.patches.is_empty();
         if let Some(conflict) = outline.media_conflict.as_ref().filter(|_| takes_media) {
             return Err(Error::input(format!("{conflict}, but a bundle normalises all pictures in one way"))

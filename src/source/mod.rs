@@ -135,11 +135,11 @@ impl Source {
         };
         // The pins say which files make a member, and anything else that its repository holds is left alone.
         let mut offered = Vec::new();
-        for name in [names::SINGLE_SHARD, names::PROCESSOR_CONFIG] {
+        for name in names::CONDITIONAL.into_iter().chain([names::SINGLE_SHARD]) {
             offered.extend(if pins.is_none() || is_pinned(name) { find(name)? } else { None }.map(|_| name));
         }
-        let processor = offered.iter().copied().filter(|name| *name == names::PROCESSOR_CONFIG);
-        let small = names::REQUIRED.into_iter().chain(names::OPTIONAL).chain(processor);
+        let conditional = offered.iter().copied().filter(|name| *name != names::SINGLE_SHARD);
+        let small = names::REQUIRED.into_iter().chain(names::OPTIONAL).chain(conditional);
         remote
             .fetch(&small.filter_map(|name| find(name).transpose()).collect::<Result<Vec<_>>>()?, progress)?;
         let outline =

@@ -12,8 +12,8 @@ use d3pack_checkpoint::{Checkpoint, Outline, WeightFile, names};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot, blame_network};
 use d3pack_packager::disk;
 use d3pack_packager::staging::Staging;
-use d3pack_registry::HubLocation;
 use d3pack_registry::format::Entry;
+use d3pack_registry::{Family, HubLocation};
 use rayon::prelude::*;
 
 use super::streamed::Streamed;
@@ -98,17 +98,30 @@ impl Recorded {
         let upstream = Upstream { snapshot, repo, recorded: &entry.source.files };
         let temporary = streams.then(|| Staging::scratch(&std::env::temp_dir())).transpose()?;
         let folder = &temporary.as_ref().map_or(snapshot.folder().to_owned(), Staging::path);
-        let keep = |file: &RemoteFile, sha256: &str, progress: &dyn Progress| match streams {
-            true => snapshot.download_to(file, Some(sha256), &folder.join(&file.path), progress).map(drop),
-            false => snapshot.fetch(file, Some(sha256), progress).map(drop),
+        let download = |file: &RemoteFile, sha256: Option<&str>, progress: &dyn Progress| match streams {
+            true => snapshot.download_to(file, sha256, &folder.join(&file.path), progress).map(drop),
+            false => snapshot.fetch(file, sha256, progress).map(drop),
         };
-        // These two may be there and not have been read.
-        let is_read = |name: &&str| {
-            ![names::INDEX, names::PROCESSOR_CONFIG].contains(name) || entry.source.files.contains_key(*name)
-        };
-        let small = names::REQUIRED.into_iter().chain(names::OPTIONAL).chain([names::PROCESSOR_CONFIG]);
-        upstream.each(&upstream.find(small.filter(is_read))?, keep, progress)?;
-        let outline = Outline::recorded_among(folder, entry, |_| true, progress)?;
+        let keep =
+            |file: &RemoteFile, sha256: &str, progress: &dyn Progress| download(file, Some(sha256), progress);
+        let is_recorded = |name: &str| entry.source.files.contains_key(name);
+        // These may be there and not have counted.
+        let may_be_unrecorded = |name: &&str| *name == names::INDEX || names::CONDITIONAL.contains(name);
+        let small = names::REQUIRED.into_iter().chain(names::OPTIONAL).chain(names::CONDITIONAL);
+        let small = small.filter(|name| !may_be_unrecorded(name) || is_recorded(name));
+        upstream.each(&upstream.find(small)?, keep, progress)?;
+        // The pins say which files make a member. For any other source, such a file may count now.
+        let mut offered = Vec::new();
+        if entry.source.member(Family::pinned()).is_none() {
+            for name in names::CONDITIONAL.into_iter().chain([names::SINGLE_SHARD]) {
+                offered.extend(if is_recorded(name) { None } else { snapshot.file(name)? });
+            }
+        }
+        for file in offered.iter().filter(|file| file.path != names::SINGLE_SHARD) {
+            download(file, None, &Silent)?;
+        }
+        let has = |name: &str| is_recorded(name) || offered.iter().any(|file| file.path == name);
+        let outline = Outline::recorded_among(folder, entry, has, progress)?;
         let weights = upstream.find(outline.weight_files.iter().map(String::as_str))?;
         let checkpoint = if streams {
             let open = |file: &RemoteFile, sha256: &str, progress: &dyn Progress| {

@@ -174,8 +174,14 @@ impl VerifyFlags {
         output::print_summary(report.describe_drift().into_iter().chain(trusted).collect())?;
         if report.passed {
             output::print(&format!(
-                "{} passes `--check {}`; its digest is {}",
-                report.name, report.level, report.bundle_digest
+                "{} passes `--check {}`{}; its digest is {}",
+                report.name,
+                report.level,
+                report
+                    .fewer_probes()
+                    .map(|asked| format!(" on {asked} recorded questions"))
+                    .unwrap_or_default(),
+                report.bundle_digest
             ))?;
         }
         report.outcome(format!("`{}`", self.bundle.display()))

@@ -14,6 +14,19 @@ fn refused(scratch: &Scratch, flags: &str, words: &[&str]) {
 }
 
 #[test]
+fn an_adapter_for_another_member_or_another_prompt_is_refused() {
+    let scratch = scratch("text");
+    let manifest = json!({"schema": "d3-package-manifest/1", "model_name": "d3-lite", "files_sha256": {}});
+    fs::write(scratch.checkpoint().join("MODEL_MANIFEST.json"), manifest.to_string()).unwrap();
+    for base in ["vllm-sr/d3-edge", "Qwen/Qwen3.5-0.8B"] {
+        configure(&scratch, "base_model_name_or_path", json!(base));
+        refused(&scratch, "", &[base, "would be merged into vllm-sr/d3-lite"]);
+    }
+    fs::write(scratch.join("tuned/chat_template.jinja"), "{{ messages }}").unwrap();
+    refused(&scratch, "", &["the adapter `tuned`", "chat template"]);
+}
+
+#[test]
 fn variants_and_unusable_settings_are_refused() {
     let scratch = scratch("text");
     for (key, value, words) in [

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
-use d3pack_testkit::{Recipe, Requests, demo_dir};
+use d3pack_testkit::{Recipe, Requests, demo_dir, fixtures_dir};
 use serde_json::{Value, json};
 
 use crate::support::{read_json, tree};
@@ -89,7 +89,7 @@ fn reproducing_needs_the_same_requests_and_images_however_they_are_saved() {
     fs::copy(media.join(&pictures[0]), scratch.join("a.png")).unwrap();
     let question = json!({"q": {"type": "noul", "instructions": "Is it fine?"}});
     let requests = [
-        json!({"state": "Héllo", "questions": question}),
+        json!({"state": "Héllo. ".repeat(80), "questions": question}),
         json!({"images": ["a.png"], "videos": [["a.png"]], "questions": question}),
     ];
     write_requests(&scratch, "own.jsonl", &requests);
@@ -116,8 +116,10 @@ fn what_cannot_be_calibrated_on_is_refused_by_name() {
     let convert =
         |flags: &str| inside(&scratch, &format!("convert --checkpoint source --out bundle {SMALL} {flags}"));
     let noul = json!({"q": {"type": "noul"}});
+    let heic = fixtures_dir().with_file_name("host").join("media/deep.heic");
     for (request, cause) in [
         (json!({"videos": ["clip.mp4"], "questions": noul}), "FFmpeg"),
+        (json!({"images": [heic], "questions": noul}), "images[0] is HEIC or AVIF"),
         (json!({"images": ["gone.png"], "questions": noul}), "line 2: images[0]"),
         (json!({"questions": {"q": {"type": "box", "instructions": "it"}}}), "line 2"),
         (json!({"state": "§".repeat(140_000), "questions": noul}), "keep at most its first 1 request"),
@@ -125,6 +127,8 @@ fn what_cannot_be_calibrated_on_is_refused_by_name() {
         write_requests(&scratch, "bad.jsonl", &[json!({"questions": noul}), request]);
         convert("--calibrate bad.jsonl").exits(2).says(cause);
     }
+    write_requests(&scratch, "scant.jsonl", &vec![json!({"state": "Late.", "questions": noul}); 60]);
+    convert("--calibrate scant.jsonl").exits(2).says("more harm than good").says("--calibrate builtin");
     convert("--calibrate builtin --weights fp16").exits(2).says("no integers");
     convert("--weights int4").exits(2).says("136 inputs").says("--keep-fp16 down_proj");
     assert!(!scratch.bundle().exists());
@@ -142,10 +146,13 @@ fn what_cannot_be_calibrated_on_is_refused_by_name() {
 }
 
 #[test]
-fn cases_that_were_calibrated_on_and_an_index_that_shuts_out_release_1_draw_warnings() {
+fn cases_that_were_calibrated_on_are_refused_and_an_index_that_shuts_out_release_1_draws_a_warning() {
     let (scratch, tickets) = (Scratch::empty(), tickets());
-    write_requests(&scratch, "first.jsonl", &tickets[..3]);
-    write_requests(&scratch, "last.jsonl", &tickets[2..6]);
+    write_requests(&scratch, "first.jsonl", &tickets[..8]);
+    write_requests(&scratch, "last.jsonl", &tickets[7..17]);
+    write_requests(&scratch, "few.jsonl", &tickets[7..16]);
+    let overlapping = "convert --size demo --calibrate first.jsonl --cases few.jsonl";
+    inside(&scratch, overlapping).exits(2).says("1 of the 9 cases in `few.jsonl` are also calibrated on");
     let convert = |flags: &str| {
         inside(
             &scratch,
@@ -157,9 +164,7 @@ fn cases_that_were_calibrated_on_and_an_index_that_shuts_out_release_1_draw_warn
     };
     assert!(!convert("--check none").stderr.contains("release 1"));
     assert!(d3pack_registry::Index::read(&scratch.join("index.json")).is_ok());
-    convert("--calibrate first.jsonl --cases last.jsonl")
-        .says("1 of the 4 cases")
-        .says("release 1 refuses the whole index");
+    convert("--calibrate first.jsonl --cases last.jsonl").says("release 1 refuses the whole index");
     assert_eq!(read_json(&scratch.join("index.json"))["format_version"], 2);
     assert!(!convert("--check none --layout compact").stderr.contains("release 1"));
     inside(&scratch, "list index.json").succeeds().says("int8 calibrated").says("int8 compact");

@@ -2,6 +2,7 @@
 
 mod answers;
 mod apple;
+mod assumptions;
 mod bad_input;
 mod calibration;
 mod compact;

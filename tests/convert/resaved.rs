@@ -3,6 +3,7 @@
 use std::fs;
 
 use d3pack_base::Silent;
+use d3pack_base::hash::FileDigest;
 use d3pack_checkpoint::{Checkpoint, Outline};
 use d3pack_registry::format::Entry;
 use d3pack_testkit::Recipe;
@@ -37,7 +38,7 @@ fn write_json(scratch: &Scratch, file: &str, value: Value) {
 }
 
 #[test]
-fn the_single_file_wins_over_an_index_and_an_older_entry_keeps_its_shards() {
+fn the_single_file_wins_over_an_index_and_an_entry_made_from_the_shards_is_told_so() {
     let (scratch, newer) =
         (Scratch::with_checkpoint(&recipe(1, true)), Scratch::with_checkpoint(&recipe(2, false)));
     let copy = |file: &str, from: &Scratch, to: &Scratch| {
@@ -48,7 +49,7 @@ fn the_single_file_wins_over_an_index_and_an_older_entry_keeps_its_shards() {
     assert_ne!(old, new);
 
     copy("model.safetensors", &newer, &scratch);
-    reproduce(&scratch).succeeds().says("`model.safetensors` was not read");
+    reproduce(&scratch).exits(2).says("would now be read differently: `model.safetensors` counts");
     scratch.convert(&format!("{SMALL} --dry-run")).succeeds().says("the index and its shards are ignored");
     assert_eq!(digest(&scratch), new);
     assert!(!reproduce(&scratch).succeeds().stderr.contains("warning"));
@@ -80,10 +81,10 @@ fn wrappers_around_the_tensors_names_do_not_matter() {
 }
 
 #[test]
-fn the_tokenizers_class_selects_its_split_pattern_except_for_an_entry_that_ignored_it() {
+fn the_tokenizers_class_selects_its_split_pattern_and_an_entry_that_ignored_it_is_told_so() {
     let scratch = Scratch::with_checkpoint(&recipe(1, true));
     digest(&scratch);
-    let (entry, _) = Entry::read(&scratch.bundle()).unwrap();
+    let (mut entry, _) = Entry::read(&scratch.bundle()).unwrap();
     let ids = |outline| {
         let tokenizer = Checkpoint::open(outline).unwrap().tokenizer().unwrap().tokenizer;
         tokenizer.encode(WORD, false).unwrap().get_ids().to_vec()
@@ -102,11 +103,11 @@ fn the_tokenizers_class_selects_its_split_pattern_except_for_an_entry_that_ignor
     ] {
         set(class.clone());
         assert_eq!(ids(Outline::read(&scratch.checkpoint(), "m").unwrap()), expected, "{class}");
-        assert_eq!(
-            ids(Outline::recorded(&scratch.checkpoint(), &entry, &Silent).unwrap()),
-            QWEN2_IDS,
-            "{class}"
-        );
+        let config = FileDigest::of_file(&scratch.checkpoint().join("tokenizer_config.json"), &Silent);
+        entry.source.files.insert("tokenizer_config.json".into(), config.unwrap());
+        let refusal = Outline::recorded(&scratch.checkpoint(), &entry, &Silent).err();
+        let is_told = refusal.is_some_and(|error| error.to_string().contains("`tokenizer_class` selects"));
+        assert_eq!(is_told, expected != QWEN2_IDS, "{class}");
     }
     set(json!("LlamaTokenizer"));
     scratch.convert(&format!("{SMALL} --force")).exits(2).says("`tokenizer_class` \"LlamaTokenizer\"");
@@ -125,7 +126,7 @@ fn the_joint_processor_file_wins_and_videos_must_agree_with_images() {
     assert_eq!(mean(), old["image_mean"]);
 
     write_json(&scratch, "processor_config.json", json!({"image_processor": new, "video_processor": new}));
-    reproduce(&scratch).succeeds().says("`processor_config.json` was not read");
+    reproduce(&scratch).exits(2).says("would now be read differently: `processor_config.json` counts");
     assert_eq!(mean(), new["image_mean"]);
     reproduce(&scratch).succeeds();
 

@@ -56,3 +56,19 @@ fn format_2_verifies_and_gives_the_demos_labels() {
         eval.arg("--questions").arg(demo_dir().join("questions.json")).succeeds();
     }
 }
+
+#[test]
+fn a_calibrated_entry_reproduces_however_scant_unless_its_requests_are_now_read_differently() {
+    let reproduce = |name: &str| {
+        let mut command = d3pack();
+        command.current_dir(fixtures_dir().with_file_name("format-2").join("calibrated"));
+        command.args(["reproduce", &format!("{name}.json"), "--calibrate", &format!("{name}.jsonl")]);
+        command
+    };
+    reproduce("scant").succeeds();
+    for (name, cause) in
+        [("special-token", "stays text"), ("transparent", "images[0] is shown as people see it")]
+    {
+        reproduce(name).exits(2).says("would now be read differently").says(cause);
+    }
+}

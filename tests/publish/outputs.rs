@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use d3pack_testkit::cli::{Run, d3run};
 use d3pack_testkit::demo_dir;
 
 use crate::world::*;
@@ -54,6 +55,12 @@ fn no_file_is_written_over_an_input_an_index_or_another_output() {
             ("publish bundle --repo acme/coreml --registry bundle/index.json", "inside the bundle"),
         ],
     );
+    for (log, words) in
+        [("index.html", "is a registry index"), ("bundle/embeddings.f16", "inside the bundle")]
+    {
+        // With no such bundle, nothing can start to listen.
+        world.inside(d3run(), &format!("serve absent --access-log {log}")).exits(2).says(words);
+    }
     world.remove("bundle/model.sig");
     for _ in 0..2 {
         world.ok("verify bundle --check none --report findings");
@@ -128,6 +135,7 @@ fn flags_that_would_apply_to_nothing_are_refused() {
         &[
             ("CONVERT --questions questions.json", "`--cases FILE` or `--calibrate FILE`"),
             ("CONVERT --questions questions.json --calibrate builtin --dry-run", "no such file"),
+            ("reproduce bundle --questions questions.json", "`--calibrate FILE`"),
             ("verify bundle --questions questions.json", "`--cases FILE`"),
             ("CONVERT --weights fp16 --keep-fp16 AUTO", "nothing to choose"),
         ],

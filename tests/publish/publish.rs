@@ -19,6 +19,7 @@ fn several_bundles_make_one_commit_and_share_their_uploads() {
     let published = world.ok("publish bundle other --public --repo acme/coreml --folder v1 --json").json();
     assert_eq!(world.count("POST", "/commit/"), 1);
     assert_eq!(published["bundles"][1]["location"], format!("hf://{REPO}@{}/v1/other", world.head()));
+    assert!(published["bundles"][1]["questions_checked"].as_u64().unwrap() >= 16);
     assert_eq!(published["bundles"][1]["ran_on_core_ml"], cfg!(target_vendor = "apple"));
     assert_same(&world.on_hub("v1/d3-demo/"), &WHOLE);
     assert_same(&world.on_hub("v1/other/"), &OTHER);

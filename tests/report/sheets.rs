@@ -207,6 +207,12 @@ fn ask_cases_and_calibrate_take_the_same_sheet() {
         inside(&scratch, scratch.d3pack("verify", "--cases dated.csv --questions q.json --checkpoint"));
     verify.arg(demo_dir().join("checkpoint")).succeeds().says("unused column `day`");
 
+    for flag in ["--cases", "--calibrate"] {
+        let mut convert = inside(&scratch, d3pack());
+        convert.args(format!("convert --size demo --dry-run {flag} dated.csv --questions q.json").split(' '));
+        convert.succeeds().says("unused column `day`");
+    }
+
     let convert = |flags: &str| {
         let mut command = inside(&scratch, d3pack());
         command.args(
@@ -215,8 +221,8 @@ fn ask_cases_and_calibrate_take_the_same_sheet() {
         command.succeeds().json()
     };
     let whole = convert("--calibrate whole.jsonl --check none");
-    let sheet = convert("--calibrate clean.csv --cases clean.csv --questions q.json");
-    assert_eq!([&sheet["bundle_digest"], &sheet["drift"]["questions"]], [&whole["bundle_digest"], &json!(9)]);
+    let sheet = convert("--calibrate clean.csv --cases dated.csv --questions q.json");
+    assert_eq!([&sheet["bundle_digest"], &sheet["drift"]["questions"]], [&whole["bundle_digest"], &json!(3)]);
     let reproduce = |case: &str| {
         let lines = requests().into_iter().map(|own| format!("{{{case}, {}", &own.to_string()[1..]));
         fs::write(scratch.join("log.jsonl"), d3pack_base::text::join(lines, "\n")).unwrap();

@@ -56,8 +56,29 @@ fn the_key_guards_all_but_health_and_comes_after_the_path_and_the_method() {
 }
 
 #[test]
-fn an_empty_key_is_none_and_an_unsendable_one_is_refused() {
-    Server::of(d3run("serve", "").env("DECISION_API_KEY", "")).post(ticket()).is(200);
+fn without_a_key_only_pages_of_this_machine_may_ask() {
+    let from = |server: &Server, headers: &str| server.request(&format!("{POST}\r\n{headers}"), ticket());
+    let open = Server::start("");
+    for origin in [
+        "https://other.invalid",
+        "null",
+        "http://localhost.other.invalid",
+        "http://127.0.0.1.invalid:80",
+        "file://",
+    ] {
+        from(&open, &format!("Origin: {origin}")).is(403).details("DECISION_API_KEY");
+    }
+    for origin in ["http://localhost:5173", "http://127.0.0.1:8000", "http://[::1]", "https://app.localhost"]
+    {
+        from(&open, &format!("Origin: {origin}")).is(200);
+    }
+    let keyed = Server::of(d3run("serve", "").env("DECISION_API_KEY", "sesame"));
+    from(&keyed, "Origin: https://other.invalid\r\nAuthorization: Bearer sesame").is(200);
+}
+
+#[test]
+fn an_empty_or_unsendable_key_is_refused() {
+    d3run("serve", "--port 0").env("DECISION_API_KEY", "").exits(2).says("set, but empty");
     d3run("serve", "--port 0").env("DECISION_API_KEY", "sesame\n").exits(2).says("line break");
 }
 
@@ -76,6 +97,7 @@ fn an_unusable_request_is_told_why() {
         (format!(r#"{{"model": NaN, {noul}}}"#), "NaN"),
         (format!(r#"{{"state": NaN, "state": 1, {noul}}}"#), "NaN"),
         (r#"{"questions": {"q": {"type": "noul", "ignored": -Infinity}}}"#.into(), "Infinity"),
+        (ticket_with("state", json!(vec![0; 262_144])).to_string(), "limit of 262144 JSON values"),
         (ticket_with("options", json!({})).to_string(), "unknown field `options`"),
         (ticket_with("assets", json!({"<a>": "a.png"})).to_string(), "takes no `assets`"),
         (ticket_with("questions", json!({})).to_string(), "no `questions`"),

@@ -11,6 +11,8 @@ use crate::{data_url, media, ticket, ticket_with};
 
 const STANDARD: &str = "--schema systemone/0.2";
 const MULTIPART: &str = "Content-Type: multipart/form-data; boundary=cut";
+/// A zstd frame with two bytes for decoders to pass over, such as `pzstd` writes.
+const SKIPPABLE: &[u8] = &[0x53, 0x2A, 0x4D, 0x18, 2, 0, 0, 0, 7, 7];
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
@@ -32,6 +34,12 @@ fn zstd(text: &[u8], blocks: usize) -> Vec<u8> {
         &header(0, 0, true),
     ]
     .concat()
+}
+
+/// One of 2 TiB.
+fn with_huge_window(mut frame: Vec<u8>) -> Vec<u8> {
+    frame[5] = 31 << 3;
+    frame
 }
 
 fn multipart(parts: &[(&str, &[u8])]) -> Vec<u8> {
@@ -56,7 +64,9 @@ fn with_asset(state: Value, asset: Value) -> Value {
 
 #[test]
 fn every_form_of_a_request_gets_the_answers_of_the_plain_server() {
-    let (plain, server) = (Server::start(""), Server::start(STANDARD));
+    // The standard's confidence is the router's.
+    let plain = Server::start("--confidence router");
+    let server = Server::start(STANDARD);
     let text = ticket()
         .to_string()
         .replace(r#""I was"#, r#"[123456789012345678901234567890, 1.0, "I was"#)
@@ -66,6 +76,10 @@ fn every_form_of_a_request_gets_the_answers_of_the_plain_server() {
         ("identity", text.clone().into()),
         ("GZIP", gzip(text.as_bytes())),
         ("zstd", [zstd(start, 0), zstd(end, 3)].concat()),
+        (
+            "zstd",
+            [SKIPPABLE, &zstd(start, 0), SKIPPABLE, &with_huge_window(zstd(end, 3)), SKIPPABLE].concat(),
+        ),
     ] {
         assert_eq!(server.post_bytes(&format!("Content-Encoding: {encoding}"), &body).is(200).body, expected);
     }
@@ -120,10 +134,18 @@ fn each_refusal_has_the_standards_status_and_shape() {
         server.post(request).is(400).details(message);
     }
     let text = ticket().to_string().into_bytes();
+    server.post(ticket().to_string().replacen('{', r#"{"state": "lost", "#, 1)).is(422);
     server.post_bytes("Content-Encoding: br", &text).is(415).details("gzip, zstd");
     server.post_bytes("Content-Encoding: zstd", &text).is(400).details("not valid zstd");
     server.post_bytes("Content-Encoding: gzip", &gzip(&text)[..50]).is(400).details("not valid gzip");
     server.post_bytes("Content-Encoding: zstd", &zstd(&text, 20_000)).is(413);
+    server.post_bytes("Content-Encoding: zstd", &with_huge_window(zstd(&text, 20_000))).is(413);
+    server.post_bytes("Content-Encoding: zstd", &SKIPPABLE[..9]).is(400).details("not valid zstd");
+    let names: Vec<_> = (0..300).map(|number| format!("<{number}>")).collect();
+    let assets: Value = names.iter().map(|name| (name, json!({"data_base64": ""}))).collect();
+    server.post(ticket_with("assets", assets)).is(400).details("300 assets, over the limit of 256");
+    let parts: Vec<(&str, &[u8])> = names.iter().map(|name| (name.as_str(), &b""[..])).collect();
+    server.post_bytes(MULTIPART, &multipart(&parts)).is(400).details("over 256 assets");
     server.post_bytes("Content-Encoding: gzip", &gzip(&vec![b' '; 100_001])).is(413);
     server.post_bytes("TypeSafe-Danger-Zone-Long-Context: 1", &text).is(422);
     server
@@ -143,9 +165,18 @@ fn a_shared_state_keeps_its_assets_in_place_and_its_cap_yields_to_the_header() {
     let start = |flags: &str| Server::of(&mut scratch.d3run("serve", &format!("--backend native {flags}")));
     let mut request = with_asset(json!("See <a>."), inline_asset());
     request["questions"]["b"] = json!({"type": "box", "instructions": "The corner"});
-    let found = start(STANDARD).post(&request).is(200).body;
+    let standard = start(STANDARD);
+    let plain = start("--confidence router");
+    let found = standard.post(&request).is(200).body;
     request["assets"]["<a>"] = data_url("image/png", &media("rgb.png")).into();
-    assert_eq!(found, start("").post(&request).is(200).body);
+    assert_eq!(found, plain.post(&request).is(200).body);
+
+    // Beside `assets` upstream refuses a score, but an image that leads the state is one of `images`.
+    let mut leading = with_asset(json!(["<a>", "See this."]), inline_asset());
+    leading["questions"]["s"] = json!({"type": "score", "criteria": ["low", "high"]});
+    let images = [&request["assets"]["<a>"]];
+    let own = json!({"state": "See this.", "images": images, "questions": leading["questions"]});
+    assert_eq!(standard.post(leading).is(200).body, plain.post(own).is(200).body);
 
     let config = scratch.bundle().join("coreml_config.json");
     let mut edited: Value = d3pack_base::files::read_json(&config).unwrap();

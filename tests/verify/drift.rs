@@ -21,12 +21,18 @@ fn card(scratch: &Scratch) -> String {
 #[test]
 fn drift_on_cases_is_what_ask_shows_beside_transformers() {
     let specimen = Specimen::new();
-    let responses =
-        specimen.0.d3run("ask", "--backend native --precision fp32").arg(Requests::Text.path()).succeeds();
+    // With the requests that fit three times over, those that do not are under a tenth.
+    let lines = fs::read_to_string(Requests::Text.path()).unwrap();
+    let recorded: Vec<_> = lines.lines().zip(Requests::Text.expected("uneven")).collect();
+    let fitting =
+        recorded.iter().filter(|(_, expected)| expected.iter().all(|question| question.tokens <= 448));
+    let (lines, expected): (Vec<_>, Vec<_>) =
+        fitting.clone().chain(fitting).chain(&recorded).cloned().unzip();
+    let cases = specimen.0.join("cases.jsonl");
+    fs::write(&cases, lines.join("\n")).unwrap();
+    let responses = specimen.0.d3run("ask", "--backend native --precision fp32").arg(&cases).succeeds();
     let (mut changes, mut too_long) = (Vec::new(), Vec::new());
-    for (line, (response, expected)) in
-        (1..).zip(responses.json_lines().iter().zip(Requests::Text.expected("uneven")))
-    {
+    for (line, (response, expected)) in (1..).zip(responses.json_lines().iter().zip(expected)) {
         for question in expected {
             let id = format!("line {line}/{}", question.question);
             match question.tokens <= 448 {
@@ -42,12 +48,7 @@ fn drift_on_cases_is_what_ask_shows_beside_transformers() {
 
     let verify = |flags: &str| {
         let mut command = specimen.0.d3run("verify", flags);
-        command
-            .arg("--checkpoint")
-            .arg(specimen.0.checkpoint())
-            .arg("--cases")
-            .arg(Requests::Text.path())
-            .succeeds()
+        command.arg("--checkpoint").arg(specimen.0.checkpoint()).arg("--cases").arg(&cases).succeeds()
     };
     let report = verify("--json").json();
     let (drift, cases) = (&report["drift"], &report["cases"]);
@@ -68,8 +69,12 @@ fn drift_on_cases_is_what_ask_shows_beside_transformers() {
 fn nothing_of_the_cases_enters_a_bundle_that_passes_or_fails() {
     let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
     let questions = json!({"secret_id": {"type": "choice", "instructions": "secret?", "criteria": {"secret_<b>": null, "secret_b": null}}});
-    let cases = ["secret".to_owned(), "secret ".repeat(500)]
-        .map(|state| json!({"id": "secret_case", "state": state, "questions": questions}).to_string());
+    let cases = [1, 500, 1, 1, 1, 1, 1, 1, 1, 1].map(|words| {
+        json!({"id": "secret_case", "state": "secret ".repeat(words), "questions": questions}).to_string()
+    });
+    fs::write(scratch.join("secret.jsonl"), cases[..9].join("\n")).unwrap();
+    let mut mostly = scratch.convert(&format!("{FLAGS} --cases secret.jsonl"));
+    mostly.current_dir(scratch.join("")).exits(2).says("no bucket has room for 1 of the 9 cases");
     fs::write(scratch.join("secret.jsonl"), cases.join("\n")).unwrap();
     for (flags, status, folder) in
         [("", 0, "bundle"), ("--tolerance 1e-9 --keep-failed --force", 1, "bundle.failed")]
@@ -78,7 +83,7 @@ fn nothing_of_the_cases_enters_a_bundle_that_passes_or_fails() {
             scratch.convert(&format!("{FLAGS} --cases secret.jsonl --report page.html --json {flags}"));
         let printed = convert.current_dir(scratch.join("")).exits(status).json();
         let cases = &printed["report"]["cases"];
-        assert_eq!([&printed["drift"]["questions"], &cases["count"], &cases["unmeasured"]], [1, 2, 1]);
+        assert_eq!([&printed["drift"]["questions"], &cases["count"], &cases["unmeasured"]], [9, 10, 1]);
         assert_eq!(cases["left_out"][0]["id"], "line 2 (secret_case)/secret_id");
         let page = fs::read_to_string(scratch.join("page.html")).unwrap();
         assert!(page.contains("<span>secret_&#60;b&#62;</span>") && page.contains("Questions left out"));
@@ -92,7 +97,7 @@ fn nothing_of_the_cases_enters_a_bundle_that_passes_or_fails() {
             d3pack_base::files::read_json(&scratch.join(folder).join("checks/report.json")).unwrap();
         assert_eq!(bundled["drift"], printed["drift"]);
     }
-    assert!(card(&scratch).contains("the publisher's 2 cases (1 left out"));
+    assert!(card(&scratch).contains("the publisher's 10 cases (1 left out"));
 }
 
 #[test]
@@ -106,7 +111,8 @@ fn a_tolerance_for_cases_does_not_tighten_the_probes() {
     let report = scratch.d3pack("verify", "--json").succeeds().says("held its own cases to 0.000001").json();
     assert_eq!(report["tolerance"], json!({"mean": 0.025, "default": 0.025, "covers": "probes"}));
     let mut other_cases = scratch.d3pack("verify", "--cases");
-    other_cases.arg(Requests::Text.path()).arg("--checkpoint").arg(scratch.checkpoint());
+    fs::write(scratch.join("other.json"), Requests::Text.lines()[0].to_string()).unwrap();
+    other_cases.arg(scratch.join("other.json")).arg("--checkpoint").arg(scratch.checkpoint());
     other_cases.exits(1).says("over the limit of 0.000001").says("--keep-fp16 auto");
 }
 
@@ -192,7 +198,10 @@ fn bad_cases_and_limits_are_refused_before_any_work() {
         (json!([]), "not a list of cases"),
         (json!({"questions": {"q": {"type": "rank"}}}), "line 1: the question \"q\" is invalid"),
         (json!({"questions": noul, "images": ["absent.png"]}), "absent.png"),
-        (json!({"questions": noul, "state": "long ".repeat(900)}), "no case of `cases.json` fits the bundle"),
+        (
+            json!({"questions": noul, "state": "long ".repeat(900)}),
+            "no bucket has room for 1 of the 1 case in `cases.json`",
+        ),
     ] {
         fs::write(scratch.join("cases.json"), case.to_string()).unwrap();
         refused("--cases cases.json").says(words);
@@ -206,12 +215,14 @@ fn images_that_no_graph_takes_are_left_out_by_name() {
     let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
     let noul = json!({"q": {"type": "noul", "instructions": "Is it red?"}});
     let image = d3pack_testkit::demo_dir().join("media/red-disc.png");
-    let cases = json!([{"questions": noul}, {"questions": noul, "images": [image]}]);
+    let mut cases = vec![json!({"questions": noul}); 10];
+    cases[1]["images"] = json!([image]);
+    let cases = json!(cases);
     fs::write(scratch.join("cases.json"), cases.to_string()).unwrap();
     let mut convert = scratch.convert("--buckets 448 --patches none --cases");
     convert
         .arg(scratch.join("cases.json"))
         .succeeds()
-        .says("2 cases (1 left out")
+        .says("10 cases (1 left out")
         .says("left out  case 2/q: ");
 }

@@ -22,23 +22,23 @@ fn nothing_is_on_trust_only_with_the_source_and_a_digest() {
 }
 
 #[test]
-fn probes_that_no_release_records_draw_a_warning() {
+fn a_replay_says_how_much_it_asked_and_fails_on_a_record_that_was_cut_down() {
     let specimen = Specimen::new();
-    assert_eq!(report(&specimen, "").warnings, [""; 0]);
-    let mut kept = String::new();
-    specimen.edit("checks/probes.jsonl", |bytes| {
-        bytes.truncate(bytes.iter().position(|&byte| byte == b'\n').unwrap() + 1);
-        kept = serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["id"].as_str().unwrap().to_owned()
-            + "/";
-    });
+    specimen
+        .0
+        .d3pack("verify", "--check full")
+        .succeeds()
+        .says("only the 18 probe questions that the bundle records");
     specimen.edit_json("checks/reference.json", |reference| {
-        reference["answers"]
-            .as_array_mut()
-            .unwrap()
-            .retain(|answer| answer["id"].as_str().unwrap().starts_with(&kept));
+        reference["answers"].as_array_mut().unwrap().truncate(2)
     });
     specimen.reseal();
-    assert!(report(&specimen, "").warnings[0].contains("may have been chosen to pass"));
+    specimen.0.d3pack("verify", "").exits(1).says("answers to 2 of the 18 probe questions");
+    specimen.edit("checks/probes.jsonl", |bytes| {
+        bytes.truncate(bytes.iter().position(|&byte| byte == b'\n').unwrap() + 1);
+    });
+    specimen.reseal();
+    specimen.0.d3pack("verify", "").exits(1).says("may have been chosen to pass").says("--checkpoint DIR");
 }
 
 #[test]

@@ -6,14 +6,13 @@ use d3pack_base::{Error, Result, files};
 use serde_json::Value;
 
 use super::{Adapter, MERGE_YOURSELF};
+use crate::names::{ADDED_TOKENS, SPECIAL_TOKENS_MAP};
 use crate::outline::is_there;
-use crate::{EffectiveTokenizer, Outline, names, split_pattern};
-
-/// Older releases of Transformers list added tokens here too.
-const ADDED_TOKENS: &str = "added_tokens.json";
+use crate::tokenizer::TokenizerSettings;
+use crate::{EffectiveTokenizer, Outline, assumptions, names};
 
 impl Adapter {
-    /// Refuses an adapter that was saved with another tokenizer or other decision settings than `base`'s.
+    /// Refuses an adapter that was saved with another tokenizer, chat template or decision settings than `base`'s.
     pub fn check_companions(&self, base: &Outline) -> Result<()> {
         let brings = |file: &str| is_there(&self.folder, file);
         let differs = |what: String| {
@@ -27,7 +26,9 @@ impl Adapter {
                 return Err(differs(format!("a `{}` that is not its base's", names::DECISION_CONFIG)));
             }
         }
-        let brought: Vec<_> = [names::TOKENIZER, names::TOKENIZER_CONFIG, ADDED_TOKENS]
+        assumptions::check_templates(&self.folder, brings)
+            .map_err(|error| error.at(format!("the adapter `{}`", self.folder.display())))?;
+        let brought: Vec<_> = [names::TOKENIZER, names::TOKENIZER_CONFIG, ADDED_TOKENS, SPECIAL_TOKENS_MAP]
             .into_iter()
             .filter(|file| brings(file))
             .collect();
@@ -36,8 +37,9 @@ impl Adapter {
         }
         // Saving a tokenizer again changes its files, so what they build is compared.
         let path = |file: &str| if brought.contains(&file) { &self.folder } else { &base.folder }.join(file);
-        let own = split_pattern::selected(path)
-            .and_then(|pattern| EffectiveTokenizer::build(path, pattern, &base.description));
+        let has = |file: &str| brings(file) || base.small_files.iter().any(|read| read == file);
+        let own = TokenizerSettings::read(path, has)
+            .and_then(|settings| EffectiveTokenizer::build(&settings, &base.description));
         let (own, theirs) = (
             own.map_err(|error| differs(format!("a tokenizer that cannot be used: {error}")))?,
             base.tokenizer()?,

@@ -5,7 +5,7 @@
 
 mod requests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -26,6 +26,9 @@ use crate::encode::{Slice, row_length};
 
 /// Every token's state is in memory throughout, and more than this many gain next to nothing.
 const MAX_TOKENS: usize = 131_072;
+/// On fewer, calibrating has left answers further from the source's than rounding to nearest does; see
+/// docs/performance.md. A request that is repeated counts once.
+const MIN_TOKENS: usize = 500;
 /// The rows of a tensor that are rounded together.
 const STRIP_ROWS: usize = 256;
 
@@ -133,6 +136,7 @@ impl Calibrated {
 fn start_walk(source: &Checkpoint, requests: &Requests, progress: &dyn Progress) -> Result<(Walk, usize)> {
     progress.begin("Reading the calibration requests", 0);
     let (mut lab, mut tokens) = (Lab::of_checkpoint(source, source.tokenizer()?.tokenizer)?, 0);
+    let mut distinct = HashMap::new();
     let is_used = requests.cases.check_each(|case| {
         let listed = match (tokens <= MAX_TOKENS).then(|| lab.model().prompter().tokens(&case.request)) {
             None => return Ok(false),
@@ -145,7 +149,9 @@ fn start_walk(source: &Checkpoint, requests: &Requests, progress: &dyn Progress)
             return Err(Error::input(format!("the question {id:?} cannot be asked: {error}"))
                 .with_hint("correct or remove it"));
         }
-        tokens += listed.passes.iter().map(|pass| pass.tokens()).sum::<usize>();
+        let own = listed.passes.iter().map(|pass| pass.tokens()).sum::<usize>();
+        tokens += own;
+        distinct.insert(case.request.fingerprint()?.whole, own);
         Ok(true)
     })?;
     if tokens > MAX_TOKENS {
@@ -158,6 +164,14 @@ fn start_walk(source: &Checkpoint, requests: &Requests, progress: &dyn Progress)
             "keep at most its first {}; 8,000 tokens are enough",
             text::count(fitting, "request")
         )));
+    }
+    let distinct_tokens: usize = distinct.values().sum();
+    if distinct_tokens < MIN_TOKENS && !requests.are_recorded {
+        return Err(Error::input(format!(
+            "`{}` has {distinct_tokens} tokens in distinct requests, and calibrating on under {MIN_TOKENS} can do more harm than good",
+            requests.cases.path.display()
+        ))
+        .with_hint("give more requests, up to about 8,000 tokens; or use `--calibrate builtin`"));
     }
     let mut walk = Walk::new(source)?;
     for (case, _) in requests.cases.cases.iter().zip(is_used).filter(|(_, is_used)| *is_used) {

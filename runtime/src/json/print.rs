@@ -14,20 +14,20 @@ const PROMPT: Style = Style { comma: ", ", colon: ": ", sort_keys: false };
 impl Json {
     /// The value as a prompt shows it.
     pub fn text(&self) -> String {
-        self.show(PROMPT, &mut quoted)
+        self.show(PROMPT, &mut push_quoted)
     }
 
-    /// The same, with `string` printing each string value inside, quotes included.
-    pub fn text_with(&self, string: &mut dyn FnMut(&str) -> String) -> String {
+    /// The same, with `string` appending each string value inside to the text so far, quotes included.
+    pub fn text_with(&self, string: &mut dyn FnMut(&str, &mut String)) -> String {
         self.show(PROMPT, string)
     }
 
     /// The value as a score's legend shows it.
     pub fn legend(&self) -> String {
-        self.show(Style { comma: ",", colon: ":", sort_keys: true }, &mut quoted)
+        self.show(Style { comma: ",", colon: ":", sort_keys: true }, &mut push_quoted)
     }
 
-    fn show(&self, style: Style, string: &mut dyn FnMut(&str) -> String) -> String {
+    fn show(&self, style: Style, string: &mut dyn FnMut(&str, &mut String)) -> String {
         if let Self::String(text) = self {
             return text.clone();
         }
@@ -36,14 +36,14 @@ impl Json {
         out
     }
 
-    fn write(&self, style: Style, string: &mut dyn FnMut(&str) -> String, out: &mut String) {
+    fn write(&self, style: Style, string: &mut dyn FnMut(&str, &mut String), out: &mut String) {
         let comma_before = |index: usize| if index == 0 { "" } else { style.comma };
         match self {
             Self::Null => out.push_str("null"),
             Self::Bool(value) => out.push_str(if *value { "true" } else { "false" }),
             Self::Integer(digits) => out.push_str(digits),
             Self::Float(value) => out.push_str(&d3pack_base::text::python_float(*value)),
-            Self::String(text) => out.push_str(&string(text)),
+            Self::String(text) => string(text, out),
             Self::Array(items) => {
                 out.push('[');
                 for (index, item) in items.iter().enumerate() {
@@ -60,7 +60,7 @@ impl Json {
                 out.push('{');
                 for (index, (key, item)) in entries.into_iter().enumerate() {
                     out.push_str(comma_before(index));
-                    out.push_str(&quoted(key));
+                    push_quoted(key, out);
                     out.push_str(style.colon);
                     item.write(style, string, out);
                 }
@@ -73,6 +73,10 @@ impl Json {
 /// serde_json escapes exactly the characters that Python does, and in the same way.
 fn quoted(text: &str) -> String {
     serde_json::to_string(text).expect("a string always serialises")
+}
+
+fn push_quoted(text: &str, out: &mut String) {
+    out.push_str(&quoted(text));
 }
 
 /// What stands between a string's quotes.

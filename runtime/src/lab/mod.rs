@@ -121,6 +121,21 @@ impl Lab {
         self.model.prompter.keep_to(bundle);
     }
 
+    /// Whether requests are probes from now on. One spells an added token to show that the bundle has it, and bundles
+    /// record the ids that it then gets, so a special token in a probe is that token.
+    pub fn expect_probes(&mut self, on: bool) {
+        self.model.prompter.trust_text(on);
+    }
+
+    /// Whether the text of `request` spells a special token, and so has other ids as a probe.
+    pub fn spells_special_token(&mut self, request: &Request) -> bool {
+        let [as_probe, as_text] = [true, false].map(|is_probe| {
+            self.expect_probes(is_probe);
+            self.model.prompter.tokens(request)
+        });
+        as_probe != as_text
+    }
+
     /// Runs the bundle's weights in this arithmetic from now on.
     pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
         let config = BundleConfig::read(self.bundle()?)?;

@@ -6,12 +6,13 @@ pub(crate) mod written;
 use std::path::PathBuf;
 
 use d3pack_base::{Error, Fault, Result, text};
+use indexmap::IndexSet;
 
 use self::keys::KeyRules;
 use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
-use crate::{Cancellation, QuestionError, QuestionErrorKind, check};
+use crate::{Cancellation, QuestionError, QuestionErrorKind, check, question};
 
 const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
 /// Each key that is not read is looked at, so their number bounds the cost of a request.
@@ -240,9 +241,15 @@ impl Request {
         self.others.keys().map(String::as_str)
     }
 
-    /// Those of [`Self::unknown_keys`] that nothing reads: all but `id`, `gold` and labels under their questions' ids.
+    /// The keys that nothing reads, each once: those inside questions, and all of [`Self::unknown_keys`] but `id`,
+    /// `gold` and labels under their questions' ids.
     pub fn unused_keys(&self) -> impl Iterator<Item = &str> {
-        self.unknown_keys().filter(|key| self.is_unused(key))
+        let in_questions = self.questions.values().flat_map(|question| match question {
+            Json::Object(fields) => Some(question::keys::unread(fields).map(|(key, _)| key.as_str())),
+            _ => None,
+        });
+        let own = self.unknown_keys().filter(|key| self.is_unused(key));
+        IndexSet::<_>::from_iter(own.chain(in_questions.flatten())).into_iter()
     }
 
     fn is_unused(&self, key: &str) -> bool {

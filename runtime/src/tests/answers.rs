@@ -74,15 +74,6 @@ fn the_engine_is_given_what_transformers_gives_its_layers() {
 }
 
 #[test]
-fn without_media_a_pad_token_is_ordinary_text() {
-    let (mut model, calls) = model(config(), &[]);
-    let response =
-        model.answer(&ask(json!({"q": {"type": "noul", "instructions": "<|image_pad|>"}}))).unwrap();
-    assert!(!response.has_errors());
-    assert!(calls.lock().unwrap().text[0].hidden.contains(&(model.config().image_token_id as f32)));
-}
-
-#[test]
 fn the_tower_rests_when_no_question_can_run() {
     let config = BundleConfig { text_buckets: vec![384], vision_buckets: vec![1024], ..config() };
     let (mut model, calls) = model(config, &[]);

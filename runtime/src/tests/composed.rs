@@ -33,7 +33,7 @@ fn greys(count: usize) -> impl Iterator<Item = RgbImage> {
 fn references_are_replaced_in_string_values_the_longest_first() {
     let request = request(json!({
         "images": ["rgb.png"],
-        "assets": {"@a": "rgb.png", "@ab": "l.png", "b\"c": "l.png", "never": "missing.png"},
+        "assets": {"@a": "rgb.png", "@ab": "l.png", "b\"c": "l.png"},
         "state": {"@a": ["@ab", "x\n@a@ab\"c"]},
         "questions": {"q": {"type": "choice", "instructions": "Is b\"c it?", "criteria": {"@a": ["@a", "\"@a"]}}},
     }));
@@ -51,6 +51,8 @@ Options:
 A: @a: [#, "\"#"]
 "##;
     assert!(text.contains(expected), "{text}");
+    let spare = request.with_asset("@spare", greys(1).next().unwrap());
+    assert_says(&prompter(turbo()).tokens(&spare).unwrap_err(), &[r#"nothing refers to the asset "@spare""#]);
 }
 
 #[test]
@@ -94,7 +96,7 @@ fn refusals_have_upstreams_reasons() {
         "crowded": {"type": "noul", "criteria": {"true": "@".repeat(257)}},
     }}));
     let (bad, none, two) = ("question_malformed", "video_needed", "video_target_ambiguous");
-    assert_eq!(reasons(turbo(), &asked), ["ok", none, none, none, bad, "ok", bad, bad]);
+    assert_eq!(reasons(turbo(), &asked), ["ok", none, none, none, bad, "ok", "ok", bad]);
     let filmed = asked.with_frames(greys(4));
     assert_eq!(reasons(turbo(), &filmed)[..4], ["ok", "ok", "ok", bad]);
     assert_eq!(reasons(turbo(), &filmed.clone().with_frames(greys(4)))[..4], ["ok", two, two, two]);

@@ -10,6 +10,7 @@ mod prompts;
 mod reader;
 mod requests;
 mod shared_state;
+mod special_tokens;
 
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,6 @@
 use std::fs;
 
-use d3pack_base::files;
+use d3pack_base::{Fault, files};
 use d3pack_registry::{BundleConfig, layout};
 use serde_json::{Value, json};
 use tokenizers::TruncationParams;
@@ -8,7 +8,7 @@ use tokenizers::TruncationParams;
 use super::fakes::{config, prompter, tokenizer};
 use super::{assert_says, noise_image};
 use crate::limits::MAX_PROMPT_BYTES;
-use crate::{Prompter, QuestionError, QuestionErrorKind, Request};
+use crate::{Options, Prompter, QuestionError, QuestionErrorKind, Request};
 
 fn ask(state: Value, question: Value) -> Request {
     Request::from_value(&json!({"state": state, "questions": {"q": question}})).unwrap()
@@ -46,6 +46,40 @@ fn each_type_lays_out_its_options() {
 }
 
 #[test]
+fn a_questions_key_that_was_meant_for_the_model_is_refused_and_others_change_nothing() {
+    let with = |key: &str, value: Value, instructions: &str| {
+        ids(config(), &ask(json!("Late."), json!({"type": "noul", "instructions": instructions, key: value})))
+    };
+    for (key, value, instructions, place) in [
+        ("instruction", json!("Is it late?"), "", "`instructions`"),
+        ("Instructions", json!("Be strict."), "Is it late?", "`instructions`"),
+        ("question", json!("Is it late?"), "Be strict.", "`instructions`"),
+        ("title", json!("Is it late?"), "", "`instructions`"),
+        ("examples", json!(["Not here yet."]), "Is it late?", "`instructions`"),
+        ("critera", json!({"true": "Late"}), "Is it late?", "`criteria`"),
+        ("options", json!(["no", "yes"]), "Is it late?", "`criteria`"),
+        ("true", json!("It is late."), "Is it late?", "`criteria`"),
+        ("labels", json!({"true": "Late"}), "Is it late?", "`criteria`"),
+        ("images", json!(["a.png"]), "Is it late?", "the request itself"),
+    ] {
+        let error = with(key, value, instructions).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("its key `{key}` is not read; move it into {place}, or remove it")
+        );
+    }
+    let plain = with("criteria", Value::Null, "Is it late?");
+    for (key, value) in [
+        ("title", json!("Late parcels")),
+        ("weight", json!(2)),
+        ("label", json!(true)),
+        ("options", Value::Null),
+    ] {
+        assert_eq!(with(key, value, "Is it late?").unwrap(), plain.clone().unwrap(), "{key}");
+    }
+}
+
+#[test]
 fn a_prompt_may_fill_the_cap_but_not_pass_it() {
     let spare = ids(config(), &noul("x")).unwrap().len() - 1;
     let of_length = |tokens: usize| noul(&"x".repeat(tokens - spare));
@@ -75,17 +109,43 @@ fn huge_text_is_refused_before_it_is_tokenised() {
 }
 
 #[test]
+fn a_prompt_far_past_the_largest_bucket_is_estimated_from_its_start() {
+    let config = || BundleConfig { text_buckets: vec![512], ..config() };
+    let long = "x".repeat(1_000_000);
+    for request in [noul(&long), ask(json!("Look."), json!({"type": "noul", "instructions": long}))] {
+        let error = ids(config(), &request).unwrap_err();
+        // Each byte is a token here.
+        let is_close = |tokens: &usize| (995_000..1_005_000).contains(tokens);
+        assert!(
+            matches!(error.fault(), Some(Fault::PromptTooLong { tokens, limit: 512 }) if is_close(tokens))
+        );
+        assert!(error.to_string().starts_with("the prompt has about "), "{error}");
+    }
+    let fitting = "x".repeat(140_000);
+    let roomy = BundleConfig { text_buckets: vec![141_000], ..config() };
+    assert!(ids(roomy, &noul(&fitting)).unwrap().len() > fitting.len());
+
+    let question = json!({"type": "noul", "instructions": long[..200_000]});
+    let questions: Value = (0..100).map(|id| (id.to_string(), question.clone())).collect();
+    let request = Request::from_value(&json!({"questions": questions})).unwrap();
+    assert_says(&prompter(config()).tokens(&request).unwrap_err(), &["too many of the request's prompts"]);
+}
+
+#[test]
 fn a_bundles_tokenizer_never_truncates() {
     fn shared<T: Sync>(value: T) -> T {
         value
     }
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(layout::CONFIG), files::json_bytes(&config())).unwrap();
-    assert_says(&Prompter::open(folder.path()).err().unwrap(), &["tokenizer.json"]);
+    assert_says(&Prompter::open(folder.path()).err().unwrap(), &["registry.json"]);
+    let open =
+        || Prompter::open_with(folder.path(), &Options { skip_file_check: true, ..Options::default() });
+    assert_says(&open().err().unwrap(), &["tokenizer.json"]);
     let mut truncating = tokenizers::Tokenizer::from_file(super::fixture(layout::TOKENIZER)).unwrap();
     truncating.with_truncation(Some(TruncationParams { max_length: 8, ..Default::default() })).unwrap();
     truncating.save(folder.path().join(layout::TOKENIZER), false).unwrap();
-    let tokens = shared(Prompter::open(folder.path()).unwrap()).tokens(&noul("x")).unwrap();
+    let tokens = shared(open().unwrap()).tokens(&noul("x")).unwrap();
     assert!(!tokens.has_errors());
     assert_eq!(json!(tokens), json!({"q": ids(config(), &noul("x")).unwrap()}));
 }

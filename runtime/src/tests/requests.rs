@@ -148,6 +148,9 @@ fn a_key_that_cannot_matter_is_unused() {
         let request = Request::parse(&with_questions(fields)).expect(fields);
         assert_eq!(request.unused_keys().collect::<Vec<_>>().join(" "), unused);
     }
+    let weighted = json!({"type": "noul", "weight": 2});
+    let request = Request::from_value(&json!({"questions": {"a": weighted, "b": weighted}})).unwrap();
+    assert_eq!(request.unused_keys().collect::<Vec<_>>(), ["weight"]);
 }
 
 #[test]

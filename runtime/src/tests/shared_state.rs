@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::fakes::{model, prompter, tokenizer, turbo};
 use super::{assert_close, assert_says, noise_image};
+use crate::prompt::Length;
 use crate::prompt::read_tokenizer;
 use crate::{Prompter, Request};
 
@@ -29,7 +30,7 @@ fn the_halves_of_a_prompt_give_the_ids_of_the_whole() {
     let tokenizer = read_tokenizer(&demo_dir().join("checkpoint")).unwrap();
     let prompter = Prompter::new(BundleConfig { vocab_size: 1 << 20, ..turbo() }, tokenizer.clone());
     let endings =
-        ["", " ", "  ", "\n", "\r", "\t \n ", ".", "?!", "'", "é", "你", "7", "<|im_end|>", "\u{2028}"];
+        ["", " ", "  ", "\n", "\r", "\t \n ", ".", "?!", "'", "é", "你", "7", "<think>", "\u{2028}"];
     let mut straddled = 0;
     for state in endings.iter().flat_map(|a| endings.map(|b| format!("late{a}{b}"))) {
         let tokens = prompter.tokens(&ask(&state, nouls(1))).unwrap();
@@ -92,11 +93,17 @@ fn no_advice_leads_to_a_bucket_that_cannot_be_built() {
     let mut config = BundleConfig { text_buckets: vec![640], ..turbo() };
     (config.d3pack.decision.max_input_tokens, config.d3pack.decision.long_context_tokens) =
         (Some(32_768), Some(262_144));
-    let [usual, long] =
-        [false, true].map(|long| prompter(config.clone()).length_problem(32_769, long).unwrap().0);
+    let [usual, long] = [false, true]
+        .map(|long| prompter(config.clone()).length_problem(Length::Exact(32_769), long).unwrap().0);
     assert!(usual.ends_with("limit of 32768; shorten it"), "{usual}");
     assert!(long.ends_with("no bucket can have more than 32768"), "{long}");
-    assert!(prompter(config).length_problem(32_768, true).unwrap().0.ends_with("`--buckets 640,32768`"));
+    assert!(
+        prompter(config)
+            .length_problem(Length::Exact(32_768), true)
+            .unwrap()
+            .0
+            .ends_with("`--buckets 640,32768`")
+    );
 }
 
 #[test]
@@ -130,7 +137,10 @@ fn the_header_lists_valid_questions_and_only_for_text() {
         state(&request),
         "Questions in this request:\n1. Which?\n   - x\n   - y: why\n2. Choose the best matching option.\n\nState:\nLook."
     );
-    assert_eq!(state(&request.clone().with_asset("<unused>", image.clone())), "State:\nLook.");
+    assert!(
+        state(&request.clone().with_asset("Look", image.clone()))
+            .ends_with("<|vision_end|>State:\n[image 1].")
+    );
     assert!(state(&request.with_image(image)).ends_with("<|vision_end|>State:\nLook."));
 }
 
@@ -148,7 +158,7 @@ fn the_table_counts_invalid_questions_only_beside_assets() {
     let found = [
         yes(&invalid),
         yes(&with(json!({"type": "box", "instructions": "cat"}))),
-        yes(&invalid.with_asset("<unused>", image)),
+        yes(&invalid.with_asset("<in the invalid one>", image)),
         yes(&with(json!({"type": "noul", "instructions": "long ".repeat(200)}))),
         yes(&ask("Look.", nouls(3))),
     ];
@@ -168,6 +178,6 @@ fn reversed_options_are_one_more_block_except_under_a_header_or_beside_assets() 
     };
     assert_close(&averaged(turbo(), &request).unwrap(), &[0.4, 0.6], 1e-6);
     assert_says(&averaged(ultra(), &request).unwrap_err(), &["header"]);
-    let beside = request.with_asset("<unused>", noise_image(8, 8, 0));
+    let beside = request.with_asset("Look", noise_image(8, 8, 0));
     assert_close(&averaged(ultra(), &beside).unwrap(), &[0.6, 0.4], 1e-6);
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use d3pack_base::{Error, Result, text};
+use d3pack_runtime::limits::{MAX_IMAGES, MAX_REFERENCE_BYTES};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -42,6 +44,15 @@ enum Format {
 
 /// Each asset takes its part out of `parts`.
 pub fn data_urls(written: Option<BTreeMap<String, &RawValue>>, parts: &mut Parts) -> Result<Assets, Refusal> {
+    let written = written.unwrap_or_default();
+    if written.len() > MAX_IMAGES {
+        let problem = format!("the request has {} assets, over the limit of {MAX_IMAGES}", written.len());
+        return Err(Error::input(problem).with_hint("spread them over several requests").into());
+    }
+    if written.keys().any(|reference| reference.len() > MAX_REFERENCE_BYTES) {
+        let problem = format!("a reference in `assets` is over the limit of {MAX_REFERENCE_BYTES} bytes");
+        return Err(Error::input(problem).with_hint("name each asset by a short reference").into());
+    }
     let url = |(reference, asset): (String, &RawValue)| {
         let invalid = |message: String| Refusal::field(&["assets", &reference], "value_error", message);
         let base64 = match serde_json::from_str(asset.get()).map_err(|cause| invalid(cause.to_string()))? {
@@ -55,12 +66,22 @@ pub fn data_urls(written: Option<BTreeMap<String, &RawValue>>, parts: &mut Parts
         };
         Ok((reference, format!("data:image/png;base64,{base64}").into()))
     };
-    written.into_iter().flatten().map(url).collect()
+    written.into_iter().map(url).collect()
 }
 
-/// For a model that takes images only before its state: those whose references start an array, and the JSON of
-/// what follows them. An image anywhere else is refused, since the model would not see it.
-pub fn in_front<'a>(assets: &'a Assets, state: &str, questions: &str) -> Result<(Vec<&'a Value>, String)> {
+/// The images whose references start the state, and the JSON of what follows them.
+pub type Leading<'a> = (Vec<&'a Value>, String);
+
+/// Every model takes images that only lead the state. Otherwise this gives a reference that stands elsewhere, or
+/// nowhere.
+pub fn in_front<'a>(
+    assets: &'a Assets,
+    state: &str,
+    questions: &str,
+) -> Result<Result<Leading<'a>, &'a str>> {
+    if assets.is_empty() {
+        return Ok(Ok((Vec::new(), state.into())));
+    }
     let items: Vec<&RawValue> = serde_json::from_str(state)
         .or_else(|_| serde_json::from_str(state).map(|one| vec![one]))
         .expect("it is JSON");
@@ -71,29 +92,31 @@ pub fn in_front<'a>(assets: &'a Assets, state: &str, questions: &str) -> Result<
         [only] => only.to_string(),
         several => format!("[{}]", text::join(several, ",")),
     };
-    let rest: [Value; 2] = [parse(&state)?, parse(questions)?];
-    let is_astray = |reference: &&String| {
-        placed.iter().all(|(known, _)| known != reference)
-            || rest.iter().any(|value| mentions(value, reference))
-    };
-    match assets.keys().find(is_astray) {
-        Some(reference) => Err(Error::input(format!(
-            "this model takes images only in front of the state, and {reference:?} is not only there"
-        ))
-        .with_hint("send the state as an array of the images and then the text")),
-        None => Ok((placed.into_iter().map(|(_, url)| url).collect(), state)),
+    if placed.len() > MAX_IMAGES {
+        return Err(Error::input(format!("the state starts with more than {MAX_IMAGES} images"))
+            .with_hint("spread them over several requests"));
     }
+    let references: Vec<_> = assets.keys().map(String::as_str).collect();
+    let unplaced = references.iter().find(|reference| placed.iter().all(|(known, _)| known != *reference));
+    let finder = AhoCorasick::new(&references).expect("256 KiB of patterns fit any automaton");
+    let rest: [Value; 2] = [parse(&state)?, parse(questions)?];
+    let mentioned =
+        || rest.iter().find_map(|value| first_mention(value, &finder)).map(|index| &references[index]);
+    Ok(match unplaced.or_else(mentioned) {
+        Some(astray) => Err(astray),
+        None => Ok((placed.into_iter().map(|(_, url)| url).collect(), state)),
+    })
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|cause| Error::input(format!("the body cannot be read: {cause}")))
 }
 
-fn mentions(value: &Value, reference: &str) -> bool {
+fn first_mention(value: &Value, references: &AhoCorasick) -> Option<usize> {
     match value {
-        Value::String(text) => text.contains(reference),
-        Value::Array(items) => items.iter().any(|item| mentions(item, reference)),
-        Value::Object(fields) => fields.values().any(|field| mentions(field, reference)),
-        _ => false,
+        Value::String(text) => references.find(text).map(|found| found.pattern().as_usize()),
+        Value::Array(items) => items.iter().find_map(|item| first_mention(item, references)),
+        Value::Object(fields) => fields.values().find_map(|field| first_mention(field, references)),
+        _ => None,
     }
 }

@@ -1,64 +1,18 @@
 //! From a body's bytes to its JSON and its image parts.
-//!
-//! tower-http's decompression is not used: its zstd is C, which d3run does without, and it would run on the one
-//! thread that serves every connection.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
 
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, header};
 use d3pack_base::Error;
-use flate2::read::MultiGzDecoder;
+use d3pack_runtime::limits::MAX_IMAGES;
 use multer::Multipart;
-use ruzstd::decoding::StreamingDecoder;
-
-use crate::refusal::Refusal;
 
 /// By name.
 pub type Parts = BTreeMap<String, Bytes>;
 
 const JSON_PART: &str = "request";
 const MULTIPART_HINT: &str = "send the JSON as the part `request`, and one part for each asset that names it";
-
-/// It stops as soon as the result is over `limit`.
-pub fn decompress(headers: &HeaderMap, body: Vec<u8>, limit: usize) -> Result<Vec<u8>, Refusal> {
-    let names =
-        headers.get_all(header::CONTENT_ENCODING).iter().map(|name| String::from_utf8_lossy(name.as_bytes()));
-    let (name, mut plain) = (d3pack_base::text::join(names, ", ").to_lowercase(), Vec::new());
-    let mut append = |decoder: &mut dyn Read| {
-        decoder.take((limit - plain.len()) as u64 + 1).read_to_end(&mut plain).map(|_| plain.len() <= limit)
-    };
-    let mut zstd_frames = |mut rest: &[u8]| {
-        while !rest.is_empty() {
-            let mut frame = StreamingDecoder::new(&mut rest).map_err(io::Error::other)?;
-            if !append(&mut frame)? {
-                return Ok(false);
-            }
-            if frame
-                .decoder
-                .get_checksum_from_data()
-                .is_some_and(|sum| Some(sum) != frame.decoder.get_calculated_checksum())
-            {
-                return Err(io::Error::other("its checksum is wrong"));
-            }
-        }
-        Ok(true)
-    };
-    let fits = match name.as_str() {
-        "" | "identity" => return Ok(body),
-        "zstd" => zstd_frames(&body),
-        "gzip" | "x-gzip" => append(&mut MultiGzDecoder::new(&body[..])),
-        _ => return Err(Refusal::Encoding(name)),
-    };
-    match fits {
-        Ok(true) => Ok(plain),
-        Ok(false) => Err(Refusal::TooLarge(limit)),
-        Err(cause) => Err(Error::input(format!("the body is not valid {name}: {cause}"))
-            .with_hint("check `Content-Encoding`")
-            .into()),
-    }
-}
 
 /// The JSON and the other parts. A body that is not multipart is all JSON, whatever type it claims.
 pub fn split(headers: &HeaderMap, body: Vec<u8>) -> Result<(Bytes, Parts), Error> {
@@ -75,6 +29,11 @@ pub fn split(headers: &HeaderMap, body: Vec<u8>) -> Result<(Bytes, Parts), Error
         let (mut multipart, mut parts) =
             (Multipart::new(Body::from(body).into_data_stream(), boundary), Parts::new());
         while let Some(field) = multipart.next_field().await.map_err(unusable)? {
+            if parts.len() > MAX_IMAGES {
+                return Err(Error::input(format!(
+                    "the body has parts for over {MAX_IMAGES} assets, which is the limit"
+                )));
+            }
             let name = field.name().unwrap_or_default().to_owned();
             if parts.insert(name.clone(), field.bytes().await.map_err(unusable)?).is_some() {
                 return Err(Error::input(format!("two parts are called {name:?}")));

@@ -2,16 +2,20 @@
 
 mod assets;
 mod body;
+mod encoding;
 
 use std::collections::BTreeMap;
 
 use axum::http::HeaderMap;
 use d3pack_base::Error;
 use d3pack_runtime::Request;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::refusal::Refusal;
+use crate::values;
 
 const FIELDS: [&str; 4] = ["model", "state", "questions", "assets"];
 /// The official client sends images without it, so it is never required.
@@ -27,26 +31,38 @@ pub fn parse(
 ) -> Result<Request, Refusal> {
     let [images, long_context] = [IMAGES_HEADER, LONG_CONTEXT_HEADER].map(|name| is_on(headers, name));
     let long_context = images.and(long_context)?;
-    let (text, mut parts) = body::split(headers, body::decompress(headers, body, limit)?)?;
+    let (text, mut parts) = body::split(headers, encoding::decompress(headers, body, limit)?)?;
     let not_json =
         |cause| Refusal::field(&[], "json_invalid", format!("the body is not a JSON object: {cause}"));
     let text = text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&text);
+    values::check_count(text)?;
     // The prompt needs the digits and the keys as they were written, which only the raw text keeps.
     let written: BTreeMap<String, &RawValue> = serde_json::from_slice(text).map_err(not_json)?;
     if let Some(field) = written.keys().find(|field| !FIELDS.contains(&field.as_str())) {
         let error = Error::input(format!("unknown field `{field}`"));
         return Err(error.with_hint("send only `model`, `state`, `questions` and `assets`").into());
     }
+    serde_json::from_slice::<EachOnce>(text).map_err(not_json)?;
     let field = |name: &str| written.get(name).map_or("null", |raw| raw.get());
     require_shapes(field)?;
     let assets = assets::data_urls(serde_json::from_str(field("assets")).map_err(not_json)?, &mut parts)?;
     body::require_none_left(&parts)?;
     let (state, questions) = (field("state"), field("questions"));
-    let own = if shares_state || assets.is_empty() {
-        format!(r#"{{"state": {state}, "questions": {questions}, "assets": {}}}"#, json!(assets))
-    } else {
-        let (images, state) = assets::in_front(&assets, state, questions)?;
-        format!(r#"{{"state": {state}, "questions": {questions}, "images": {}}}"#, json!(images))
+    let own = match assets::in_front(&assets, state, questions)? {
+        Ok((images, state)) => {
+            format!(r#"{{"state": {state}, "questions": {questions}, "images": {}}}"#, json!(images))
+        }
+        Err(_) if shares_state => {
+            format!(r#"{{"state": {state}, "questions": {questions}, "assets": {}}}"#, json!(assets))
+        }
+        Err(reference) => {
+            let problem = format!(
+                "this model takes images only in front of the state, and {reference:?} is not only there"
+            );
+            return Err(Error::input(problem)
+                .with_hint("send the state as an array of the images and then the text")
+                .into());
+        }
     };
     let request = Request::parse(&own)?.with_long_context(long_context);
     if let Some(id) = request.question_ids().find(|id| request.locates(id)).filter(|_| !shares_state) {
@@ -57,6 +73,17 @@ pub fn parse(
         ));
     }
     Ok(request)
+}
+
+/// Reading it refuses a field that is written twice, of which a map would keep only the last.
+#[derive(Deserialize)]
+struct EachOnce {
+    #[serde(rename = "state")]
+    _state: Option<IgnoredAny>,
+    #[serde(rename = "questions")]
+    _questions: Option<IgnoredAny>,
+    #[serde(rename = "assets")]
+    _assets: Option<IgnoredAny>,
 }
 
 /// Each reference, and its image as a data URL.

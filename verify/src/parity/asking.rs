@@ -83,6 +83,7 @@ impl Respondent {
     /// The answer to each question, in order. The memory of the weights is then given back.
     pub fn answer(&mut self, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
         self.lab.keep_to(set.bundle);
+        self.lab.expect_probes(set.bundle.is_none());
         let new: Vec<_> =
             set.cases.iter().copied().filter(|case| !self.known.contains_key(&case.name)).collect();
         for (first, cases) in (1..).step_by(CASES_AT_ONCE).zip(new.chunks(CASES_AT_ONCE)) {
@@ -100,6 +101,7 @@ impl Respondent {
         }
         let answers = set.cases.iter().flat_map(|case| &self.known[&case.name]).cloned().collect();
         self.lab.keep_to(None);
+        self.lab.expect_probes(false);
         self.lab.release();
         Ok(answers)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use d3pack_base::{Error, Progress, Result};
+use d3pack_base::{Error, Progress, Result, text};
 use d3pack_eval::{Case, Cases, Drift};
 use d3pack_registry::BundleConfig;
 use d3pack_runtime::QuestionErrorKind;
@@ -13,6 +13,8 @@ use super::gate::worst_first;
 use crate::report::{CaseFigures, LeftOut};
 
 const MOST_MOVED: usize = 10;
+/// One case or question in this many may be left out. Those that fit are the shorter ones, and no sample of the rest.
+const MOST_LEFT_OUT: usize = 10;
 
 /// The cases, told apart by whether the bundle has room for them.
 pub struct Sorted<'a> {
@@ -24,7 +26,7 @@ pub struct Sorted<'a> {
 }
 
 impl Original<'_> {
-    /// Refuses cases that the model cannot be asked, or of which none would fit a bundle with this config.
+    /// Refuses cases that the model cannot be asked, or of which too many would not fit a bundle with this config.
     pub fn admit(&mut self, cases: &Cases, bundle: &BundleConfig) -> Result<()> {
         self.sort(cases, bundle).map(drop)
     }
@@ -34,9 +36,16 @@ impl Original<'_> {
         let refusals = all.check_each(|case| refusals(lab, case, bundle))?;
         let fits = |(case, refused): &(&Case, &Vec<_>)| refused.len() < case.request.question_ids().count();
         let cases: Vec<_> = all.cases.iter().zip(&refusals).filter(fits).map(|(case, _)| case).collect();
-        if let Some((id, why)) = refusals.iter().flatten().next().filter(|_| cases.is_empty()) {
+        let questions = all.cases.iter().map(|case| case.request.question_ids().count()).sum();
+        let shares = [
+            (all.cases.len() - cases.len(), all.cases.len(), "case"),
+            (refusals.iter().map(Vec::len).sum(), questions, "question"),
+        ];
+        let excess = shares.into_iter().find(|(left_out, total, _)| left_out * MOST_LEFT_OUT > *total);
+        if let Some(((left_out, total, noun), (id, why))) = excess.zip(refusals.iter().flatten().next()) {
             return Err(Error::input(format!(
-                "no case of `{}` fits the bundle; {id}: {why}",
+                "no bucket has room for {left_out} of the {} in `{}`, which is over a tenth; {id}: {why}",
+                text::count(total, noun),
                 all.path.display()
             ))
             .with_hint("convert with larger `--buckets` or `--patches`, or give smaller cases"));

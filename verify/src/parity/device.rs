@@ -56,7 +56,9 @@ impl Device<'_> {
         let mut probes: Vec<_> = lines.lines().zip(probes::parse(lines)?).collect();
         lab.keep_to(Some(self.config));
         probes.retain(|(_, probe)| {
-            lab.model().prompter().tokens(&probe.request).is_ok_and(|tokens| !tokens.has_errors())
+            let fits = lab.model().prompter().tokens(&probe.request).is_ok_and(|tokens| !tokens.has_errors());
+            // `d3run` would read that as text, and so ask another question than the recorded one.
+            fits && !lab.spells_special_token(&probe.request)
         });
         lab.keep_to(None);
         if probes.is_empty() {

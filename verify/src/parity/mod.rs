@@ -40,7 +40,8 @@ pub use self::asking::Original;
 use self::asking::Set;
 use self::comparison::Comparison;
 pub use self::device::compiled_bytes;
-pub use self::reference::{PROBES_FILE, REFERENCE_FILE, Reference};
+pub use self::probes::PROBES_FILE;
+pub use self::reference::{REFERENCE_FILE, Reference};
 use crate::options::Options;
 use crate::report::{Cause, Report};
 
@@ -125,20 +126,9 @@ pub(crate) fn replay(
             Err(Error::input("the bundle has no recorded answers, as it was converted with `--check none`"))
         }
     };
-    let foreign = || Error::input("the answers were recorded from another source than the entry's");
-    match recorded.and_then(|reference| {
-        let identities =
-            [&entry.source.model_sha256, &entry.source.identity_with(entry.source.base_sha256().into())];
-        if identities == [&reference.model_sha256; 2] { Ok(reference) } else { Err(foreign()) }
-    }) {
-        Ok(reference) => {
-            if !probes::are_a_releases(&reference.probes, entry.check.level, !entry.recipe.patches.is_empty())
-            {
-                report.warnings.push(format!("{PROBES_FILE} is not what this or an earlier release records, so it may have been chosen to pass; `--checkpoint` asks the built-in probes"));
-            }
-            Comparison::open(folder, entry, &reference.config, options, report, progress)?
-                .map_or(Ok(()), |comparison| comparison.run(&reference, None, report))
-        }
+    match recorded.and_then(|reference| reference.check_against(entry).map(|()| reference)) {
+        Ok(reference) => Comparison::open(folder, entry, &reference.config, options, report, progress)?
+            .map_or(Ok(()), |comparison| comparison.run(&reference, None, report)),
         Err(error) => {
             let finding = Cause::Entry
                 .finding(REFERENCE_FILE, error)

@@ -6,8 +6,8 @@ use d3pack_eval::Case;
 use d3pack_registry::format::CheckLevel;
 use d3pack_runtime::{MediaPolicy, Request};
 
-use super::PROBES_FILE;
-
+/// Where a bundle records them, as `d3run ask` takes them.
+pub const PROBES_FILE: &str = "checks/probes.jsonl";
 /// Every question type, JSON states, several scripts, text that tells the two split patterns apart, an image and
 /// a video.
 const QUICK: &str = include_str!("../../probes/quick.jsonl");

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use d3pack_base::{Result, files};
+use d3pack_base::{Error, Result, files};
 use d3pack_registry::BundleConfig;
+use d3pack_registry::format::Entry;
 use serde::{Deserialize, Serialize};
 
 use super::asking::Recorded;
 use super::audit::Audited;
+use super::probes::{self, PROBES_FILE};
 
-/// The requests, as `d3run ask` takes them.
-pub const PROBES_FILE: &str = "checks/probes.jsonl";
 /// See [`Reference`].
 pub const REFERENCE_FILE: &str = "checks/reference.json";
 
@@ -37,6 +37,30 @@ impl Reference {
     pub fn read(folder: &Path) -> Result<Self> {
         let probes = String::from_utf8_lossy(&files::read(&folder.join(PROBES_FILE), 1 << 20)?).into_owned();
         Ok(Self { probes, ..files::read_json(&folder.join(REFERENCE_FILE))? })
+    }
+
+    /// Refuses a record that a conversion of `entry`'s source would not have written, since replaying it proves little.
+    pub(crate) fn check_against(&self, entry: &Entry) -> Result<()> {
+        let source = &entry.source;
+        if [&source.model_sha256, &source.identity_with(source.base_sha256().into())]
+            != [&self.model_sha256; 2]
+        {
+            return Err(Error::input("the answers were recorded from another source than the entry's"));
+        }
+        if !probes::are_a_releases(&self.probes, entry.check.level, !entry.recipe.patches.is_empty()) {
+            return Err(Error::input(format!(
+                "{PROBES_FILE} is not what this or an earlier release records, so it may have been chosen to pass"
+            )));
+        }
+        let asked: usize =
+            probes::parse(&self.probes)?.iter().map(|probe| probe.request.question_ids().count()).sum();
+        if self.answers.len() != asked {
+            return Err(Error::input(format!(
+                "it has answers to {} of the {asked} probe questions",
+                self.answers.len()
+            )));
+        }
+        Ok(())
     }
 
     /// Its files in a bundle.

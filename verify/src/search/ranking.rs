@@ -123,6 +123,7 @@ impl Ranking {
         let budget = passes.max(TOKEN_PASSES) / self.len().max(1);
         let mut sweep = lab.sweep(source)?;
         lab.keep_to(prompts.bundle);
+        lab.expect_probes(prompts.bundle.is_none());
         let mut candidates = Vec::new();
         for (index, case) in prompts.cases.iter().enumerate() {
             // Cases often ask the same questions in the same order, so they take turns.
@@ -141,6 +142,7 @@ impl Ranking {
             }
         }
         lab.keep_to(None);
+        lab.expect_probes(false);
         Ok(sweep)
     }
 }

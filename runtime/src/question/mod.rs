@@ -1,11 +1,14 @@
 //! One question of a request.
 
+pub(crate) mod keys;
+
 use d3pack_registry::bundle_config::CODES;
 use d3pack_registry::decision::Placement;
 
 use crate::assets::{References, Substitute};
 use crate::json::{Json, Object};
 use crate::limits::MAX_IMAGES;
+use crate::prompt::text::Text;
 use crate::{QuestionError, QuestionErrorKind};
 
 const DEFAULT_INSTRUCTIONS: &str = "Choose the best matching option.";
@@ -26,8 +29,8 @@ pub(crate) enum Kind {
 #[derive(Clone, Debug)]
 pub(crate) struct Question {
     pub kind: Kind,
-    pub instructions: String,
-    pub options: Vec<String>,
+    pub instructions: Text,
+    pub options: Vec<Text>,
     /// The asset of each image that stands in the text, in prompt order.
     pub assets: Vec<usize>,
     /// The parts that hold those images.
@@ -51,9 +54,10 @@ impl Question {
         };
         let (instructions, criteria) = (field(fields, "instructions"), field(fields, "criteria"));
         let invalid = |message: String| invalid(field(fields, "type").to_value(), message);
+        keys::check(fields).map_err(invalid)?;
         let mut assets = Vec::new();
         let shown = match instructions.is_falsy() {
-            true => DEFAULT_INSTRUCTIONS.into(),
+            true => Text::wording(DEFAULT_INSTRUCTIONS),
             false => references.show(instructions, Substitute::Image, &mut assets),
         };
         let in_instructions = assets.len();
@@ -101,7 +105,7 @@ impl Question {
     }
 
     /// All that the user wrote of its prompt.
-    pub fn texts(&self) -> impl Iterator<Item = &String> {
+    pub fn texts(&self) -> impl Iterator<Item = &Text> {
         self.options.iter().chain([&self.instructions])
     }
 
@@ -154,7 +158,7 @@ fn track(fields: &Object) -> Result<Kind, String> {
     }
 }
 
-fn choice(criteria: &Json, mut show: impl FnMut(&Json) -> String) -> Result<(Kind, Vec<String>), String> {
+fn choice(criteria: &Json, mut show: impl FnMut(&Json) -> Text) -> Result<(Kind, Vec<Text>), String> {
     let Json::Object(entries) = criteria else {
         return Err(format!("a choice's `criteria` must be an object of options, not {}", criteria.sort()));
     };
@@ -165,13 +169,13 @@ fn choice(criteria: &Json, mut show: impl FnMut(&Json) -> String) -> Result<(Kin
         return Err("an option's key must not be empty".into());
     }
     let options = entries.iter().map(|(key, value)| match value {
-        Json::Null => key.clone(),
-        _ => format!("{key}: {}", show(value)),
+        Json::Null => Text::users(key.clone()),
+        _ => Text::users(format!("{key}: ")).then(&show(value)),
     });
     Ok((Kind::Choice { keys: entries.keys().cloned().collect() }, options.collect()))
 }
 
-fn noul(criteria: &Json, mut show: impl FnMut(&Json) -> String) -> Result<(Kind, Vec<String>), String> {
+fn noul(criteria: &Json, mut show: impl FnMut(&Json) -> Text) -> Result<(Kind, Vec<Text>), String> {
     let described = match criteria {
         Json::Null => None,
         Json::Object(entries) if entries.keys().all(|key| key == "false" || key == "true") => Some(entries),
@@ -179,12 +183,12 @@ fn noul(criteria: &Json, mut show: impl FnMut(&Json) -> String) -> Result<(Kind,
     };
     let options = NOUL_SIDES.map(|(side, usual)| {
         let given = described.and_then(|entries| entries.get(side)).filter(|value| !value.is_falsy());
-        given.map_or_else(|| usual.into(), &mut show)
+        given.map_or_else(|| Text::wording(usual), &mut show)
     });
     Ok((Kind::Noul, options.into()))
 }
 
-fn score(criteria: &Json) -> Result<(Kind, Vec<String>), String> {
+fn score(criteria: &Json) -> Result<(Kind, Vec<Text>), String> {
     let Json::Array(levels) = criteria else {
         return Err(format!("a score's `criteria` must be an array of levels, not {}", criteria.sort()));
     };
@@ -201,5 +205,6 @@ fn score(criteria: &Json) -> Result<(Kind, Vec<String>), String> {
             return Err(format!("levels {first} and {index} read the same"));
         }
     }
-    Ok((Kind::Score { legend: levels.iter().map(Json::legend).collect() }, options))
+    let legend = levels.iter().map(Json::legend).collect();
+    Ok((Kind::Score { legend }, options.into_iter().map(Text::users).collect()))
 }

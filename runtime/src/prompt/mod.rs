@@ -1,33 +1,36 @@
 //! Turns a prompt's text into token ids.
 
+mod encoder;
+pub(crate) mod scene;
+pub(crate) mod text;
+
 use std::path::Path;
 
 use d3pack_base::{Error, Fault, Result, files};
 use d3pack_checkpoint::{Tokenizer, parse_tokenizer};
 use d3pack_registry::text_graph::MAX_BUCKET;
 use d3pack_registry::{BundleConfig, layout};
-use tokenizers::Encoding;
 
+use self::encoder::{Encoder, Estimate, Token};
+use self::text::Text;
 use crate::limits::buckets_serving;
 use crate::media::{self, Visual};
 use crate::wording::{OwnText, StateText};
+
+/// A text of up to this size, about the largest bucket's worth of prose, is always counted exactly.
+const ALWAYS_COUNTED_BYTES: usize = 128 << 10;
 
 const REBUILD_HINT: &str = "convert or download the bundle again";
 
 /// Builds and tokenises prompts. It needs no weights, and threads may share it.
 pub struct Prompter {
     config: BundleConfig,
-    tokenizer: Tokenizer,
+    encoder: Encoder,
 }
 
 impl Prompter {
-    /// Reads the config and the tokenizer of the bundle in this folder.
-    pub fn open(bundle: &Path) -> Result<Self> {
-        Ok(Self::new(BundleConfig::read(bundle)?, read_tokenizer(bundle)?))
-    }
-
     pub(crate) fn new(config: BundleConfig, tokenizer: Tokenizer) -> Self {
-        Self { config, tokenizer }
+        Self { config, encoder: Encoder::new(tokenizer) }
     }
 
     /// The model's shapes, buckets and special tokens.
@@ -50,10 +53,19 @@ impl Prompter {
             bundle.and_then(|bundle| bundle.d3pack.decision.max_input_tokens);
     }
 
+    /// Whether requests are d3pack's own from now on, so that a special token in them is meant as one.
+    pub(crate) fn trust_text(&mut self, on: bool) {
+        self.encoder.trusts_text = on;
+    }
+
     /// The most tokens that one question may take without `long_context`: the model's own cap or the
     /// largest bucket.
     pub fn max_input_tokens(&self) -> Option<usize> {
-        let cap = self.config.d3pack.decision.token_cap(false);
+        self.token_limit(false)
+    }
+
+    pub(crate) fn token_limit(&self, long_context: bool) -> Option<usize> {
+        let cap = self.config.d3pack.decision.token_cap(long_context);
         cap.into_iter().chain(self.config.text_buckets.last().copied()).min()
     }
 
@@ -62,32 +74,40 @@ impl Prompter {
     /// A prompt is cut between a blank line and `Question:`. The split pattern ends a piece at any line break
     /// before a letter, and NFC joins nothing to a line break, so the halves give the ids of the whole.
     pub(crate) fn encode_state(&self, state: &StateText) -> Result<(Vec<u32>, Vec<u32>)> {
-        if self.tokenizer.get_added_vocabulary().get_vocab().keys().any(|token| token.contains("\nQ")) {
+        if self.encoder.added_tokens().any(|token| token.contains("\nQ")) {
             return Err(unusable("an added token could join the state to a question"));
         }
-        let encoding = self.encode(&state.text)?;
-        let inside = encoding.get_offsets().iter().take_while(|(_, end)| *end <= state.end).count();
-        let (block, rest) = encoding.get_ids().split_at(inside);
-        Ok((block.into(), rest.into()))
+        let tokens = self.encode(&state.text)?;
+        let inside = tokens.iter().take_while(|token| token.bytes.end <= state.end).count();
+        Ok((ids(&tokens[..inside]), ids(&tokens[inside..])))
     }
 
     /// The ids, with media not expanded, and for each token that is read, how many are left from it on.
     pub(crate) fn encode_own(&self, own: &OwnText) -> Result<(Vec<u32>, Vec<usize>)> {
-        let encoding = self.encode(&own.text)?;
+        let tokens = self.encode(&own.text)?;
         let from_end = |&byte: &usize| {
-            let after = encoding.get_offsets().iter().rev().position(|(start, _)| *start <= byte);
+            let after = tokens.iter().rev().position(|token| token.bytes.start <= byte);
             after.map(|after| after + 1).ok_or_else(|| unusable("it drops text"))
         };
-        Ok((encoding.get_ids().into(), own.reads.iter().map(from_end).collect::<Result<_>>()?))
+        Ok((ids(&tokens), own.reads.iter().map(from_end).collect::<Result<_>>()?))
     }
 
-    fn encode(&self, text: &str) -> Result<Encoding> {
-        let encoding = self.tokenizer.encode(text, false).map_err(|cause| unusable(cause.to_string()))?;
+    fn encode(&self, text: &Text) -> Result<Vec<Token>> {
+        let tokens = self.encoder.encode(text).map_err(|cause| unusable(cause.to_string()))?;
         let rows = self.config.vocab_size;
-        match encoding.get_ids().iter().find(|&&id| id as usize >= rows) {
-            Some(id) => Err(unusable(format!("token {id} is beyond the model's {rows} rows"))),
-            None => Ok(encoding),
+        match tokens.iter().find(|token| token.id as usize >= rows) {
+            Some(Token { id, .. }) => Err(unusable(format!("token {id} is beyond the model's {rows} rows"))),
+            None => Ok(tokens),
         }
+    }
+
+    /// The length of a long text whose start shows that it is far too long, so that the rest need not be read.
+    pub(crate) fn estimate_if_hopeless(&self, text: &Text, long_context: bool) -> Result<Option<Estimate>> {
+        let Some(limit) = self.token_limit(long_context).filter(|_| text.len() > ALWAYS_COUNTED_BYTES) else {
+            return Ok(None);
+        };
+        // Twice the limit is more than cutting the text into samples could add.
+        self.encoder.estimate_beyond(text.as_str(), 2 * limit).map_err(|cause| unusable(cause.to_string()))
     }
 
     /// `ids` has one pad token for each image or frame pair, which is repeated here to its full count.
@@ -105,7 +125,8 @@ impl Prompter {
     }
 
     /// Why a prompt of this length cannot run, if it cannot.
-    pub(crate) fn length_problem(&self, tokens: usize, long_context: bool) -> Option<(String, Fault)> {
+    pub(crate) fn length_problem(&self, length: Length, long_context: bool) -> Option<(String, Fault)> {
+        let (Length::Exact(tokens) | Length::About(tokens)) = length;
         let (decision, buckets) = (&self.config.d3pack.decision, &self.config.text_buckets);
         let largest = buckets.last().filter(|&&largest| tokens > largest);
         let fits_no_bundle = largest.is_some() && tokens > MAX_BUCKET;
@@ -121,9 +142,21 @@ impl Prompter {
                 };
                 ("the bundle's largest bucket", *largest?, advice)
             };
-        let message = format!("the prompt has {tokens} tokens, over {whose} of {limit}; shorten it{advice}");
+        let message = format!("the prompt has {length} tokens, over {whose} of {limit}; shorten it{advice}");
         Some((message, Fault::PromptTooLong { tokens, limit }))
     }
+}
+
+/// A prompt's tokens.
+#[derive(Clone, Copy, derive_more::Display)]
+pub(crate) enum Length {
+    Exact(usize),
+    #[display("about {_0}")]
+    About(usize),
+}
+
+fn ids(tokens: &[Token]) -> Vec<u32> {
+    tokens.iter().map(|token| token.id).collect()
 }
 
 fn unusable(problem: impl Into<String>) -> Error {

@@ -1,4 +1,4 @@
-//! How text is split before merging, which `tokenizer_class` selects.
+//! The `tokenizer_class`, which decides how text is split, and how much of `tokenizer.json` counts.
 
 use std::path::PathBuf;
 
@@ -9,9 +9,27 @@ use serde_json::{Value, json};
 use crate::names;
 
 /// Qwen2's pattern, which every published d3 model selects.
-pub const SPLIT_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 /// Qwen3.5's own, which keeps combining marks with their letters.
 const WITH_MARKS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Class {
+    Qwen2,
+    Qwen3_5,
+    /// It takes `tokenizer.json` as it is, with this pattern. The others keep only its vocabulary and merges.
+    Generic(&'static str),
+}
+
+impl Class {
+    pub fn split_pattern(self) -> &'static str {
+        match self {
+            Self::Qwen2 => QWEN2,
+            Self::Qwen3_5 => WITH_MARKS,
+            Self::Generic(pattern) => pattern,
+        }
+    }
+}
 
 #[derive(Deserialize)]
 struct Settings {
@@ -25,8 +43,8 @@ struct Pipeline {
     pre_tokenizer: Option<Value>,
 }
 
-/// The pattern that Transformers uses with the files that `path` finds.
-pub fn selected(path: impl Fn(&str) -> PathBuf) -> Result<&'static str> {
+/// The class that Transformers uses with the files that `path` finds.
+pub fn selected(path: impl Fn(&str) -> PathBuf) -> Result<Class> {
     let read = |file| files::read_json::<Settings>(&path(file));
     let (own, model) = (read(names::TOKENIZER_CONFIG)?, read(names::CONFIG)?);
     if own.add_prefix_space == Some(true) {
@@ -34,13 +52,14 @@ pub fn selected(path: impl Fn(&str) -> PathBuf) -> Result<&'static str> {
     }
     let class = own.tokenizer_class.or(model.tokenizer_class).unwrap_or_else(|| "Qwen3_5Tokenizer".into());
     match class.trim_end_matches("Fast") {
-        "Qwen2Tokenizer" => Ok(SPLIT_PATTERN),
-        "Qwen3_5Tokenizer" => Ok(WITH_MARKS),
+        "Qwen2Tokenizer" => Ok(Class::Qwen2),
+        "Qwen3_5Tokenizer" => Ok(Class::Qwen3_5),
         "TokenizersBackend" | "PreTrainedTokenizer" | "PythonBackend" => {
             let pipeline: Pipeline = files::read_json(&path(names::TOKENIZER))?;
-            [SPLIT_PATTERN, WITH_MARKS]
+            [QWEN2, WITH_MARKS]
                 .into_iter()
                 .find(|pattern| pipeline.only_splits_by(pattern))
+                .map(Class::Generic)
                 .ok_or_else(|| {
                     let file = names::TOKENIZER;
                     unsupported(format!(
