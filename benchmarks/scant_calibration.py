@@ -4,7 +4,7 @@ usage: scant_calibration.py BIN_DIR CHECKPOINT CALIBRATION CASES [--weights int8
 
 Each row calibrates on the first questions of CALIBRATION, one to a request, or on text of little variety. It
 gives the mean change on CASES, beside that of rounding to nearest. d3pack refuses the scantest of them, so
-BIN_DIR needs a build with `MIN_DISTINCT_TOKENS` at 0. One line of JSON is printed for each row.
+BIN_DIR needs a build with `MIN_TOKENS` at 0. One line of JSON is printed for each row.
 """
 
 import argparse

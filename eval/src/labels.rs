@@ -16,6 +16,8 @@ const GOLD_HINT: &str = r#"a label is a choice's key, true or false, or a score'
 const LEVELS_HINT: &str = "label each case with its level's text; a number is a level's place from 0, and is taken only if some label is 0";
 /// Whole requests are written to our format, which counts from 0, and one or two labels need not show it.
 const FEWEST_DOUBTED: usize = 3;
+/// A question with more labels than this must show by itself where they count from.
+const MOST_VOUCHED_FOR: usize = 9;
 
 /// One request with its labels.
 pub struct Case {
@@ -52,7 +54,8 @@ struct Usage {
     numbers: usize,
     texts: usize,
     has_zero: bool,
-    has_one: bool,
+    /// Some label is not one of the two that Access writes, -1 and 0.
+    has_other: bool,
 }
 
 type Usages = BTreeMap<String, Usage>;
@@ -99,7 +102,7 @@ fn usages(requests: &[Located]) -> Usages {
             usage.numbers += usize::from(number.is_some() && text.is_none());
             usage.texts += usize::from(text.is_some() && number.is_none());
             usage.has_zero |= number == Some(0);
-            usage.has_one |= spelled(&given) == "1";
+            usage.has_other |= !given.is_null() && !["", "-1", "0"].contains(&&*spelled(&given));
         }
     }
     usages
@@ -113,7 +116,8 @@ fn require_counted_from_zero(usages: &Usages, questions: Option<&Questions>) -> 
     let are_own_sure = own.clone().any(|usage| usage.has_zero)
         || own.map(|usage| usage.numbers).sum::<usize>() < FEWEST_DOUBTED;
     let is_doubted = |(id, usage): &(&String, &Usage)| {
-        usage.numbers > 0 && !if shared.contains(&id.as_str()) { usage.has_zero } else { are_own_sure }
+        let stands_alone = shared.contains(&id.as_str()) || usage.numbers > MOST_VOUCHED_FOR;
+        usage.numbers > 0 && !if stands_alone { usage.has_zero } else { are_own_sure }
     };
     usages.iter().find(is_doubted).map_or(Ok(()), |(id, _)| {
         Err(Error::input(format!("no label of {id:?} is 0, so its levels may count from 1 or from 0"))
@@ -215,9 +219,9 @@ fn labels(request: &Request, usages: &Usages) -> Result<Vec<Label>> {
 fn position(given: &Value, question: &Value, options: &[Value], usage: Usage) -> Result<usize> {
     let not_one = || Error::input(format!("not one of {}", text::join(options, ", ")));
     match (question["type"].as_str(), levels(given, question)) {
-        // Access writes true as -1. Where 1 is true, it is a data set's false or unknown.
-        (Some("noul"), _) if usage.has_one && spelled(given) == "-1" => {
-            Err(Error::input("which beside labels of 1 may be true, false or unknown")
+        // Access writes true as -1. Beside any other way to say so, it is a data set's false or unknown.
+        (Some("noul"), _) if usage.has_other && spelled(given) == "-1" => {
+            Err(Error::input("which beside the question's other labels may be true, false or unknown")
                 .with_hint("write true or false, and leave out a label that is not known"))
         }
         (Some("noul"), _) => boolean(given).map(usize::from).ok_or_else(not_one),

@@ -153,6 +153,31 @@ fn a_row_that_may_be_cut_or_merged_fails_with_its_id() {
             "row 2: a quote joins 2 lines",
             json!([null, null]),
         ),
+        (
+            "id\tstate\n1\t\"Never\n2\tIt was \"\" empty\n3\t27\"",
+            "row 2: a quote joins 3 lines",
+            json!(["1", "2", "3"]),
+        ),
+        (
+            "id\tstate\nann.w\t\"Never again, she wrote\nbo\tThe screen is 27\"",
+            "row 2: a quote joins 2 lines",
+            json!(["ann.w", "bo"]),
+        ),
+        (
+            "id\tstate\tnotes\n1\t\"Never\t\n2\tFine\n3\t27\"\t",
+            "row 2: a quote joins 3 lines",
+            json!(["1", "2", "3"]),
+        ),
+        (
+            "id,state,late,notes\n1,Hello, there,yes\n2,Fine,no,x",
+            "row 2: a delimiter in its text",
+            json!(["1"]),
+        ),
+        (
+            "id,state,notes\n1,Hello, there\n2,Fine\n3,Good",
+            "row 2: a delimiter in its text",
+            json!(["1", "2", "3"]),
+        ),
         ("sep=;\nTitle\n\nid;state\n1;\"a\nb\"\n\n;\n2;", "row 7: its `state` is empty", json!(["2"])),
         ("{\"id\": 7, \"state\": oops}\n{\"state\": \"a\"}", "line 1, column 20", json!([7])),
         ("{\"id\": \"a\", \"state\": [\n{\"state\": \"a\"}", "line 1, column 23", json!(["a"])),
@@ -182,6 +207,10 @@ fn a_column_that_may_be_input_refuses_the_sheet() {
             "`remark` is not read, but may have been meant as `state`",
         ),
         ("state,body\nopen,It came broken", "`body` is not read"),
+        ("state,text\nNew York,It came broken\nCA,It is late", "`text` is not read"),
+        ("state,image,after\nSee.,before/a.png,after/a.png", "`after` is not read"),
+        ("state,image,photo\nSee.,a.png,\nSee.,,a.png", "`photo` is not read"),
+        ("id,text,level\n1,It is late,State\n2,It is here,Local", "it has no `state` column"),
         ("state,Question\nSee.,Is it late?", "meant as `questions`"),
         ("state,image,Image\nSee.,a.png,b.png", "two columns are headed `image`"),
         ("a,yes\nstate,late\nb,no", "row 1 is a case, but the header is row 2"),
@@ -253,11 +282,10 @@ fn booleans_are_read_as_databases_and_spreadsheets_write_them() {
     for (yes, no) in pairs.split(' ').map(|pair| pair.split_once('/').unwrap()) {
         assert_eq!(gold(&format!("state,late\na,{yes}\nb,{no}"), Some(late())), Ok(vec![Some(1), Some(0)]));
     }
-    assert!(
-        gold("state,late\na,1\nb,-1", Some(late()))
-            .unwrap_err()
-            .contains("row 3: the label of \"late\" is \"-1\"")
-    );
+    for other in ["1", "yes", "false"] {
+        let error = gold(&format!("state,late\na,{other}\nb,-1"), Some(late())).unwrap_err();
+        assert!(error.contains("row 3: the label of \"late\" is \"-1\""), "{error}");
+    }
 }
 
 #[test]
@@ -276,6 +304,9 @@ fn labels_that_may_count_from_one_are_refused() {
     };
     assert_eq!(whole([1, 2, 0]), Ok(vec![Some(1), Some(2), Some(0)]));
     assert!(whole([1, 2, 1]).unwrap_err().contains("may count from 1"));
+    let questions = json!({"a": size["size"], "b": size["size"]});
+    let case = json!({"state": "a", "questions": questions, "gold": {"a": 0, "b": 1}});
+    assert!(gold(&format!("{case}\n").repeat(10), None).unwrap_err().contains("no label of \"b\" is 0"));
 }
 
 #[test]

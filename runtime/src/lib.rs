@@ -81,5 +81,8 @@ pub use queue::Queue;
 pub use reader::{RequestItem, RequestReader};
 pub use readout::Confidence;
 pub use request::Request;
+// For the reader of sheets. Not a stable API.
+#[doc(hidden)]
+pub use request::keys::{KeyRules, Shown};
 pub use response::{Answer, Moment, Response};
 pub use tokens::{Pass, Tokens};

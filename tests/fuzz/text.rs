@@ -6,7 +6,7 @@ use std::path::Path;
 
 use d3pack_base::{Error, files};
 use d3pack_registry::{Entry, HubLocation, Index, Publication, layout};
-use d3pack_runtime::{MediaPolicy, Prompter, Request, RequestReader};
+use d3pack_runtime::{MediaPolicy, Options, Prompter, Request, RequestReader};
 use serde_json::{Value, json};
 
 use crate::harness::{Sample, fuzz};
@@ -26,7 +26,10 @@ fn fuzz_requests(name: &str, usual_cases: usize, sandbox: &Sandbox, contents: im
         Ok(_) => mutator.json(content),
         Err(_) => mutator.json_lines(content),
     };
-    let prompter = Prompter::open(&sandbox.bundle()).unwrap();
+    // One sample needs a config that was edited.
+    let mut options = Options::default();
+    options.skip_file_check = true;
+    let prompter = Prompter::open_with(&sandbox.bundle(), &options).unwrap();
     fuzz(name, usual_cases, sandbox, &samples, mutate, |path| {
         let content = fs::read(path).unwrap();
         // A short buffer, as a pipe may give, splits characters and line ends.

@@ -57,7 +57,24 @@ impl<'a> Alignment<'a> {
             return Err(Error::input(message)
                 .with_hint(format!("{QUOTING_HINT}; if they are one cell, use JSON Lines")));
         }
-        self.check_width(row)
+        self.check_width(row)?;
+        match self.is_shifted(row) {
+            true => Err(Error::input("a delimiter in its text seems to have moved its cells to the right")
+                .with_hint(QUOTING_HINT)),
+            false => Ok(()),
+        }
+    }
+
+    /// A row that leaves out its last cell has the right width if a comma in its text cuts another in two.
+    fn is_shifted(&self, row: &Row) -> bool {
+        let takes = |column: usize, from: usize| self.columns.takes_label(column, row.cell(from));
+        let is_displaced = |column: usize| {
+            !row.cell(column).is_empty()
+                && takes(column, column) == Some(false)
+                && takes(column, column + 1) == Some(true)
+        };
+        let is_wider = self.padded_width.is_some_and(|usual| usual < self.columns.headed());
+        row.is_spaced && !self.header.is_spaced && (is_wider || (0..row.cells.len()).any(is_displaced))
     }
 
     fn check_width(&self, row: &Row) -> Result<()> {
@@ -89,24 +106,34 @@ impl<'a> Alignment<'a> {
         if self.is_quoted || self.delimiter.is_none() || !row.written.contains(['\n', '\r']) {
             return None;
         }
-        let is_row = |line: Row<'b>| (line.cells.len() == row.cells.len()).then_some(line);
+        let is_tsv = self.delimiter == Some('\t');
+        // Editors strip the tabs at the end of a line.
+        let fewest = if is_tsv { (self.columns.state + 1).max(2) } else { row.cells.len() };
+        let is_row = |line: Row<'b>| (fewest..=row.cells.len()).contains(&line.cells.len()).then_some(line);
         let lines = row.lines(self.delimiter).map(is_row).collect::<Option<Vec<_>>>()?;
+        if 2 * lines.iter().filter(|line| line.cells.len() == row.cells.len()).count() <= lines.len() {
+            return None;
+        }
         let others = (0..row.cells.len()).filter(|&column| column != self.columns.state);
         let signs: Vec<_> = others.filter_map(|column| self.goes_on_in(column, row, &lines)).collect();
         // Few cells hold a sentence and a tab on each line.
         let sentences = lines.iter().filter(|line| is_sentence(line.cell(self.columns.state))).count();
-        let by_tabs_alone = signs.is_empty() && self.delimiter == Some('\t') && 2 * sentences > lines.len();
+        let by_tabs_alone = signs.is_empty() && is_tsv && 2 * sentences > lines.len();
         (lines.len() > 1 && (signs.contains(&true) || by_tabs_alone)).then_some(lines)
     }
 
     /// Whether most of the lines have a cell that belongs in this column, or None if the column cannot tell.
     fn goes_on_in(&self, column: usize, row: &Row, lines: &[Row]) -> Option<bool> {
         let own = row.cell(column);
+        let is_tsv = self.delimiter == Some('\t');
         let has_form = Some(column) == self.columns.id || own.contains(|own: char| own.is_ascii_digit());
         let belongs = |line: &Row| {
             let cell = Some(line.cell(column)).filter(|cell| !cell.is_empty())?;
-            let belongs = self.columns.takes_label(column, cell).or(has_form.then(|| is_alike(cell, own)))?;
-            Some(belongs && (!line.is_spaced || self.header.is_spaced || self.delimiter == Some('\t')))
+            // Ids and dates differ in form too, so between tabs only a sentence is out of place.
+            let by_form =
+                has_form.then(|| is_alike(cell, own)).filter(|&alike| alike || !is_tsv || is_sentence(cell));
+            let belongs = self.columns.takes_label(column, cell).or(by_form)?;
+            Some(belongs && (!line.is_spaced || self.header.is_spaced || is_tsv))
         };
         let verdicts: Vec<_> = lines.iter().filter_map(belongs).collect();
         let belonging = verdicts.iter().filter(|&&belongs| belongs).count();

@@ -2,7 +2,7 @@
 
 use d3pack_base::text::{folded, is_one_slip_apart};
 use d3pack_base::{Error, Result};
-use d3pack_runtime::Request;
+use d3pack_runtime::{KeyRules, Request, Shown};
 use serde_json::{Map, Value, json};
 
 use super::csv::Row;
@@ -90,13 +90,18 @@ impl<'a> Columns<'a> {
 
     /// The names of the columns that are not read. It is an error if one may have been meant as input.
     pub fn unused(&self, rows: &[&Row]) -> Result<Vec<String>> {
-        let cells =
-            |column: usize| rows.iter().map(move |row| row.cell(column)).filter(|cell| !cell.is_empty());
-        let paths: Vec<_> = self.media.iter().flat_map(|&(_, column)| cells(column)).collect();
-        let rules = Request::key_rules(&Vec::from_iter(cells(self.state)), &paths);
+        let media: Vec<_> = rows.iter().map(|row| self.media_of(row)).collect();
+        let shown: Vec<_> = media.iter().map(|paths| Shown::new(paths)).collect();
+        let cells = |column: usize| {
+            let all = rows.iter().zip(&shown).map(move |(row, shown)| (row.cell(column), shown));
+            all.filter(|(cell, shown)| !cell.is_empty() && !shown.has(cell)).map(|(cell, _)| cell)
+        };
+        let states: Vec<_> = cells(self.state).collect();
+        let has_media = media.iter().any(|paths| !paths.is_empty());
+        let rules = KeyRules::new(&Vec::from_iter(states.chunks(1)), has_media);
         for &LabelColumn { column, ref question, .. } in &self.labels {
             let invalid = cells(column).filter(|&cell| !spelling::is_label(&cell.into(), question));
-            if let Some(input) = rules.media_among(&Vec::from_iter(invalid)) {
+            if let Some(input) = KeyRules::media_among(&Vec::from_iter(invalid)) {
                 return Err(self.meant_as(column, input));
             }
         }
@@ -112,6 +117,10 @@ impl<'a> Columns<'a> {
             }
         }
         Ok(unused)
+    }
+
+    fn media_of<'b>(&self, row: &'b Row) -> Vec<&'b str> {
+        self.media.iter().map(|&(_, column)| row.cell(column)).filter(|path| !path.is_empty()).collect()
     }
 
     fn name(&self, column: usize) -> String {

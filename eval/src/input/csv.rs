@@ -84,7 +84,13 @@ impl<'a> Reader<'a> {
         if let Some(opened) = self.after_spaces(self.rest).strip_prefix('"') {
             match self.quoted(opened) {
                 Some((cell, rest)) if cell.contains('"') => {
-                    row.has_doubled_quote = true;
+                    // Lines that stray quotes have joined may hold a bare `""`, but no other quote.
+                    let touches_word = |(at, _): (usize, &str)| {
+                        cell[..at].ends_with(char::is_alphanumeric)
+                            || cell[at + 2..].starts_with(char::is_alphanumeric)
+                    };
+                    row.has_doubled_quote |=
+                        !cell.contains(LINE_BREAKS) || cell.match_indices("\"\"").any(touches_word);
                     row.cells.push(cell.trim().replace("\"\"", "\"").into());
                     return self.rest = rest;
                 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use d3pack_base::text::folded;
 use d3pack_base::{Error, Result};
-use d3pack_runtime::Request;
+use d3pack_runtime::{KeyRules, Request};
 
 use super::alignment::Alignment;
 use super::columns::{Columns, ID, MEDIA, STATE};
@@ -71,7 +71,13 @@ fn find_header<'a>(text: &'a str, shared: &Request) -> Result<(Option<char>, Row
     });
     let best =
         candidates.min_by_key(|(known, _, row)| (Reverse(*known), row.number, Reverse(row.cells.len())));
-    let (_, delimiter, header) = best.ok_or_else(|| {
+    // Under a row as full as itself, one with no other heading is a case that has a cell `State`.
+    let is_header = |(known, delimiter, row): &(usize, char, Row)| {
+        let mut above = csv::rows(text, Some(*delimiter)).take_while(|own| own.number < row.number);
+        let filled = |own: &Row| own.cells.iter().filter(|cell| !cell.is_empty()).count();
+        *known > 1 || filled(row) == 1 || above.all(|own| filled(&own) < filled(row))
+    };
+    let (_, delimiter, header) = best.filter(is_header).ok_or_else(|| {
         let first =
             csv::without_separator_line(text).trim_start().split(['\n', '\r']).next().unwrap_or_default();
         let start = &first[..first.floor_char_boundary(200)];
@@ -120,7 +126,7 @@ fn drop_repeated_headers(rows: &mut Vec<Row>, header: &Row, shared: &Request) ->
 fn refuse_pictures_as_state(rows: &[&Row], columns: &Columns, path: &Path) -> Result<()> {
     let states: Vec<_> = rows.iter().map(|row| row.cell(columns.state)).collect();
     let is_file = |state: &&str| path.with_file_name(state).is_file();
-    match states.iter().all(is_file).then(|| Request::key_rules(&[], &[]).media_among(&states)).flatten() {
+    match states.iter().all(is_file).then(|| KeyRules::media_among(&states)).flatten() {
         Some(input) => Err(Error::input(format!("the column `state` holds the paths of {input}, not text"))
             .with_hint("head it `image` or `video`, and add a `state` column, which may be empty")),
         None => Ok(()),

@@ -22,8 +22,8 @@ const INSTALL_HINT: &str = "install FFmpeg 5.1 or later (`brew install ffmpeg` o
 /// Containers that hold their own frames. Playlists, concat lists and image patterns are not among them.
 const SERVER_FORMATS: &str = "mov,matroska";
 const LOCAL_FORMATS: &str = "mov,matroska,avi,flv,gif,mpeg,mpegts,ogg";
-/// The first video stream that is not cover art.
-const STREAM: &str = "V:0";
+/// The video streams that are not cover art.
+const STREAMS: &str = "V";
 const MAX_REPORT_BYTES: u64 = 1 << 20;
 
 /// Takes some of a video's frames.
@@ -125,7 +125,12 @@ impl Video {
         // A change of size in mid-stream would otherwise restart the filters, and their count of frames.
         command.args(["-nostdin", "-reinit_filter", "0", "-i"]).arg(&self.programs.input);
         // An encoder refuses times that do not rise.
-        command.args(["-map", &format!("0:{STREAM}"), "-vf", &format!("{filters},setpts=N/TB")]);
+        command.args([
+            "-map",
+            &format!("0:{STREAMS}:{}", self.header.track),
+            "-vf",
+            &format!("{filters},setpts=N/TB"),
+        ]);
         command.args(["-fps_mode", "passthrough"]);
         command
     }
@@ -153,7 +158,7 @@ struct Programs {
 
 impl Programs {
     fn header(&self) -> Result<Header> {
-        let options = ["-select_streams", STREAM, "-show_entries", Header::ENTRIES, "-of", "json"];
+        let options = ["-select_streams", STREAMS, "-show_entries", Header::ENTRIES, "-of", "json"];
         // A failed run prints no whole report, and its own complaint says more than the parser's would.
         let report =
             self.probe(&options, |report| Ok(serde_json::from_reader(report.take(MAX_REPORT_BYTES)).ok()))?;

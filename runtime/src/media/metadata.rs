@@ -8,6 +8,7 @@ use tiff::tags::Tag as TiffTag;
 use super::hdr::Hdr;
 use super::raster::Presentation;
 
+const EXIF_PREFIX: &[u8] = b"Exif\0\0";
 const XMP_KEY: &str = "XML:com.adobe.xmp";
 /// Where ImageMagick and GIMP put EXIF before PNG had a chunk for it.
 const RAW_EXIF_KEY: &str = "Raw profile type exif";
@@ -25,10 +26,23 @@ pub(super) fn read(bytes: &[u8], format: ImageFormat) -> Presentation {
 
 fn of_jpeg_or_webp(bytes: &[u8], format: ImageFormat) -> Option<Presentation> {
     let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().ok()?;
-    let orientation = (decoder.exif_metadata().ok().flatten())
-        .and_then(|exif| exif_orientation(&exif))
+    let orientation = (jpeg_segments(bytes).filter(|segment| segment.starts_with(EXIF_PREFIX)))
+        .find_map(exif_orientation)
+        .or_else(|| exif_orientation(&decoder.exif_metadata().ok()??))
         .or_else(|| xmp_orientation(&decoder.xmp_metadata().ok()??));
     Some(Presentation { orientation, ..Presentation::default() })
+}
+
+/// Those before the pixels. An editor may add a second with EXIF, and the decoder keeps only the last.
+fn jpeg_segments(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    const START_OF_SCAN: u8 = 0xda;
+    let mut rest = bytes.strip_prefix(b"\xff\xd8").unwrap_or_default();
+    std::iter::from_fn(move || {
+        let &[0xff, marker, high, low, ..] = rest else { return None };
+        let (segment, after) = rest.split_at_checked(2 + usize::from(u16::from_be_bytes([high, low])))?;
+        rest = after;
+        segment.get(4..).filter(|_| marker != START_OF_SCAN)
+    })
 }
 
 fn of_png(bytes: &[u8]) -> Option<Presentation> {
@@ -77,7 +91,7 @@ fn of_tiff(bytes: &[u8]) -> Option<Presentation> {
 pub(super) fn exif_orientation(exif: &[u8]) -> Option<u32> {
     const LONG: u32 = 4;
     // Some writers keep JPEG's prefix in other formats too.
-    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
+    let exif = exif.strip_prefix(EXIF_PREFIX).unwrap_or(exif);
     let number = |at: usize, length: usize| {
         let bytes = exif.get(at..at + length)?.iter();
         let append = |number, &byte| number << 8 | u32::from(byte);

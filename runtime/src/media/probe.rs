@@ -17,6 +17,8 @@ const SQUARE_ENOUGH: f64 = 0.01;
 
 pub(super) struct Header {
     stream: Value,
+    /// The stream's place among the video streams.
+    pub track: usize,
     format: Value,
 }
 
@@ -24,11 +26,13 @@ impl Header {
     /// What to ask `ffprobe` for, as JSON.
     pub const ENTRIES: &str = "stream=index,codec_name,width,height,sample_aspect_ratio,pix_fmt,nb_frames,\
         avg_frame_rate,r_frame_rate,duration,color_space,color_primaries,color_transfer\
-        :stream_tags=alpha_mode:stream_side_data=dv_profile:format=duration,format_name";
+        :stream_disposition=default:stream_tags=alpha_mode:stream_side_data=dv_profile:format=duration,format_name";
 
-    /// `None` if there is no video stream.
+    /// Of the video stream that a player starts with. `None` if there is none.
     pub fn new(report: &Value) -> Option<Self> {
-        Some(Self { stream: report["streams"].get(0)?.clone(), format: report["format"].clone() })
+        let streams = report["streams"].as_array()?;
+        let track = streams.iter().position(|stream| stream["disposition"]["default"] == 1).unwrap_or(0);
+        Some(Self { stream: streams.get(track)?.clone(), track, format: report["format"].clone() })
     }
 
     fn text(&self, key: &str) -> &str {

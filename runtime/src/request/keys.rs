@@ -23,7 +23,8 @@ const MOST_NAME_BYTES: usize = 64;
 const QUESTION_NAMES: &str = "instruction criteria systemprompt";
 /// Text under these addresses the model, whether or not there is a state.
 const PROMPT_NAMES: &str = "prompt context";
-const TEXT_NAMES: &str = "text body content input message prompt context query document description caption";
+const TEXT_NAMES: &str =
+    "text body content input message prompt context query document description caption ticket review";
 const IMAGE_NAMES: &str = "image img picture photo screenshot frame media attachment";
 const VIDEO_NAMES: &str = "video clip movie recording";
 /// As in `image_url`.
@@ -31,8 +32,7 @@ const CARRIERS: [&str; 10] =
     ["url", "uri", "link", "src", "path", "filename", "file", "base64", "b64", "data"];
 /// The last words of names such as `created_at` and `user_id`.
 const TIME_WORDS: &str = "timestamp time date datetime at ts created updated";
-const RECORD_WORDS: &str =
-    "id uuid version source split user lang language locale tag tags level channel env label labels";
+const RECORD_WORDS: &str = "id uuid version source split user lang language locale tag tags level channel env label labels trace hash seed index";
 
 const IMAGE_EXTENSIONS: &str = "png jpg jpeg jpe jfif webp gif bmp tif tiff heic heif avif jxl svg dng";
 const VIDEO_EXTENSIONS: &str = "mp4 m4v mov webm mkv avi mpg mpeg wmv flv ogv 3gp mts m2ts";
@@ -41,25 +41,36 @@ const INLINE_MEDIA: [(&str, &str); 4] =
     [("data:image/", IMAGES), ("data:video/", VIDEOS), ("iVBORw0KGgo", IMAGES), ("/9j/", IMAGES)];
 
 /// Judges the other keys of a request, or the other columns of a sheet, by the input that it does have.
-pub struct KeyRules<'a> {
+pub struct KeyRules {
     has_state: bool,
-    /// A state of one word may be a ticket's status, or a part of an address.
-    has_prose: bool,
-    /// The file names of its media.
-    shown: HashSet<&'a str>,
+    /// A state of a word or two may be a ticket's status, or a part of an address.
+    has_sentences: bool,
+    has_media: bool,
 }
 
-impl<'a> KeyRules<'a> {
-    /// From the texts in the state, and the paths of the media.
-    pub(super) fn new(state: &[&str], media: &[&'a str]) -> Self {
-        Self {
-            has_state: !state.is_empty(),
-            has_prose: state.iter().any(|text| is_prose(text)),
-            shown: media.iter().map(|path| file_name(path)).collect(),
-        }
+/// The pictures and videos of one case.
+pub struct Shown<'a>(HashSet<&'a str>);
+
+impl<'a> Shown<'a> {
+    /// From their paths.
+    pub fn new(media: &[&'a str]) -> Self {
+        Self(media.iter().flat_map(|&path| [path, file_name(path)]).collect())
     }
 
-    /// The input that `name` may have been meant as. `texts` are all that it holds, and none is blank.
+    /// Whether `text` only repeats the path or the file name of one.
+    pub fn has(&self, text: &str) -> bool {
+        self.0.contains(text)
+    }
+}
+
+impl KeyRules {
+    /// `states` has the texts in each case's state, and leaves out a case that has none.
+    pub fn new(states: &[&[&str]], has_media: bool) -> Self {
+        let long = states.iter().filter(|texts| texts.iter().any(|text| has_words(text, 3))).count();
+        Self { has_state: !states.is_empty(), has_sentences: 2 * long >= states.len(), has_media }
+    }
+
+    /// The input that `name` may have been meant as. `texts` are all that it holds that is neither blank nor shown.
     pub fn meant_as(&self, name: &str, texts: &[&str]) -> Option<&'static str> {
         let name = &name[..name.floor_char_boundary(MOST_NAME_BYTES)];
         let words = words(name);
@@ -69,19 +80,18 @@ impl<'a> KeyRules<'a> {
         let folded = folded(name);
         let stem = singular(folded.trim_end_matches(|letter: char| letter.is_ascii_digit()));
         self.spelt_as(stem)
-            .or_else(|| self.media_among(texts))
-            .or_else(|| named_as_media(&folded, stem).filter(|_| self.may_locate_media(texts)))
+            .or_else(|| Self::media_among(texts))
+            .or_else(|| named_as_media(&folded, stem).filter(|_| may_locate_media(texts)))
             .or_else(|| is_among(stem, QUESTION_NAMES).then_some("questions"))
             .or_else(|| self.may_be_state(stem, words.last().map_or("", |last| last), texts).then_some(STATE))
     }
 
-    /// The input that these texts belong in, if they are pictures or videos that the model is not shown.
-    pub fn media_among(&self, texts: &[&str]) -> Option<&'static str> {
-        let media = texts.iter().filter_map(|text| Some((text, media_kind(text)?)));
-        let unseen: Vec<_> = media.filter(|(text, _)| !self.shown.contains(file_name(text))).collect();
+    /// The input that these texts belong in, if they are pictures or videos.
+    pub fn media_among(texts: &[&str]) -> Option<&'static str> {
+        let media: Vec<_> = texts.iter().filter_map(|text| Some((text, media_kind(text)?))).collect();
         // One note among many may just end in a file's name.
-        let is_sure = 2 * unseen.len() >= texts.len() || unseen.iter().any(|(text, _)| !text.contains(' '));
-        unseen.first().filter(|_| is_sure).map(|(_, kind)| *kind)
+        let is_sure = 2 * media.len() >= texts.len() || media.iter().any(|(text, _)| !text.contains(' '));
+        media.first().filter(|_| is_sure).map(|(_, kind)| *kind)
     }
 
     fn spelt_as(&self, stem: &str) -> Option<&'static str> {
@@ -90,24 +100,15 @@ impl<'a> KeyRules<'a> {
         INPUTS.into_iter().find(|(own, _)| stem == *own || is_slip(own)).map(|(_, input)| input)
     }
 
-    /// Plain words and counts only tell of media, as in `"photo": "yes"`.
-    fn may_locate_media(&self, texts: &[&str]) -> bool {
-        let is_plain = |text: &str| {
-            text.chars().all(|own| own.is_alphabetic() || own == ' ') || text.parse::<f64>().is_ok()
-        };
-        texts.iter().any(|text| !is_plain(text) && !self.shown.contains(file_name(text)))
-    }
-
     fn may_be_state(&self, stem: &str, last_word: &str, texts: &[&str]) -> bool {
-        let has_prose = || texts.iter().any(|text| is_prose(text));
+        let has_prose = || texts.iter().any(|text| has_words(text, 2));
         if self.has_state {
-            let names = if self.has_prose { PROMPT_NAMES } else { TEXT_NAMES };
+            let names = if self.has_sentences { PROMPT_NAMES } else { TEXT_NAMES };
             return is_among(stem, names) && has_prose();
         }
-        // With nothing else to ask about, even one word may be the subject.
-        let has_word = || texts.iter().any(|text| text.chars().all(|letter| !letter.is_ascii_digit()));
-        let is_only_subject = || self.shown.is_empty() && !is_among(last_word, RECORD_WORDS) && has_word();
-        is_among(stem, TEXT_NAMES) || (!is_among(last_word, TIME_WORDS) && (has_prose() || is_only_subject()))
+        // With nothing else to ask about, even a word or a number may be the subject.
+        let is_only_subject = !self.has_media && !is_among(last_word, RECORD_WORDS);
+        is_among(stem, TEXT_NAMES) || (!is_among(last_word, TIME_WORDS) && (has_prose() || is_only_subject))
     }
 }
 
@@ -139,10 +140,19 @@ fn named_as_media(folded: &str, stem: &str) -> Option<&'static str> {
     kinds.into_iter().find(|(names, _)| names.split(' ').any(is_it)).map(|(_, input)| input)
 }
 
-/// Several words, or a script that is written without spaces.
-fn is_prose(text: &str) -> bool {
+/// Plain words and counts only tell of media, as in `"photo": "yes"`.
+fn may_locate_media(texts: &[&str]) -> bool {
+    let is_plain = |text: &&str| {
+        text.chars().all(|own| own.is_alphabetic() || matches!(own, ' ' | '-')) || text.parse::<f64>().is_ok()
+    };
+    !texts.iter().all(is_plain)
+}
+
+/// This many words or more, or a script that is written without spaces.
+fn has_words(text: &str, count: usize) -> bool {
     let mut words = text.split_whitespace().filter(|word| word.contains(char::is_alphabetic));
-    words.nth(1).is_some() || text.contains(|letter: char| letter >= '\u{e00}' && letter.is_alphabetic())
+    words.nth(count - 1).is_some()
+        || text.contains(|letter: char| letter >= '\u{e00}' && letter.is_alphabetic())
 }
 
 fn file_name(path: &str) -> &str {

@@ -1,6 +1,6 @@
 //! A request: a state, the questions about it, and the media that they share.
 
-mod keys;
+pub mod keys;
 pub(crate) mod written;
 
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use d3pack_base::{Error, Fault, Result, text};
 use indexmap::IndexSet;
 
-use self::keys::KeyRules;
+use self::keys::{KeyRules, Shown};
 use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
@@ -149,13 +149,6 @@ impl Request {
         Ok(Self { state, media, questions, long_context, others })
     }
 
-    /// What tells whether a key or a column may have been meant as input, beside these states and paths of media.
-    /// Not a stable API.
-    #[doc(hidden)]
-    pub fn key_rules<'a>(states: &[&str], media: &[&'a str]) -> KeyRules<'a> {
-        KeyRules::new(states, media)
-    }
-
     /// Sets where media may come from. By default paths are read from the current folder.
     #[must_use]
     pub fn with_media_policy(mut self, policy: MediaPolicy) -> Self {
@@ -282,12 +275,15 @@ fn refuse_meant_as_input(others: &Object, questions: &Object, state: &Json, medi
             .with_hint("remove those that are not input, or put them under one key")
             .because(Fault::OverLimit { unit: "keys", limit: MOST_OTHER_KEYS as u64 }));
     }
-    let rules = KeyRules::new(&texts([state]), &texts(media));
-    let meant_as = |key: &str, value: &Json| match questions.get(key) {
+    let (state, media) = (texts([state]), texts(media));
+    let rules = KeyRules::new((!state.is_empty()).then_some(&state[..]).as_slice(), !media.is_empty());
+    let shown = Shown::new(&media);
+    let unshown = |value| Vec::from_iter(texts([value]).into_iter().filter(|text| !shown.has(text)));
+    let meant_as = |key: &str, value| match questions.get(key) {
         Some(question) if is_option(value, question) => None,
-        Some(_) => rules.media_among(&texts([value])),
+        Some(_) => KeyRules::media_among(&unshown(value)),
         None if is_question(value) => Some("questions"),
-        None => rules.meant_as(key, &texts([value])),
+        None => rules.meant_as(key, &unshown(value)),
     };
     unread.find_map(|(key, value)| Some((key, meant_as(key, value)?))).map_or(Ok(()), |(key, input)| {
         Err(Error::input(format!("unknown field `{key}`, which may have been meant as `{input}`")).with_hint(

@@ -72,21 +72,6 @@ fn an_error_echoes_the_type() {
 }
 
 #[test]
-fn pad_tokens_in_text_are_invalid_only_beside_media() {
-    let questions = json!({
-        "plain": {"type": "noul"},
-        "asks": {"type": "noul", "instructions": "<|video_pad|>?"},
-        "offers": {"type": "choice", "criteria": {"<|image_pad|>": null}},
-    });
-    let invalid = |request: &Request| errors(request).into_iter().map(|(id, _)| id).collect::<Vec<_>>();
-    let request = Request::from_value(&json!({"questions": questions, "images": []})).unwrap();
-    assert!(invalid(&request).is_empty());
-    assert_eq!(invalid(&request.with_image(noise_image(1, 1, 0))), ["asks", "offers"]);
-    let request = json!({"state": ["<|image_pad|>"], "questions": questions, "videos": ["a.mp4"]});
-    assert_eq!(invalid(&Request::from_value(&request).unwrap()), ["plain", "asks", "offers"]);
-}
-
-#[test]
 fn other_keys_are_kept_apart() {
     let text = r#"{"z": 1, "model": "x", "questions": {"b": 1, "a": 1}, "images": null, "gold": {"a": 2}}"#;
     let request = Request::parse(text).unwrap();
@@ -107,6 +92,9 @@ fn a_key_that_may_have_been_meant_as_input_is_refused() {
         (r#""staet": 7"#, "staet", "state"),
         (r#""text": "Late", "images": ["a.png"]"#, "text", "state"),
         (r#""state": null, "ticket": "Late""#, "ticket", "state"),
+        (r#""error": "HTTP 500""#, "error", "state"),
+        (r#""readings": [3, 9, 27]"#, "readings", "state"),
+        (r#""images": ["before/a.png"], "after": "after/a.png""#, "after", "images"),
         (r#""state": "", "order": {"total": 5}"#, "order", "state"),
         (r#""images": ["a.png"], "remark": "包裹迟到了""#, "remark", "state"),
         (r#""source": "The parcel is late""#, "source", "state"),

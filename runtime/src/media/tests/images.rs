@@ -76,6 +76,16 @@ fn damaged_metadata_leaves_an_image_readable() {
 }
 
 #[test]
+fn a_second_exif_segment_hides_no_orientation() {
+    let whole = bytes("turned.jpg");
+    let exif = whole.windows(6).position(|start| start == b"Exif\0\0").unwrap();
+    let end = exif - 2 + usize::from(u16::from_be_bytes([whole[exif - 2], whole[exif - 1]]));
+    let empty = b"\xff\xe1\0\x16Exif\0\0II*\0\x08\0\0\0\0\0\0\0\0\0";
+    let twice = [&whole[..end], empty, &whole[end..]].concat();
+    assert_eq!(decode(&twice).unwrap().pixels(), decoded("turned.jpg").pixels());
+}
+
+#[test]
 fn a_data_url_may_have_parameters() {
     let frames = |media| load(media, &MediaPolicy::DataUrls).remove(0).frames().unwrap();
     for (key, name, bare, parameters) in [

@@ -215,6 +215,8 @@ fn a_video_is_sampled_by_the_frames_that_play_whatever_its_header_says() {
     ffmpeg(folder, &format!("{CLOCK} {h264} {}", outputs.join(&format!(" {h264} "))));
     ffmpeg(folder, &format!("-i whole.mp4 {SOUND} -c:v copy long-sound.mkv -c:v copy long-sound.mp4"));
     ffmpeg(folder, &format!("-itsoffset 3 -i whole.mp4 {SOUND} -c:v copy early-sound.mkv"));
+    let tracks = "-map 0 -map 1 -c copy -disposition:0 0 -disposition:1 default";
+    ffmpeg(folder, &format!("-i first.ts -i whole.mp4 {tracks} second-track.mkv"));
     ffmpeg(folder, "-ss 5.5 -i whole.mp4 -c copy cut.mp4");
     fs::copy(folder.join("whole.mp4"), folder.join("trimmed.mp4")).unwrap();
     change_file(&folder.join("trimmed.mp4"), |bytes| {
@@ -233,7 +235,7 @@ fn a_video_is_sampled_by_the_frames_that_play_whatever_its_header_says() {
     fs::write(folder.join("tuned-in.ts"), &fs::read(folder.join("late.ts")).unwrap()[20 * 188..]).unwrap();
 
     let whole = "fragments.mp4 streamed.mp4 late.mkv late.mp4 late.flv late.ts live.mkv streamed.avi miscounted.avi \
-        joined.ts long-sound.mkv long-sound.mp4 early-sound.mkv";
+        joined.ts long-sound.mkv long-sound.mp4 early-sound.mkv second-track.mkv";
     let parts = [("cut.mp4", 5.5, 25), ("trimmed.mp4", 0.0, 30), ("tuned-in.ts", 2.0, 60)];
     for (name, start, total) in whole.split(' ').map(|name| (name, 0.0, 80)).chain(parts) {
         let Sampled { samples, frames, .. } = sampled(folder, name);
