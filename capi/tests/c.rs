@@ -15,7 +15,7 @@ fn own(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The command that runs this program on release 1's bundle, under LeakSanitizer.
+/// The command that runs this program on the bundle of format 1, under LeakSanitizer.
 fn compiled(source: &str, scratch: &Scratch) -> Command {
     let archive = fixtures_dir().with_file_name("format-1").join("bundle.zip");
     d3pack().arg("unpack").arg(archive).arg("--out").arg(scratch.bundle()).succeeds();

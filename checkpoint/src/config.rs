@@ -2,6 +2,7 @@
 
 use d3pack_base::{Error, Result};
 use d3pack_registry::bundle_config::{self as bundle, AttentionMode, CODES};
+use d3pack_registry::format::Layout;
 use d3pack_registry::{BundleConfig, Family, Member};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -129,6 +130,7 @@ impl Description {
                 text: text.shape.clone(),
                 text_parts: Vec::new(),
             },
+            layout: Layout::default(),
         };
         config.validate().map_err(|error| invalid(error.to_string()))?;
         Ok(Self { config, code_token_ids: decision.token_ids, decision: raw_decision })

@@ -6,7 +6,7 @@ use d3pack_base::{Error, Result, text};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_mil::blob::BLOCK;
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{Config, Layout, Recipe, Storage, StoredTensor, TensorMap, Transform};
+use d3pack_registry::format::{Layout, Recipe, Storage, StoredTensor, TensorMap, Transform};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::tensors::{self, VISION_WEIGHTS};
 
@@ -20,7 +20,7 @@ const TABLE_LIMIT: u64 = 1 << 34;
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The bundle's `coreml_config.json`.
-    pub config: Config,
+    pub config: BundleConfig,
     /// As it applies: a model without a tower has no patch counts.
     pub recipe: Recipe,
     /// Largest first.
@@ -42,13 +42,12 @@ impl Plan {
     /// The plan for converting a model that has this config.
     pub fn new(source: &BundleConfig, recipe: &Recipe) -> Result<Self> {
         let (mut config, mut recipe) =
-            (Config { model: source.clone(), layout: recipe.layout }, recipe.clone());
+            (BundleConfig { layout: recipe.layout, ..source.clone() }, recipe.clone());
         if config.vision.is_none() || recipe.patches.is_empty() {
             (config.vision, recipe.patches) = (None, Vec::new());
         }
         (config.text_buckets, config.vision_buckets) = (recipe.buckets.clone(), recipe.patches.clone());
-        config =
-            config.validated().map_err(|error| error.with_hint("convert it with `--layout d3manager`"))?;
+        config.validate().map_err(|error| error.with_hint("convert it with `--layout d3manager`"))?;
         let expected = architecture::tensors(&config);
         let is_matched = |pattern: &&String| {
             expected

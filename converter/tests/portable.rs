@@ -56,7 +56,7 @@ fn answers_like_the_source(folder: &Path, limit: f64) {
 }
 
 #[test]
-fn the_default_weights_are_release_1s() {
+fn the_default_weights_are_pinned() {
     let folder = tempfile::tempdir().unwrap();
     let hashes = convert(folder.path(), Recipe::default(), None);
     assert_eq!(

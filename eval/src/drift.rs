@@ -17,7 +17,7 @@ pub const DECISIVE_LEAD: f64 = 0.2;
 pub struct AnswerPair {
     /// `case/question`.
     pub id: String,
-    /// What the options are called. Release 1 did not record them.
+    /// What the options are called. A record of format 1 may not have them.
     #[serde(default)]
     pub options: Vec<String>,
     /// The reference's.

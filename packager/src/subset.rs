@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
-use d3pack_registry::Memory;
-use d3pack_registry::format::{Config, Entry, FileRecord, Parent, Role};
+use d3pack_registry::format::{Entry, FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::gpu_working_set;
+use d3pack_registry::{BundleConfig, Memory};
 use d3pack_verify::files::{Contents, parent};
 use d3pack_verify::report::REPORT_FILE;
 
@@ -67,7 +67,7 @@ impl Selection {
         }
         let read = |path| whole.read_file(contents, path);
         let original = read(layout::CONFIG)?;
-        let mut config = Config::parse(&original)?;
+        let mut config = BundleConfig::parse(&original)?;
         if config.to_file() != original {
             return Err(Error::input(format!("this release cannot rewrite the bundle's {}", layout::CONFIG))
                 .with_hint("upgrade d3pack, or pull the whole bundle"));

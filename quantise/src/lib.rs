@@ -24,8 +24,8 @@ pub struct Choice {
     pub about: &'static str,
     /// The mean change of answers that it may cause, unless `--tolerance` says otherwise.
     pub mean_change: f64,
-    /// The most that it could move a probability in release 1, whose records are still held to that.
-    pub release_1_change: f64,
+    /// The most that it may move any probability, under a record of format 1 that has no tolerance.
+    pub format_1_change: f64,
 }
 
 /// Every value of `--weights`. docs/performance.md has the measurements behind the limits.
@@ -38,7 +38,7 @@ pub const CHOICES: [Choice; 3] = [
         needs_calibration: false,
         about: "Symmetric, with a scale per output channel",
         mean_change: 0.025,
-        release_1_change: 0.05,
+        format_1_change: 0.05,
     },
     // Narrowing loses only weights under 6e-5 from bf16, and from f32 a thirtieth of what int8 does.
     Choice {
@@ -48,9 +48,9 @@ pub const CHOICES: [Choice; 3] = [
         needs_calibration: false,
         about: "Twice the size",
         mean_change: 0.002,
-        release_1_change: 0.005,
+        format_1_change: 0.005,
     },
-    // Trained checkpoints move by up to 0.037. Release 1 wrote none, so such a record gains nothing.
+    // Trained checkpoints move by up to 0.037. Format 1 has no int4, so claiming such a record gains nothing.
     Choice {
         weights: Weights::Int4,
         mlp: Storage::Int4,
@@ -58,7 +58,7 @@ pub const CHOICES: [Choice; 3] = [
         needs_calibration: true,
         about: "The MLPs in blocks of 4-bit values and the rest in int8, always calibrated",
         mean_change: 0.08,
-        release_1_change: 0.05,
+        format_1_change: 0.05,
     },
 ];
 

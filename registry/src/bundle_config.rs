@@ -6,6 +6,7 @@ use d3pack_base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;
+use crate::format::Layout;
 use crate::layout::{self, Graph};
 
 /// The rows of the readout, and so the most options that a question can have.
@@ -14,9 +15,11 @@ pub const CODES: usize = 255;
 /// No real dimension comes near this, and products of three of them still fit in 64 bits.
 pub const MAX_DIMENSION: usize = 1 << 20;
 
-/// The keys that `D3Manager` reads, with d3pack's own under `d3pack`.
+const RESTORE_HINT: &str = "convert or download the bundle again";
+
+/// The keys that `D3Manager` reads, with d3pack's own under `d3pack` and `layout`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Config", transform = crate::schemas::either_buckets_key))]
 pub struct BundleConfig {
     pub model_name: String,
     pub codes: Vec<String>,
@@ -38,6 +41,8 @@ pub struct BundleConfig {
     pub vision: Option<Vision>,
     pub image: Image,
     pub d3pack: Extension,
+    #[serde(default, skip_serializing_if = "Layout::is_default")]
+    pub layout: Layout,
 }
 
 /// The text model's interleaved M-RoPE.
@@ -182,23 +187,37 @@ impl BundleConfig {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = layout::required(folder, layout::CONFIG)?;
         let config: Self = files::read_json(&path)?;
-        config
-            .validate()
-            .map_err(|error| error.at(path.display()).with_hint("convert or download the bundle again"))?;
+        config.validate().map_err(|error| error.at(path.display()).with_hint(RESTORE_HINT))?;
+        Ok(config)
+    }
+
+    /// Parses and validates the file's content.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let config: Self = files::parse_json(bytes, layout::CONFIG)?;
+        config.validate().map_err(|error| error.with_hint(RESTORE_HINT))?;
         Ok(config)
     }
 
     /// Whether FluidUse's `D3Manager` would answer rightly from this bundle. It knows no shared state, header,
-    /// temperature table or parts.
+    /// temperature table, parts or compact layout.
     pub fn suits_d3manager(&self) -> bool {
         let own = &self.d3pack;
-        !own.attention_mode.shares_state() && own.decision.is_plain() && own.text_parts.is_empty()
+        self.layout.is_default()
+            && !own.attention_mode.shares_state()
+            && own.decision.is_plain()
+            && own.text_parts.is_empty()
     }
 
     /// The file's bytes. `D3Manager` ignores keys that it does not know, so a bundle that does not suit it hides
     /// one that it requires, and then fails to load.
     pub fn to_file(&self) -> Vec<u8> {
-        file_of(self, self.suits_d3manager())
+        let file = files::json_bytes(self);
+        if self.suits_d3manager() {
+            return file;
+        }
+        // No string holds a raw line break, so only the top-level key can match.
+        let file = String::from_utf8_lossy(&file);
+        file.replacen("\n  \"text_buckets\":", "\n  \"d3run_text_buckets\":", 1).into_bytes()
     }
 
     /// Every graph of the bundle: text first, smallest first.
@@ -219,10 +238,13 @@ impl BundleConfig {
         let positions = self.vision.iter().map(|vision| {
             (layout::POSITION_ROWS, bytes(vision.num_position_embeddings, vision.hidden_size, 4))
         });
-        let text = [
-            (layout::EMBEDDINGS, bytes(self.vocab_size, self.hidden_size, 2)),
-            (layout::READOUT, bytes(CODES, self.hidden_size, 4)),
-        ];
+        let embeddings = match self.layout {
+            Layout::D3manager => bytes(self.vocab_size, self.hidden_size, 2),
+            // Each row has an fp16 scale.
+            Layout::Compact => bytes(self.vocab_size, self.hidden_size + 2, 1),
+        };
+        let text =
+            [(self.layout.embeddings().0, embeddings), (layout::READOUT, bytes(CODES, self.hidden_size, 4))];
         text.into_iter().chain(positions).collect()
     }
 
@@ -286,21 +308,15 @@ impl BundleConfig {
             ),
             (self.image.std.into_iter().all(positive), "`image.std` must be above 0"),
             (self.vision.is_some() || self.vision_buckets.is_empty(), "`vision_buckets` needs `vision`"),
+            (
+                self.is_chunked() || !self.layout.packs_prompts(),
+                "the compact layout needs buckets in multiples of 64, and a `linear_conv_kernel_dim` of at most 64",
+            ),
         ])?;
         self.d3pack.decision.validate()?;
         require(&self.text_graph_rules())?;
         self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
     }
-}
-
-pub(crate) fn file_of(config: &impl Serialize, suits_d3manager: bool) -> Vec<u8> {
-    let file = files::json_bytes(config);
-    if suits_d3manager {
-        return file;
-    }
-    // No string holds a raw line break, so only the top-level key can match.
-    let file = String::from_utf8_lossy(&file);
-    file.replacen("\n  \"text_buckets\":", "\n  \"d3run_text_buckets\":", 1).into_bytes()
 }
 
 fn validate_vision(vision: &Vision, buckets: &[usize]) -> Result<()> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::bundle_config::{BundleConfig, LayerType, Vision};
-use crate::format::{Config, Storage};
+use crate::format::Storage;
 use crate::layout::Graph;
 use crate::text_graph::CHUNK;
 
@@ -53,7 +53,7 @@ pub struct GraphSpec {
 
 impl GraphSpec {
     /// That of one of the graphs of a bundle with this config.
-    pub fn of(config: &Config, graph: Graph) -> Self {
+    pub fn of(config: &BundleConfig, graph: Graph) -> Self {
         match (graph, &config.vision) {
             (Graph::Vision(_), Some(vision)) => Self::of_tower(config, vision, graph),
             _ => Self::of_text_in(config, config.layout.packs_prompts(), graph),

@@ -5,9 +5,10 @@ use std::path::Path;
 use d3pack_base::files;
 use schemars::schema_for;
 
-use crate::format::{Config, Entry, Index, TensorMap};
+use crate::BundleConfig;
+use crate::format::{Entry, Index, TensorMap};
 
-/// See [`Config::to_file`].
+/// See [`BundleConfig::to_file`].
 pub fn either_buckets_key(schema: &mut schemars::Schema) {
     let [plain, hidden] = ["text_buckets", "d3run_text_buckets"];
     let schema = schema.ensure_object();
@@ -24,7 +25,7 @@ fn the_published_schemas_are_current() {
     for (name, schema) in [
         ("registry", schema_for!(Entry)),
         ("index", schema_for!(Index)),
-        ("coreml_config", schema_for!(Config)),
+        ("coreml_config", schema_for!(BundleConfig)),
         ("tensors", schema_for!(TensorMap)),
     ] {
         let (path, current) = (folder.join(format!("{name}.schema.json")), files::json_bytes(&schema));

@@ -6,9 +6,8 @@ use std::ops::Range;
 
 use d3pack_base::{Error, Result};
 use d3pack_registry::bundle_config::Vision;
-use d3pack_registry::format::Config;
 use d3pack_registry::layout::Graph;
-use d3pack_registry::{GraphSpec, Input};
+use d3pack_registry::{BundleConfig, GraphSpec, Input};
 
 use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
 use crate::model::expect_length;
@@ -19,7 +18,7 @@ use crate::{Cancellation, synthetic};
 const MASKED: f32 = -10_000.0;
 
 pub(crate) struct GraphEngine {
-    config: Config,
+    config: BundleConfig,
     packer: Packer,
     pad_embedding: Vec<f32>,
     runner: Box<dyn GraphRunner>,
@@ -33,7 +32,7 @@ struct Call {
 }
 
 impl GraphEngine {
-    pub fn new(config: &Config, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
+    pub fn new(config: &BundleConfig, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
         let mut pad_embedding = vec![0.0; config.hidden_size];
         tables.embedding(config.pad_token_id, &mut pad_embedding)?;
         Ok(Self {

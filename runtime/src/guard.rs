@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use d3pack_base::checked::{Facts, Stamp};
 use d3pack_base::{Error, Fault, Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
-use d3pack_registry::format::{Config, Entry, Role, bundle_digest};
+use d3pack_registry::format::{Entry, Role, bundle_digest};
 use d3pack_registry::{BundleConfig, layout};
 use rayon::prelude::*;
 
@@ -25,7 +25,7 @@ pub const FILE_CHECK_HINT: &str = "download or convert the bundle again; `d3run 
      pass `--no-file-check` (`file_check` in Python and C, `checksFiles` in Swift, `skip_file_check` in Rust)";
 
 /// The paths of the model files of a bundle with this config.
-pub fn model_files(config: &Config) -> BTreeSet<String> {
+pub fn model_files(config: &BundleConfig) -> BTreeSet<String> {
     let packages = config.graphs().flat_map(|graph| {
         [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].map(|file| format!("{}/{file}", graph.package()))
     });
@@ -35,7 +35,7 @@ pub fn model_files(config: &Config) -> BTreeSet<String> {
 }
 
 /// The entry and the config of the bundle in this folder, once the first is seen to cover all that the second needs.
-pub fn read_whole_entry(bundle: &Path) -> Result<(Entry, Config)> {
+pub fn read_whole_entry(bundle: &Path) -> Result<(Entry, BundleConfig)> {
     let guard = Guard::new(bundle, &Options::default())?;
     let config = guard.read_config()?;
     Ok((guard.entry().expect("the check is on").clone(), config))
@@ -109,8 +109,8 @@ impl Guard {
     }
 
     /// Reads the config, and refuses an entry that does not list every file that it needs.
-    pub fn read_config(&self) -> Result<Config> {
-        let config = Config::read(&self.bundle)?;
+    pub fn read_config(&self) -> Result<BundleConfig> {
+        let config = BundleConfig::read(&self.bundle)?;
         self.admit(|path| path == layout::CONFIG)?;
         model_files(&config).iter().try_for_each(|path| self.require_listed(path))?;
         Ok(config)

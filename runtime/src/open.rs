@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::Result;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_kernels::Rounding;
-use d3pack_registry::format::{Config, Entry};
-use d3pack_registry::layout;
+use d3pack_registry::format::Entry;
+use d3pack_registry::{BundleConfig, layout};
 
 use crate::Model;
 use crate::engine::{Engine, GraphRunner};
@@ -37,7 +37,7 @@ impl Model {
         // A graph's own files are checked when it is first loaded.
         guard.admit(|path| !path.contains('/') || mapped.contains(&bundle.join(path)))?;
         let mut model =
-            Self::from_parts(config.model, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard)));
+            Self::from_parts(config, tokenizer, Box::new(tables), Box::new(Guarded(engine, guard)));
         model.warning = Entry::read(bundle).ok().and_then(|(entry, _)| entry.failure());
         Ok(model)
     }
@@ -68,14 +68,14 @@ impl Prompter {
         let config = guard.read_config()?;
         let tokenizer = read_tokenizer(bundle)?;
         guard.admit(|path| path == layout::TOKENIZER)?;
-        Ok(Self::new(config.model, tokenizer))
+        Ok(Self::new(config, tokenizer))
     }
 }
 
 /// The tables, the engine, and the files that it has mapped.
 fn open_engine(
     bundle: &Path,
-    config: &Config,
+    config: &BundleConfig,
     options: &Options,
     guard: &Guard,
 ) -> Result<(FileTables, Box<dyn Engine>, Vec<PathBuf>)> {
@@ -86,7 +86,7 @@ fn open_engine(
     }
     let (weights, exact) = (Weights::of_bundle(bundle, config)?, options.precision == Precision::Fp32);
     let mapped = weights.paths().cloned().collect();
-    Ok((tables, Box::new(NativeEngine::new(config.model.clone(), weights, exact)), mapped))
+    Ok((tables, Box::new(NativeEngine::new(config.clone(), weights, exact)), mapped))
 }
 
 /// Core ML where `options` ask for it, and otherwise the executor. Core ML needs no guard, as it loads only

@@ -8,8 +8,8 @@ use d3pack_base::{Error, Fault, IoContext, Result, files};
 use d3pack_checkpoint::{Checkpoint, SourceTensor};
 use d3pack_quantise::{Encoding, Part};
 use d3pack_registry::bundle_config::CODES;
-use d3pack_registry::format::{Config, Storage};
-use d3pack_registry::{layout, tensors};
+use d3pack_registry::format::Storage;
+use d3pack_registry::{BundleConfig, layout, tensors};
 
 use crate::engine::Tables;
 
@@ -32,7 +32,7 @@ enum Embeddings {
 }
 
 impl FileTables {
-    pub fn of_bundle(bundle: &Path, config: &Config) -> Result<Self> {
+    pub fn of_bundle(bundle: &Path, config: &BundleConfig) -> Result<Self> {
         let ((name, storage), shape) = (config.layout.embeddings(), [config.vocab_size, config.hidden_size]);
         let (path, encoding) = (bundle.join(name), d3pack_quantise::of(storage));
         let (file, scales) = (open_matrix(&path, shape, encoding)?, shape[0] * encoding.row_bytes(shape[1]));

@@ -100,7 +100,7 @@ struct ReleasedBundle {
     questions: usize,
     /// Whether Core ML itself has run it.
     ran_on_device: bool,
-    /// What its drift was held to. None for a bundle of release 1.
+    /// What its drift was held to. None for a record of format 1 that has no tolerance.
     tolerance: Option<Tolerance>,
 }
 
@@ -204,7 +204,7 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     let committed = hub.commit(&commit, progress)?;
     bundles.iter_mut().for_each(|bundle| bundle.location.revision.clone_from(&committed.commit));
     if let Some(index) = &release.registry {
-        record(index, &bundles, progress)
+        record(index, &bundles)
             .map_err(|error| error.at(format_args!("commit {} was made", committed.commit)))?;
     }
     Ok(Released {
@@ -293,15 +293,13 @@ fn require_full_check(
     Ok((report.passed_on_device() || earlier == Some(true), report.tolerance))
 }
 
-fn record(index: &Path, bundles: &[ReleasedBundle], progress: &dyn Progress) -> Result<()> {
-    let warning = Index::update(index, |index| {
+fn record(index: &Path, bundles: &[ReleasedBundle]) -> Result<()> {
+    Index::update(index, |index| {
         for bundle in bundles {
             let HubLocation { repo, revision, folder } = bundle.location.clone();
             index.record_publication(&bundle.entry, Publication { repo, revision, folder });
         }
-    })?;
-    warning.iter().for_each(|warning| progress.caution(warning));
-    Ok(())
+    })
 }
 
 fn as_json(released: &Released) -> Value {

@@ -273,11 +273,9 @@ impl Converted {
     pub fn index(self, index: Option<&Path>, progress: &dyn Progress) -> Result<Self> {
         if let Some((index, folder)) = index.zip(self.folder.as_ref()).filter(|_| self.report.passed) {
             let path = Index::relative_path(index, folder);
-            let warning =
-                Index::update(index, |index| index.add(self.entry.clone(), path)).map_err(|error| {
-                    error.at(format!("`{}` was written, but is not in the index", folder.display()))
-                })?;
-            warning.iter().for_each(|warning| progress.caution(warning));
+            Index::update(index, |index| index.add(self.entry.clone(), path)).map_err(|error| {
+                error.at(format!("`{}` was written, but is not in the index", folder.display()))
+            })?;
             progress.status("Indexed", &format!("{} in {}", self.entry.name, index.display()));
         }
         Ok(self)

@@ -1,6 +1,6 @@
 use d3pack_base::hash::sha256_hex;
 use d3pack_mock_hub::MockHub;
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, MediaPolicy, Model, Options, Request};
 
 use super::*;

@@ -146,7 +146,7 @@ fn what_cannot_be_calibrated_on_is_refused_by_name() {
 }
 
 #[test]
-fn cases_that_were_calibrated_on_are_refused_and_an_index_that_shuts_out_release_1_draws_a_warning() {
+fn cases_that_were_calibrated_on_are_refused_and_an_index_takes_the_latest_format_of_its_entries() {
     let (scratch, tickets) = (Scratch::empty(), tickets());
     write_requests(&scratch, "first.jsonl", &tickets[..8]);
     write_requests(&scratch, "last.jsonl", &tickets[7..17]);
@@ -162,10 +162,10 @@ fn cases_that_were_calibrated_on_are_refused_and_an_index_that_shuts_out_release
         )
         .succeeds()
     };
-    assert!(!convert("--check none").stderr.contains("release 1"));
-    assert!(d3pack_registry::Index::read(&scratch.join("index.json")).is_ok());
-    convert("--calibrate first.jsonl --cases last.jsonl").says("release 1 refuses the whole index");
+    convert("--check none");
+    assert_eq!(read_json(&scratch.join("index.json"))["format_version"], 1);
+    convert("--calibrate first.jsonl --cases last.jsonl");
     assert_eq!(read_json(&scratch.join("index.json"))["format_version"], 2);
-    assert!(!convert("--check none --layout compact").stderr.contains("release 1"));
+    convert("--check none --layout compact");
     inside(&scratch, "list index.json").succeeds().says("int8 calibrated").says("int8 compact");
 }

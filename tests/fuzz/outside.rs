@@ -6,9 +6,10 @@ use std::path::Path;
 use d3pack_base::{Result, files};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_mil::{decode_model, encode_model};
+use d3pack_registry::format::Entry;
+use d3pack_registry::layout;
 use d3pack_registry::layout::Graph;
 use d3pack_registry::tensors::weights_of;
-use d3pack_registry::{Entry, layout};
 use d3pack_runtime::Backend;
 
 use crate::package::check_and_run;

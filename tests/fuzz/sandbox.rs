@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Silent, files};
-use d3pack_registry::entry::FileRecord;
-use d3pack_registry::{Entry, layout};
+use d3pack_registry::format::{Entry, FileRecord};
+use d3pack_registry::layout;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::json;

@@ -5,7 +5,8 @@ use std::io::BufReader;
 use std::path::Path;
 
 use d3pack_base::{Error, files};
-use d3pack_registry::{Entry, HubLocation, Index, Publication, layout};
+use d3pack_registry::format::{Entry, Index, Publication};
+use d3pack_registry::{HubLocation, layout};
 use d3pack_runtime::{MediaPolicy, Options, Prompter, Request, RequestReader};
 use serde_json::{Value, json};
 

@@ -37,7 +37,7 @@ fn format_1_verifies_and_answers_as_transformers_does() {
 fn format_1s_six_recorded_answers_keep_their_limit_unless_another_is_asked_for() {
     let scratch = Scratch::empty();
     d3pack().arg("unpack").arg(archive()).arg("--out").arg(scratch.bundle()).succeeds();
-    let report = scratch.d3pack("verify", "--json").succeeds().says("release 1 recorded, 6 questions").json();
+    let report = scratch.d3pack("verify", "--json").succeeds().says("a format 1 record, 6 questions").json();
     assert!(report["tolerance"].is_null() && report["parity"]["source"]["limit"] == 0.05);
     assert_eq!(report["drift"]["max"], report["parity"]["source"]["largest_difference"]);
     scratch.d3pack("verify", "--tolerance 0.0001").exits(1).says("the mean change over 6 questions");

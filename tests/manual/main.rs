@@ -3,4 +3,3 @@
 mod commands;
 mod formats;
 mod help;
-mod release_1;

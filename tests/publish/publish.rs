@@ -2,7 +2,7 @@ use std::process::Command;
 use std::thread;
 
 use d3pack_mock_hub::Fault;
-use d3pack_registry::entry::CheckLevel;
+use d3pack_registry::format::CheckLevel;
 use d3pack_testkit::cli::Run;
 use serde_json::json;
 
@@ -178,9 +178,9 @@ fn a_bundle_may_be_the_root_of_a_private_repository_or_go_on_a_branch() {
     assert_same(&world.files("d3-demo"), &WHOLE);
 
     let head = world.head();
-    world.ok(&format!("{PUBLISH} --branch release/1"));
+    world.ok(&format!("{PUBLISH} --branch release/v2"));
     assert_eq!(world.head(), head);
-    world.ok("verify hf://acme/coreml@release%2F1/d3-demo");
+    world.ok("verify hf://acme/coreml@release%2Fv2/d3-demo");
 }
 
 #[test]

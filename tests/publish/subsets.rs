@@ -1,4 +1,4 @@
-use d3pack_registry::Entry;
+use d3pack_registry::format::Entry;
 use d3pack_testkit::cli::Run;
 use serde_json::json;
 

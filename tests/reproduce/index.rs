@@ -1,4 +1,4 @@
-use d3pack_registry::{Entry, Index, Publication};
+use d3pack_registry::format::{Entry, Index, Publication};
 use serde_json::json;
 
 use super::*;

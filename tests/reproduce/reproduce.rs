@@ -1,8 +1,7 @@
 use d3pack_base::hash::FileDigest;
 use d3pack_mil::{decode_model, encode_model};
 use d3pack_mock_hub::Fault;
-use d3pack_registry::Entry;
-use d3pack_registry::entry::FileRecord;
+use d3pack_registry::format::{Entry, FileRecord};
 use serde_json::json;
 
 use super::*;

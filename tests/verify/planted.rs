@@ -210,7 +210,7 @@ fn weights_that_int8_cannot_hold_fail_the_conversion_until_they_are_exempted() {
 
     scratch.convert(&format!("{FLAGS} --keep-fp16 layers.1.*down_proj")).succeeds();
     assert_eq!(
-        d3pack_registry::Entry::read(&scratch.bundle()).unwrap().0.recipe.keep_fp16,
+        d3pack_registry::format::Entry::read(&scratch.bundle()).unwrap().0.recipe.keep_fp16,
         ["layers.1.*down_proj"]
     );
 }

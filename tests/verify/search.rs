@@ -3,8 +3,7 @@
 use std::fs;
 
 use d3pack_base::files;
-use d3pack_registry::tensors::Storage;
-use d3pack_registry::{Entry, TensorMap};
+use d3pack_registry::format::{Entry, Storage, TensorMap};
 use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Recipe, demo_dir};
 

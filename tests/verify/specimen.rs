@@ -11,8 +11,8 @@ use d3pack_base::{Silent, files};
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::proto::{self, Binding, Bound, Elements, Operation};
 use d3pack_mil::{Package, decode_model, encode_model};
-use d3pack_registry::format::{Config, Entry, FileRecord, TensorMap};
-use d3pack_registry::tensors;
+use d3pack_registry::format::{Entry, FileRecord, TensorMap};
+use d3pack_registry::{BundleConfig, tensors};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_verify::files::memory;
@@ -106,7 +106,7 @@ impl Specimen {
         let mut spans = d3pack_quantise::placed(stored)
             .map(|(part, start)| start as usize..(start + part.bytes()) as usize);
         let (values, scales) = (spans.next().unwrap(), spans.next().unwrap_or_default());
-        for path in tensors::paths_of(&stored.file, Config::read(&self.0.bundle()).unwrap().graphs()) {
+        for path in tensors::paths_of(&stored.file, BundleConfig::read(&self.0.bundle()).unwrap().graphs()) {
             self.edit(&path, |bytes| edit(bytes, values.clone(), scales.clone()));
         }
     }
@@ -114,7 +114,7 @@ impl Specimen {
     /// Rewrites the entry and `SHA256SUMS` so that they describe the files as they now are.
     pub fn reseal(&self) {
         let ((mut entry, _), config) =
-            (Entry::read(&self.0.bundle()).unwrap(), Config::read(&self.0.bundle()).unwrap());
+            (Entry::read(&self.0.bundle()).unwrap(), BundleConfig::read(&self.0.bundle()).unwrap());
         let record = |path: &String| {
             Some((path.clone(), FileRecord::new(path, FileDigest::of_file(&self.path(path), &Silent).ok()?)))
         };

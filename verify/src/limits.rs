@@ -9,8 +9,8 @@ pub const QUESTIONS_PER_DECISIVE_FLIP: usize = 1000;
 /// products move an answer about a hundredth as far as int8 weights do.
 pub const SHARE_IN_16_BITS: f64 = 0.9;
 
-/// What release 1 added to its limit on a change, for upstream's answers, and for the device's.
-pub const RELEASE_1_ARITHMETIC: f64 = 0.02;
+/// What a record of format 1 with no tolerance adds to its limit on a change, for upstream's answers and the device's.
+pub const FORMAT_1_ARITHMETIC: f64 = 0.02;
 
 /// What is allowed beyond the gap that upstream measured between a member's fp32 and bf16 answers. Some published
 /// answers come from older revisions and PyTorch versions, which may add 0.012.

@@ -8,7 +8,7 @@ use crate::files::Contents;
 use crate::options::Options;
 use crate::report::{Cause, Finding, Questions, REPORT_FILE, Report, Tolerance};
 
-/// That of the conversion's own report, which release 1 wrote without one. Its word is not taken for the default.
+/// That of the conversion's own report, which in format 1 may have none. Its word is not taken for the default.
 pub fn recorded(
     contents: &dyn Contents,
     entry: &Entry,
@@ -42,7 +42,7 @@ pub fn settle(
     report.tolerance = match recorded {
         _ if options.tolerance.is_some() => Some(own),
         Some(recorded) => Some(Tolerance { mean: recorded.mean_for(own.covers), ..own }),
-        // Answers that release 1 recorded keep its limits.
+        // A record with no tolerance keeps format 1's limits.
         None => options.checkpoint.is_some().then_some(own),
     };
     let Some(recorded) = recorded else { return report.warnings.extend(asked_for(report)) };

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use d3pack_base::{Progress, Result, text};
-use d3pack_registry::format::{CheckLevel, Config, Entry};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::format::{CheckLevel, Entry};
 
 use crate::files::{Contents, Folder, entry, is_compiled, listing, packages};
 use crate::options::Options;
@@ -22,7 +23,7 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
     let contents = Folder::open(folder)?;
     let (listed, packages) = rayon::join(
         || verify_listing(&contents, options, progress),
-        || Config::read(folder).ok().map(|config| (packages::check(folder, &config), config)),
+        || BundleConfig::read(folder).ok().map(|config| (packages::check(folder, &config), config)),
     );
     let (mut report, entry) = listed?;
     let Some(entry) = entry else { return Ok(report) };
@@ -123,7 +124,7 @@ pub fn check_new(
     report.tolerance = Some(options.tolerance_for(&entry.recipe));
     report.warnings.extend(recorded_limit::asked_for(&report));
     progress.begin("Checking the packages", 0);
-    packages::check(folder, &Config::read(folder)?).add_to(&mut report, progress);
+    packages::check(folder, &BundleConfig::read(folder)?).add_to(&mut report, progress);
     let reference = match can_run(&mut report, progress) {
         true => parity::record_and_compare(folder, entry, original, options, &mut report, progress)?,
         false => None,

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{Config, Entry};
+use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, Graph, Options};
 use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::{BackendFlag, PictureFlag, QuestionsFlag, TuningFlags};
@@ -77,7 +77,7 @@ struct Row {
 
 impl Bench {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let config = Config::read(&self.bundle)?;
+        let config = BundleConfig::read(&self.bundle)?;
         let cases = self.cases(&config)?;
         if let Some(case) = measure::assigned_case().and_then(|index| cases.get(index)) {
             return terminal::print_json_line(&measure::here(

@@ -2,7 +2,7 @@
 
 use d3pack_base::{Error, Result, text};
 use d3pack_eval::input::Item;
-use d3pack_registry::format::Config;
+use d3pack_registry::BundleConfig;
 use d3pack_runtime::lab::{Packer, Work};
 use d3pack_runtime::{Pass, Prompter};
 use d3pack_terminal::{self as terminal, Terminal};
@@ -35,7 +35,7 @@ struct BucketList {
 impl Padding {
     pub fn of(
         items: impl Iterator<Item = Result<Item>>,
-        config: &Config,
+        config: &BundleConfig,
         prompter: &Prompter,
         terminal: &Terminal,
     ) -> Result<Self> {

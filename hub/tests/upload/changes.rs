@@ -96,7 +96,7 @@ fn an_inline_file_of_many_blocks_arrives_whole() {
 #[test]
 fn a_new_branch_of_a_new_private_repository_starts_from_main() {
     let world = World::new();
-    let mut commit = Commit { branch: "release/1".into(), private: true, ..world.bundle() };
+    let mut commit = Commit { branch: "release/v2".into(), private: true, ..world.bundle() };
     assert!(world.publish(&commit).unwrap().plan.private);
     assert_eq!(world.paths(), [".gitattributes"]);
     let stranger = world.hub_with(|settings| settings.token = None);

@@ -144,8 +144,7 @@ impl Index {
     }
 
     /// Changes the index at `path`, or creates it. Other processes wait their turn, and readers never see half a file.
-    /// It gives a warning if the change has shut release 1 out.
-    pub fn update(path: &Path, change: impl FnOnce(&mut Self)) -> Result<Option<String>> {
+    pub fn update(path: &Path, change: impl FnOnce(&mut Self)) -> Result<()> {
         let path = &resolved(path);
         let mut index = Self::read_to_change(path)?;
         let folder = path.parent().unwrap_or(path);
@@ -156,18 +155,14 @@ impl Index {
             index = Self::read_to_change(path)?;
         }
         change(&mut index);
-        let before = index.format_version;
         index.format_version =
-            index.bundles.iter().map(|item| item.entry.format_version).fold(before, u32::max);
+            index.bundles.iter().map(|item| item.entry.format_version).fold(index.format_version, u32::max);
         let draft = beside(path, ".incomplete");
         let replaced = replace(path, &draft, &files::json_bytes(&index));
         if replaced.is_err() {
             fs::remove_file(&draft).ok();
         }
-        replaced.writing(path)?;
-        Ok((index.format_version > before).then(|| {
-            format!("`{}` now has format {}, so d3pack's release 1 refuses the whole index; keep calibrated, int4 and compact bundles in an index of their own if that matters", path.display(), index.format_version)
-        }))
+        replaced.writing(path)
     }
 
     /// Fails where [`Self::update`] would, and leaves nothing behind.

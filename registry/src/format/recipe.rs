@@ -3,7 +3,8 @@
 use d3pack_base::text;
 use serde::{Deserialize, Serialize};
 
-use super::Layout;
+use super::Storage;
+use crate::layout;
 
 /// With the source, all that decides the model files' bytes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,7 +54,7 @@ pub struct Calibration {
 }
 
 impl Recipe {
-    /// The earliest format that can hold it. Release 1 refuses any but 1.
+    /// The format of an entry with this recipe: the earliest that can hold it.
     pub fn format_version(&self) -> u32 {
         if self.layout.is_default() && self.calibration.is_none() && self.weights != Weights::Int4 {
             1
@@ -72,5 +73,38 @@ impl Recipe {
         let calibrated = self.calibration.as_ref().map(|_| "calibrated".into());
         let layout = (!self.layout.is_default()).then(|| self.layout.to_string());
         text::join([Some(self.weights.to_string()), calibrated, layout].into_iter().flatten(), " ")
+    }
+}
+
+/// How a bundle's files and graphs are arranged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Layout {
+    /// As FluidUse's `D3Manager` loads it.
+    #[default]
+    D3manager,
+    /// Smaller tables and tower, and many prompts in a call. Only d3pack's own hosts load it.
+    Compact,
+}
+
+impl Layout {
+    /// Files leave the default out, and digests depend on that.
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The file of the embeddings, and how it holds them. Any scales follow the last row.
+    pub fn embeddings(self) -> (&'static str, Storage) {
+        match self {
+            Self::D3manager => (layout::EMBEDDINGS, Storage::Fp16),
+            Self::Compact => (layout::COMPACT_EMBEDDINGS, Storage::Int8),
+        }
+    }
+
+    /// Whether one call of a text graph holds prompts that share nothing.
+    pub fn packs_prompts(self) -> bool {
+        self == Self::Compact
     }
 }

@@ -11,7 +11,6 @@ use d3pack_checkpoint::Checkpoint;
 use d3pack_checkpoint::Tokenizer;
 pub use d3pack_kernels::Rounding;
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::Config;
 use d3pack_registry::layout::Graph;
 use serde::{Deserialize, Serialize};
 
@@ -96,10 +95,10 @@ impl Lab {
 
     /// On the weights of the bundle in `folder`.
     pub fn of_bundle(folder: &Path) -> Result<Self> {
-        let config = Config::read(folder)?;
+        let config = BundleConfig::read(folder)?;
         let (tables, weights) =
             (FileTables::of_bundle(folder, &config)?, Weights::of_bundle(folder, &config)?);
-        Ok(Self::new(config.model, read_tokenizer(folder)?, tables, weights, Some(folder.to_owned())))
+        Ok(Self::new(config, read_tokenizer(folder)?, tables, weights, Some(folder.to_owned())))
     }
 
     fn new(
@@ -243,7 +242,7 @@ impl Lab {
         stimulus: &Stimulus,
         watch: Watch,
     ) -> Result<Trace> {
-        let mut config = Config::read(self.bundle()?)?;
+        let mut config = BundleConfig::read(self.bundle()?)?;
         (config.text_buckets, config.vision_buckets) = (vec![graph.size()], vec![graph.size()]);
         let engine = GraphEngine::new(&config, &*self.model.tables, runner)?;
         let (depth, packer) = (config.d3pack.text.layer_types.len(), Some(Packer::new(&config)));

@@ -7,8 +7,8 @@ mod work;
 
 use std::cmp::Reverse;
 
+use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::LayerType;
-use d3pack_registry::format::Config;
 use d3pack_registry::text_graph::CHUNK;
 
 pub(crate) use self::call::Call;
@@ -34,7 +34,7 @@ pub struct Packer {
 
 impl Packer {
     /// For the bundle with this config.
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &BundleConfig) -> Self {
         let (own, text) = (&config.d3pack, &config.d3pack.text);
         // A graph that shares a state is told what lies before each chunk.
         let reaches_back =

@@ -3,7 +3,6 @@ use std::sync::{Arc, Mutex};
 
 use d3pack_base::Result;
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{Config, Layout};
 use d3pack_registry::layout::{self, Graph};
 
 use super::assert_says;
@@ -38,15 +37,7 @@ fn engine(text_buckets: &[usize], vision_buckets: &[usize]) -> (GraphEngine, Log
     let config =
         BundleConfig { text_buckets: text_buckets.into(), vision_buckets: vision_buckets.into(), ..config() };
     let log = Log::default();
-    (
-        GraphEngine::new(&plain(config), &FakeTables::default(), Box::new(FakeRunner(Arc::clone(&log))))
-            .unwrap(),
-        log,
-    )
-}
-
-fn plain(model: BundleConfig) -> Config {
-    Config { model, layout: Layout::default() }
+    (GraphEngine::new(&config, &FakeTables::default(), Box::new(FakeRunner(Arc::clone(&log)))).unwrap(), log)
 }
 
 fn rows(values: impl IntoIterator<Item = i32>, width: usize) -> Vec<f32> {
@@ -163,7 +154,7 @@ fn an_output_of_another_size_is_refused() {
 
 #[test]
 fn tables_are_read_with_their_sizes_checked() {
-    let (folder, config) = (tempfile::tempdir().unwrap(), plain(config()));
+    let (folder, config) = (tempfile::tempdir().unwrap(), config());
     let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
     let refusal = || FileTables::of_bundle(folder.path(), &config).err().unwrap();
     // In f16, 0xC100 is -2.5.
@@ -173,10 +164,7 @@ fn tables_are_read_with_their_sizes_checked() {
     );
     write(layout::READOUT, &1.5f32.to_le_bytes().repeat(255 * HIDDEN));
     assert_says(&refusal(), &["pos_embed.f32"]);
-    assert!(
-        FileTables::of_bundle(folder.path(), &plain(BundleConfig { vision: None, ..config.model.clone() }))
-            .is_ok()
-    );
+    assert!(FileTables::of_bundle(folder.path(), &BundleConfig { vision: None, ..config.clone() }).is_ok());
     write(layout::POSITION_ROWS, &3f32.to_le_bytes().repeat(2304 * 16));
 
     let (tables, mut row) = (FileTables::of_bundle(folder.path(), &config).unwrap(), [0.0; HIDDEN]);

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use d3pack_base::{Progress, Result, files};
 use d3pack_registry::format::{
-    CheckLevel, CheckRecord, Config, Entry, FileRecord, Recipe, Source, Storage, TensorMap, Toolchain,
-    Weights,
+    CheckLevel, CheckRecord, Entry, FileRecord, Recipe, Source, Storage, TensorMap, Toolchain, Weights,
 };
-use d3pack_registry::layout;
+use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::{model_files, read_whole_entry};
 
 use super::{Contents, Folder, listing, memory, packages};
@@ -21,7 +20,7 @@ pub fn checked_entry(folder: &Path, skip_file_check: bool, progress: &dyn Progre
         let (entry, _) = read_whole_entry(folder)?;
         return listing::require_model_files(&Folder::open(folder)?, &entry, progress).map(|()| entry);
     }
-    let config = Config::read(folder)?;
+    let config = BundleConfig::read(folder)?;
     let mut entry = Entry::read(folder).map(|(entry, _)| entry).or_else(|_| inferred(folder, &config))?;
     let paths = model_files(&config);
     let paths: Vec<_> = paths.iter().map(String::as_str).filter(|path| folder.join(path).exists()).collect();
@@ -32,7 +31,7 @@ pub fn checked_entry(folder: &Path, skip_file_check: bool, progress: &dyn Progre
 }
 
 /// As much of a lost entry as the model files tell, which is nothing of their source.
-fn inferred(folder: &Path, config: &Config) -> Result<Entry> {
+fn inferred(folder: &Path, config: &BundleConfig) -> Result<Entry> {
     let map: TensorMap = files::read_json(&folder.join(layout::TENSORS))?;
     let has =
         |storage| map.tensors.values().any(|stored| stored.is_in_text_graph() && stored.storage == storage);

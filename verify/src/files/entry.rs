@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use d3pack_base::{Result, files};
 use d3pack_registry::family::{Family, Member, PinnedFile};
-use d3pack_registry::format::{Config, Entry, Role, StoredTensor, TensorMap, bundle_digest};
-use d3pack_registry::{Memory, layout, tensors};
+use d3pack_registry::format::{Entry, Role, StoredTensor, TensorMap, bundle_digest};
+use d3pack_registry::{BundleConfig, Memory, layout, tensors};
 use d3pack_runtime::lab::model_files;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -62,7 +62,10 @@ pub fn check(
         }
     }
     if !is_damaged(layout::CONFIG) {
-        match contents.read(layout::CONFIG, files::MAX_JSON_BYTES).and_then(|bytes| Config::parse(&bytes)) {
+        match contents
+            .read(layout::CONFIG, files::MAX_JSON_BYTES)
+            .and_then(|bytes| BundleConfig::parse(&bytes))
+        {
             Ok(config) => {
                 findings.extend(super::parent::faults(contents, entry, &config).into_iter().map(fault));
                 findings.extend(against_config(entry, &config));
@@ -106,7 +109,7 @@ fn read<T: DeserializeOwned>(contents: &dyn Contents, path: &str) -> Result<T> {
     files::parse_json(&contents.read(path, files::MAX_JSON_BYTES)?, path)
 }
 
-fn misleads_d3manager(contents: &dyn Contents, config: &Config) -> Option<Finding> {
+fn misleads_d3manager(contents: &dyn Contents, config: &BundleConfig) -> Option<Finding> {
     let would_load =
         || read::<Value>(contents, layout::CONFIG).is_ok_and(|keys| keys.get("text_buckets").is_some());
     (!config.suits_d3manager() && would_load()).then(|| {
@@ -115,7 +118,7 @@ fn misleads_d3manager(contents: &dyn Contents, config: &Config) -> Option<Findin
     })
 }
 
-fn against_config(entry: &Entry, config: &Config) -> Vec<Finding> {
+fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
     let mut findings = Vec::new();
     let recipe = &entry.recipe;
     if (&entry.name, &recipe.buckets, &recipe.patches)
@@ -183,7 +186,7 @@ fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {
 }
 
 /// The overhead is taken as the entry states it, since a later release may assume another.
-pub(crate) fn check_memory(entry: &Entry, config: &Config, footprints: &Footprints) -> Option<Finding> {
+pub(crate) fn check_memory(entry: &Entry, config: &BundleConfig, footprints: &Footprints) -> Option<Finding> {
     let fresh = super::memory::estimate(config, footprints, None);
     let figures = |memory: &Memory| {
         let graphs: Vec<_> =

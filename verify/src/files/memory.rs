@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use d3pack_mil::{Data, Graph, TensorType, proto};
-use d3pack_registry::format::Config;
 use d3pack_registry::memory::Footprint;
-use d3pack_registry::{Memory, layout};
+use d3pack_registry::{BundleConfig, Memory, layout};
 
 /// The figures of each graph of a bundle.
 pub type Footprints = BTreeMap<layout::Graph, Footprint>;
@@ -37,7 +36,7 @@ pub fn footprint_of_model(model: &proto::Model) -> Footprint {
 }
 
 /// The entry's estimate for a bundle with this config and these graphs.
-pub fn estimate(config: &Config, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
+pub fn estimate(config: &BundleConfig, footprints: &Footprints, upstream_minimum_gib: Option<u64>) -> Memory {
     let loads_in_d3manager = config.suits_d3manager() && !config.vision_buckets.is_empty();
     Memory::new(
         footprints,

@@ -6,9 +6,9 @@ use std::path::Path;
 use d3pack_base::{Progress, text};
 use d3pack_mil::check::{Checker, Rules, Severity};
 use d3pack_mil::{Data, DataType, TensorType, Var, VarId};
-use d3pack_registry::GraphSpec;
-use d3pack_registry::format::{Config, Layout, Storage};
+use d3pack_registry::format::{Layout, Storage};
 use d3pack_registry::layout::Graph;
+use d3pack_registry::{BundleConfig, GraphSpec};
 
 use super::memory::{Footprints, footprint};
 use crate::report::{Cause, Finding, Report};
@@ -21,7 +21,7 @@ pub struct Checked {
     packages: usize,
 }
 
-pub fn check(folder: &Path, config: &Config) -> Checked {
+pub fn check(folder: &Path, config: &BundleConfig) -> Checked {
     let (mut checker, mut checked) = (Checker::default(), Checked::default());
     let mut has_links = false;
     for graph in config.graphs() {
@@ -76,7 +76,7 @@ impl Checked {
 }
 
 /// Where a graph differs from what hosts feed and read.
-pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &Config) -> Vec<String> {
+pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleConfig) -> Vec<String> {
     let spec = GraphSpec::of(config, graph);
     let kind = |storage, shape| TensorType::new(d3pack_quantise::of(storage).data_type(), shape);
     let inputs = spec.inputs.into_iter().map(|(input, shape)| (input.into(), kind(spec.input_type, shape)));

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Result, files};
-use d3pack_registry::format::{Config, Entry, FileRecord, Role, TensorMap, bundle_digest};
+use d3pack_registry::BundleConfig;
+use d3pack_registry::format::{Entry, FileRecord, Role, TensorMap, bundle_digest};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::tensors::VISION_WEIGHTS;
 use serde_json::Value;
@@ -54,7 +55,7 @@ fn tensors_without_tower(tensors_file: &[u8]) -> Result<TensorMap> {
 }
 
 /// Where a subset is not part of the bundle that it names as its parent.
-pub(crate) fn faults(contents: &dyn Contents, entry: &Entry, config: &Config) -> Vec<String> {
+pub(crate) fn faults(contents: &dyn Contents, entry: &Entry, config: &BundleConfig) -> Vec<String> {
     let Some(parent) = &entry.parent else { return Vec::new() };
     let mut faults = Vec::new();
     // A line break in a path or a hash could make another listing give the same digest.
@@ -86,7 +87,7 @@ pub(crate) fn faults(contents: &dyn Contents, entry: &Entry, config: &Config) ->
     restored.text_buckets.clear();
     restored.vision_buckets.clear();
     if lacks_tower {
-        restored.vision = read(PARENT_CONFIG).and_then(|whole| Config::parse(&whole).ok()?.model.vision);
+        restored.vision = read(PARENT_CONFIG).and_then(|whole| BundleConfig::parse(&whole).ok()?.vision);
     }
     let wholes: BTreeSet<_> =
         parent.files.keys().filter_map(|path| Graph::holding(path)).map(Graph::whole).collect();

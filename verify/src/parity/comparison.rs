@@ -174,11 +174,11 @@ impl<'a> Comparison<'a> {
         bundle.answer(&set, self.progress)
     }
 
-    /// What the probes are held to. Only a record of release 1 has no tolerance.
+    /// What the probes are held to. Only the earliest records of format 1 have no tolerance.
     fn limit(&self, report: &Report) -> Limit {
         match report.tolerance {
             Some(tolerance) => Limit::Mean(tolerance.mean_for(Questions::Probes)),
-            None => Limit::Each(d3pack_quantise::choice(self.entry.recipe.weights).release_1_change),
+            None => Limit::Each(d3pack_quantise::choice(self.entry.recipe.weights).format_1_change),
         }
     }
 
@@ -199,7 +199,7 @@ impl<'a> Comparison<'a> {
         let whose = match report.tolerance {
             _ if is_fresh => "the built-in probes",
             Some(_) => "the recorded probes",
-            None => "the probes that release 1 recorded",
+            None => "the probes of a format 1 record",
         };
         report.step(
             "answers",
@@ -270,7 +270,7 @@ impl<'a> Comparison<'a> {
         };
         let limit = match self.limit(report) {
             Limit::Mean(mean) => Limit::Mean(limits::sum(mean, limits::DEVICE_MEAN)),
-            each => Limit::Each(limits::sum(each.of_one(1), limits::RELEASE_1_ARITHMETIC)),
+            each => Limit::Each(limits::sum(each.of_one(1), limits::FORMAT_1_ARITHMETIC)),
         };
         let on_cpu = parity.source.as_ref().map_or(&[][..], |answers| &answers.questions);
         parity.device = device.check_probes(lab, &reference.probes, on_cpu, limit, report)?;

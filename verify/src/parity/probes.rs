@@ -16,8 +16,8 @@ const REST_OF_FULL: &str = include_str!("../../probes/full.jsonl");
 /// No prompt of [`QUICK`] is longer in Qwen's tokens.
 pub const QUICK_TOKENS: usize = 320;
 
-/// The SHA-256 of release 1's probes, with and without those that need a tower.
-const RELEASE_1: [&str; 2] = [
+/// The SHA-256 of the six probes in the earliest records of format 1, with and without those that need a tower.
+const FORMAT_1_PROBES: [&str; 2] = [
     "a41bac88f96fd87883af867e147563929a7d7047693f88210cec4a3aa99cc628",
     "a23eb876b43f6a8eea9f4ccff3e5d4189dadbca991f78a85c347b308dfda45b1",
 ];
@@ -25,7 +25,7 @@ const RELEASE_1: [&str; 2] = [
 /// Whether some release up to this one records just these probes for such a bundle.
 pub fn are_a_releases(probes: &str, level: CheckLevel, has_tower: bool) -> bool {
     probes == built_in(level, has_tower)
-        || sha256_hex(probes.as_bytes()) == RELEASE_1[usize::from(!has_tower)]
+        || sha256_hex(probes.as_bytes()) == FORMAT_1_PROBES[usize::from(!has_tower)]
 }
 
 /// Whether a request has images or videos.

@@ -16,6 +16,7 @@ pub fn config_findings(bundle: &BundleConfig, source: &BundleConfig) -> Vec<Find
         text_buckets: bundle.text_buckets.clone(),
         vision_buckets: bundle.vision_buckets.clone(),
         vision: source.vision.clone().filter(|_| !bundle.vision_buckets.is_empty()),
+        layout: bundle.layout,
         ..source.clone()
     };
     expected.d3pack.text_parts = bundle.d3pack.text_parts.clone();

@@ -56,10 +56,9 @@ pub fn check(
     let (who, found, limit) = match of_source {
         Some(answers) => ("the source", answers.to_vec(), Limit::EachDecision(allowance)),
         None => {
-            let arithmetic =
-                if report.tolerance.is_some() { allowance } else { limits::RELEASE_1_ARITHMETIC };
+            let arithmetic = if report.tolerance.is_some() { allowance } else { limits::FORMAT_1_ARITHMETIC };
             let limit =
-                limits::sum(d3pack_quantise::choice(entry.recipe.weights).release_1_change, arithmetic);
+                limits::sum(d3pack_quantise::choice(entry.recipe.weights).format_1_change, arithmetic);
             ("the bundle", ask(bundle, family, progress)?, Limit::Each(limit))
         }
     };

@@ -20,7 +20,7 @@ impl Report {
             Some(tolerance) => {
                 tolerance.caveat().unwrap_or_else(|| format!("a mean change of {}", tolerance.mean))
             }
-            None => "release 1's, on each change".into(),
+            None => "format 1's, on each change".into(),
         }
     }
 
