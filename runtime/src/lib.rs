@@ -24,51 +24,28 @@
 
 #![warn(missing_docs)]
 
-mod assets;
-mod boxes;
-mod budget;
+mod answer;
 mod cancellation;
-mod check;
-#[cfg(any(test, target_vendor = "apple"))]
-mod coreml;
-mod embed;
 mod engine;
-mod fingerprint;
-mod graph_engine;
 mod guard;
 #[doc(hidden)]
 pub mod hosted;
-mod json;
 #[doc(hidden)]
 pub mod lab;
 pub mod limits;
 mod media;
-mod mil;
 mod model;
-mod native;
 mod open;
 mod options;
-mod oversize;
-mod packing;
-mod positions;
-mod prepare;
 mod prompt;
-mod question;
-mod question_error;
-mod queue;
-mod reader;
-mod readout;
 mod request;
-mod response;
-mod synthetic;
-mod tables;
 #[cfg(test)]
 mod tests;
-mod tokens;
-mod weights;
-mod wording;
 
-pub use boxes::Edges;
+pub use answer::boxes::Edges;
+pub use answer::queue::Queue;
+pub use answer::readout::Confidence;
+pub use answer::response::{Answer, Moment, Response};
 pub use cancellation::Cancellation;
 pub use d3pack_base::{Error, ErrorKind, Fault, Result};
 pub use d3pack_registry::layout::Graph;
@@ -76,13 +53,10 @@ pub use media::{Drawing, MediaPolicy, PixelBuffer, RgbImage, Samples};
 pub use model::{Failure, Model};
 pub use options::{Backend, ComputeUnits, Options, Precision};
 pub use prompt::Prompter;
-pub use question_error::{QuestionError, QuestionErrorKind};
-pub use queue::Queue;
-pub use reader::{RequestItem, RequestReader};
-pub use readout::Confidence;
+pub use prompt::tokens::{Pass, Tokens};
 pub use request::Request;
 // For the reader of sheets. Not a stable API.
 #[doc(hidden)]
 pub use request::keys::{KeyRules, Shown};
-pub use response::{Answer, Moment, Response};
-pub use tokens::{Pass, Tokens};
+pub use request::question::error::{QuestionError, QuestionErrorKind};
+pub use request::reader::{RequestItem, RequestReader};

@@ -8,12 +8,12 @@ use d3pack_checkpoint::Tokenizer;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
 
-use crate::check::{self, Checked, Invalid};
-use crate::embed::{self, Passage};
+use crate::engine::embed::{self, Passage};
+use crate::engine::positions::{self, Rotation};
 use crate::engine::{Engine, Tables, TextInput, VisionInput};
 use crate::media::Visual;
-use crate::positions::{self, Rotation};
-use crate::prepare::{Prepared, Prompt, Scene};
+use crate::prompt::prepare::{Prepared, Prompt, Scene};
+use crate::request::check::{self, Checked, Invalid};
 use crate::{Cancellation, Confidence, Prompter, QuestionErrorKind, Request, Response};
 
 /// The question tokens that follow one read of a state. More would save little, and take memory.

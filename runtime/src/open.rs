@@ -9,15 +9,15 @@ use d3pack_registry::format::Entry;
 use d3pack_registry::{BundleConfig, layout};
 
 use crate::Model;
+use crate::engine::graph::GraphEngine;
+use crate::engine::mil::MilRunner;
+use crate::engine::native::NativeEngine;
+use crate::engine::tables::FileTables;
+use crate::engine::weights::Weights;
 use crate::engine::{Engine, GraphRunner};
-use crate::graph_engine::GraphEngine;
 use crate::guard::{Guard, Guarded};
-use crate::mil::MilRunner;
-use crate::native::NativeEngine;
 use crate::options::{Backend, Options, Precision};
 use crate::prompt::{Prompter, read_tokenizer};
-use crate::tables::FileTables;
-use crate::weights::Weights;
 
 impl Model {
     /// Opens the bundle in this folder. Every backend keeps to the bundle's buckets, so all refuse the same requests.
@@ -105,7 +105,7 @@ pub(crate) fn graph_runner(
 
 #[cfg(target_vendor = "apple")]
 fn core_ml(bundle: &Path, options: &Options) -> Result<Box<dyn GraphRunner>> {
-    use crate::coreml::{Apple, CoreMlRunner};
+    use crate::engine::coreml::{Apple, CoreMlRunner};
     Ok(Box::new(CoreMlRunner::new(Apple, bundle, &options.cache()?, options)?))
 }
 

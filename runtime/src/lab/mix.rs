@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::{Lab, Weights, tapped_native};
 use crate::engine::TextInput;
-use crate::native::NativeEngine;
+use crate::engine::native::NativeEngine;
 use crate::{Precision, Request};
 
 /// Some prompts on their way through the text model, to try its projections one at a time from the first layer

@@ -7,8 +7,7 @@ mod walk;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Result};
-use d3pack_checkpoint::Checkpoint;
-use d3pack_checkpoint::Tokenizer;
+use d3pack_checkpoint::{Checkpoint, Tokenizer};
 pub use d3pack_kernels::Rounding;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
@@ -19,20 +18,22 @@ pub(crate) use self::tap::Tap;
 use self::tap::Tapped;
 pub use self::tap::{Trace, Watch};
 pub use self::walk::Walk;
-use crate::embed::{self, Passage};
+use crate::answer::readout;
+use crate::engine::embed::{self, Passage};
+use crate::engine::graph::GraphEngine;
+use crate::engine::mil::MilRunner;
+use crate::engine::native::NativeEngine;
+pub use crate::engine::packing::{Packer, Work};
+use crate::engine::positions;
+use crate::engine::tables::FileTables;
+pub use crate::engine::weights::Weights;
 use crate::engine::{Engine, GraphRunner, TextInput, VisionInput};
-pub use crate::fingerprint::Fingerprint;
-use crate::graph_engine::GraphEngine;
 pub use crate::guard::{FILE_CHECK_HINT, model_files, read_whole_entry};
 use crate::media::Grid;
-use crate::mil::MilRunner;
-use crate::native::NativeEngine;
 use crate::open::graph_runner;
-pub use crate::packing::{Packer, Work};
 use crate::prompt::read_tokenizer;
-use crate::tables::FileTables;
-pub use crate::weights::Weights;
-use crate::{Failure, Model, Options, Precision, Request, Response, positions, readout};
+pub use crate::request::fingerprint::Fingerprint;
+use crate::{Failure, Model, Options, Precision, Request, Response};
 
 /// A model on the exact native engine, free of buckets, whose layers can be watched.
 pub struct Lab {

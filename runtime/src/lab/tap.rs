@@ -8,8 +8,8 @@ use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_mil::{DataType, Var};
 use rayon::prelude::*;
 
+use crate::engine::packing::Packer;
 use crate::engine::{Engine, TextInput, VisionInput};
-use crate::packing::Packer;
 
 /// Rows kept from each layer: this many spread over the input, and as many again from its end.
 const SAMPLED_ROWS: usize = 64;

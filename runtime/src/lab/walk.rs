@@ -6,7 +6,7 @@ use d3pack_checkpoint::Checkpoint;
 use super::{Lab, Weights};
 use crate::Request;
 use crate::engine::TextInput;
-use crate::native::{JOINED_TOKENS, NativeEngine, Observer};
+use crate::engine::native::{JOINED_TOKENS, NativeEngine, Observer};
 
 /// Only the prompts' residual streams and one layer's weights are in memory.
 pub struct Walk {

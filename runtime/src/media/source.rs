@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use super::RgbImage;
 use super::locate::{self, Location};
 use crate::Cancellation;
-use crate::json::Json;
 use crate::limits::{LOCAL_MEDIA, MAX_REFERENCE_BYTES, MediaLimits, SERVER_MEDIA};
+use crate::request::json::Json;
 
 /// Where a request's images and videos may come from. No policy fetches a URL.
 #[derive(Clone, Debug, PartialEq, Eq)]

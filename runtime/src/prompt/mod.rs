@@ -1,8 +1,12 @@
 //! Turns a prompt's text into token ids.
 
 mod encoder;
+pub(crate) mod oversize;
+pub(crate) mod prepare;
 pub(crate) mod scene;
 pub(crate) mod text;
+pub(crate) mod tokens;
+pub(crate) mod wording;
 
 use std::path::Path;
 
@@ -15,7 +19,7 @@ use self::encoder::{Encoder, Estimate, Token};
 use self::text::Text;
 use crate::limits::buckets_serving;
 use crate::media::{self, Visual};
-use crate::wording::{OwnText, StateText};
+use crate::prompt::wording::{OwnText, StateText};
 
 /// A text of up to this size, about the largest bucket's worth of prose, is always counted exactly.
 const ALWAYS_COUNTED_BYTES: usize = 128 << 10;

@@ -6,11 +6,11 @@ use d3pack_base::{Error, Fault, Result};
 
 use super::text::Text;
 use super::{Length, Prompter};
-use crate::check::Questions;
 use crate::limits::MAX_PROMPT_BYTES;
 use crate::media::Visual;
-use crate::question::Question;
-use crate::wording::{self, OwnText};
+use crate::prompt::wording::{self, OwnText};
+use crate::request::check::Questions;
+use crate::request::question::Question;
 use crate::{Cancellation, QuestionError, QuestionErrorKind};
 
 /// Past this, a request whose questions keep proving too long fails whole. Tokenising it takes about a second.

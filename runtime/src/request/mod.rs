@@ -1,6 +1,13 @@
 //! A request: a state, the questions about it, and the media that they share.
 
-pub mod keys;
+pub(crate) mod assets;
+pub(crate) mod budget;
+pub(crate) mod check;
+pub(crate) mod fingerprint;
+pub(crate) mod json;
+pub(crate) mod keys;
+pub(crate) mod question;
+pub(crate) mod reader;
 pub(crate) mod written;
 
 use std::path::PathBuf;
@@ -8,11 +15,11 @@ use std::path::PathBuf;
 use d3pack_base::{Error, Fault, Result, text};
 use indexmap::IndexSet;
 
+use self::json::{Json, Object};
 use self::keys::{KeyRules, Shown};
-use crate::json::{self, Json, Object};
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
-use crate::{Cancellation, QuestionError, QuestionErrorKind, check, question};
+use crate::{Cancellation, QuestionError, QuestionErrorKind};
 
 const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
 /// Each key that is not read is looked at, so their number bounds the cost of a request.

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::fakes::{HIDDEN, config, model, tokenizer};
 use super::{assert_close, noise_image, recorded};
-use crate::engine::VisionInput;
-use crate::{Answer, Confidence, QuestionErrorKind, Request, Response, media, positions};
+use crate::engine::{VisionInput, positions};
+use crate::{Answer, Confidence, QuestionErrorKind, Request, Response, media};
 
 fn ask(questions: Value) -> Request {
     Request::from_value(&json!({"state": "Look.", "questions": questions})).unwrap()

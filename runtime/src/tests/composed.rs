@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::fakes::{config, model, prompter, tokenizer, turbo};
 use super::{assert_close, assert_says, fixture};
-use crate::{Answer, Edges, MediaPolicy, Moment, Pass, Request, Response, RgbImage, boxes};
+use crate::answer::boxes;
+use crate::{Answer, Edges, MediaPolicy, Moment, Pass, Request, Response, RgbImage};
 
 fn request(value: Value) -> Request {
     Request::from_value(&value).unwrap().with_media_policy(MediaPolicy::Files(fixture("media")))

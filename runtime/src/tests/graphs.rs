@@ -7,9 +7,9 @@ use d3pack_registry::layout::{self, Graph};
 
 use super::assert_says;
 use super::fakes::{FakeTables, HIDDEN, config};
+use crate::engine::graph::GraphEngine;
+use crate::engine::tables::FileTables;
 use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
-use crate::graph_engine::GraphEngine;
-use crate::tables::FileTables;
 
 /// A load has no feeds.
 type Log = Arc<Mutex<Vec<(Graph, Vec<Feed>)>>>;

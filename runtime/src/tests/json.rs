@@ -1,6 +1,6 @@
 use super::{assert_says, recorded};
-use crate::json::{Json, parse};
 use crate::limits::{MAX_JSON_DEPTH, MAX_JSON_VALUES};
+use crate::request::json::{Json, parse};
 
 #[test]
 fn values_read_and_print_as_in_cpython() {

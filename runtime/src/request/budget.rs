@@ -4,7 +4,7 @@ use d3pack_base::{Error, Fault, Result, text};
 
 use crate::limits::MAX_TOTAL_PROMPT_BYTES;
 use crate::prompt::text::Text;
-use crate::question::Question;
+use crate::request::question::Question;
 
 /// About what upstream's own words add to a prompt.
 const WORDING_BYTES: usize = 320;

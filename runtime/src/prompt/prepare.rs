@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::{Error, Fault, Result, text};
 use d3pack_registry::BundleConfig;
 
-use crate::budget::Budget;
-use crate::check::{Checked, Questions};
 use crate::limits::MAX_TRACKED_SECONDS;
 use crate::media::{self, Depth, Footage, Visual};
-use crate::oversize::Demand;
+use crate::prompt::oversize::Demand;
 use crate::prompt::scene::{Outline, Script};
 pub(crate) use crate::prompt::scene::{Prompt, Scene};
 use crate::prompt::text::Text;
-use crate::question::{Kind, Question};
-use crate::{Prompter, Request, wording};
+use crate::prompt::wording;
+use crate::request::budget::Budget;
+use crate::request::check::{Checked, Questions};
+use crate::request::question::{Kind, Question};
+use crate::{Prompter, Request};
 
 /// A request that is ready to run.
 pub(crate) struct Prepared<'a> {

@@ -5,7 +5,7 @@ use d3pack_base::hash::sha256_hex;
 use serde_json::json;
 
 use crate::Request;
-use crate::json::Json;
+use crate::request::json::Json;
 
 /// Hashes of what a request shows the model. Entries record them, so how they are made must not change.
 #[derive(Clone, Debug)]

@@ -1,5 +1,17 @@
 //! The seam between the host and whatever computes the model.
 
+#[cfg(any(test, target_vendor = "apple"))]
+pub(crate) mod coreml;
+pub(crate) mod embed;
+pub(crate) mod graph;
+pub(crate) mod mil;
+pub(crate) mod native;
+pub(crate) mod packing;
+pub(crate) mod positions;
+pub(crate) mod synthetic;
+pub(crate) mod tables;
+pub(crate) mod weights;
+
 use std::ops::Range;
 
 use d3pack_base::Result;

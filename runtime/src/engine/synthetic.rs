@@ -5,8 +5,8 @@ use d3pack_registry::bundle_config::Vision;
 use d3pack_registry::layout::Graph;
 
 use crate::Model;
-use crate::embed::Passage;
 use crate::engine::VisionInput;
+use crate::engine::embed::Passage;
 
 impl Model {
     /// Runs the text model on this many made-up tokens, or the tower on this many patches, and drops the

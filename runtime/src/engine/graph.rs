@@ -9,10 +9,10 @@ use d3pack_registry::bundle_config::Vision;
 use d3pack_registry::layout::Graph;
 use d3pack_registry::{BundleConfig, GraphSpec, Input};
 
-use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput};
+use crate::Cancellation;
+use crate::engine::packing::{self, Packer};
+use crate::engine::{Block, Engine, Feed, GraphRunner, Tables, TextInput, VisionInput, synthetic};
 use crate::model::expect_length;
-use crate::packing::{self, Packer};
-use crate::{Cancellation, synthetic};
 
 /// What the vision mask adds to the score of a key that must not be seen.
 const MASKED: f32 = -10_000.0;

@@ -1,7 +1,7 @@
 //! From the hidden states that a question reads to its answer.
 
-use crate::boxes::{self, BINS};
-use crate::question::{Kind, Question};
+use crate::answer::boxes::{self, BINS};
+use crate::request::question::{Kind, Question};
 use crate::{Answer, Moment, QuestionError, QuestionErrorKind};
 
 /// Which of upstream's two formulas gives `confidence`. The probabilities are the same under both.

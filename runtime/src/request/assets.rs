@@ -3,10 +3,10 @@
 use aho_corasick::{AhoCorasick, MatchKind};
 use d3pack_base::{Error, Result};
 
-use crate::json::{self, Json};
 use crate::limits::{MAX_IMAGES, MAX_REFERENCE_BYTES, MAX_TOTAL_REFERENCE_BYTES};
 use crate::media;
 use crate::prompt::text::Text;
+use crate::request::json::{self, Json};
 
 /// Finds references from left to right, the longest first, without overlap.
 pub(crate) struct References(Option<AhoCorasick>);

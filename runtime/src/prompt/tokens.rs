@@ -3,9 +3,9 @@
 use d3pack_base::{Error, Result};
 use serde::{Serialize, Serializer};
 
+use crate::answer::response::ById;
 use crate::limits::MAX_LISTED_TOKENS;
-use crate::prepare::{Prepared, Scene};
-use crate::response::ById;
+use crate::prompt::prepare::{Prepared, Scene};
 use crate::{Prompter, QuestionError, Request};
 
 /// Each question's token ids, with media expanded. It serialises as `{"<question id>": [ids]}`, with an

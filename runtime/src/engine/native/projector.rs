@@ -2,7 +2,7 @@
 
 use d3pack_kernels::{Matrix, MatrixMut, QuantisedRows, Right, Rounding, Update, matmul, matmul_int16};
 
-use crate::weights::Weights;
+use crate::engine::weights::Weights;
 
 /// Sees each input, with the weights that it is about to meet.
 pub type Observer<'a> = &'a (dyn Fn(&[String], &[f32]) + Sync);

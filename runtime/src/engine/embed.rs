@@ -3,9 +3,9 @@
 use d3pack_base::Result;
 use d3pack_registry::BundleConfig;
 
+use crate::engine::positions::{self, Rotation};
 use crate::engine::{Block, Tables, TextInput};
 use crate::media::{self, Visual};
-use crate::positions::{self, Rotation};
 
 /// A run of tokens, and the media whose pad tokens it holds.
 #[derive(Clone, Copy, Default)]

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use d3pack_base::{Error, Result};
 
+use crate::answer::readout::{Readings, Readout};
 use crate::engine::TextInput;
-use crate::prepare::{Prepared, Scene};
-use crate::question::Question;
-use crate::readout::{Readings, Readout};
+use crate::prompt::prepare::{Prepared, Scene};
+use crate::request::question::Question;
 use crate::{Failure, Model, QuestionError, Request, Response};
 
 /// Requests whose prompts may share a run of the model. On a compact bundle's graphs that saves whole calls.

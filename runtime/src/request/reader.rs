@@ -12,8 +12,8 @@ use d3pack_base::lines::{Line, Lines};
 use d3pack_base::{IoContext, Result};
 use serde_json::value::RawValue;
 
-use crate::json::{self, Json, Object};
 use crate::limits::MAX_REQUEST_BYTES;
+use crate::request::json::{self, Json, Object};
 use crate::request::{too_large, written};
 use crate::{MediaPolicy, Request};
 

@@ -2,7 +2,7 @@
 
 use d3pack_base::text::{folded, is_one_slip_apart};
 
-use crate::json::{Json, Object};
+use crate::request::json::{Json, Object};
 
 const READ: [&str; 5] = ["type", "instructions", "criteria", "at", "rate"];
 /// No name here is longer.

@@ -23,9 +23,9 @@ use rayon::prelude::*;
 pub use self::projector::Observer;
 use self::projector::Projector;
 use crate::Cancellation;
+use crate::engine::weights::Weights;
 use crate::engine::{Engine, TextInput, VisionInput};
 use crate::lab::Tap;
-use crate::weights::Weights;
 
 /// Short prompts run together, which decodes the weights once for all. It changes no bit of their answers.
 pub(crate) const JOINED_TOKENS: usize = 1536;

@@ -4,14 +4,13 @@ use d3pack_base::{Error, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::decision::{Decision, Placement, QuestionType};
 
-use crate::assets::{References, Substitute};
-use crate::budget::Budget;
-use crate::json::Json;
 use crate::limits::MAX_IMAGES;
-use crate::media;
 use crate::prompt::text::Text;
-use crate::question::{Kind, Question, type_name};
-use crate::{QuestionError, QuestionErrorKind, Request};
+use crate::request::assets::{References, Substitute};
+use crate::request::budget::Budget;
+use crate::request::json::Json;
+use crate::request::question::{Kind, Question, type_name};
+use crate::{QuestionError, QuestionErrorKind, Request, media};
 
 /// Each question, or why it cannot run, by id in request order.
 pub(crate) type Questions<'a> = Vec<(&'a str, Result<Question, QuestionError>)>;

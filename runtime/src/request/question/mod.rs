@@ -1,14 +1,15 @@
 //! One question of a request.
 
+pub(crate) mod error;
 pub(crate) mod keys;
 
 use d3pack_registry::bundle_config::CODES;
 use d3pack_registry::decision::Placement;
 
-use crate::assets::{References, Substitute};
-use crate::json::{Json, Object};
 use crate::limits::MAX_IMAGES;
 use crate::prompt::text::Text;
+use crate::request::assets::{References, Substitute};
+use crate::request::json::{Json, Object};
 use crate::{QuestionError, QuestionErrorKind};
 
 const DEFAULT_INSTRUCTIONS: &str = "Choose the best matching option.";
