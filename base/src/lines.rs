@@ -1,7 +1,7 @@
 //! The numbered lines of a UTF-8 or UTF-16 stream, each read only when asked for.
 //!
-//! A decoding crate would not do. Those tell UTF-16 only by its byte-order mark, which the input of release 1 need
-//! not have, and they replace a bad byte where we must refuse its line, or the prompt would silently be another.
+//! A decoding crate would not do. Those tell UTF-16 only by its byte-order mark, which input need not
+//! have, and they replace a bad byte where we must refuse its line, or the prompt would silently be another.
 
 use std::io::{self, BufRead, Chain, Cursor, Read};
 

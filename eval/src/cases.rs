@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, ErrorKind, IoContext, Result, files, text};
 use d3pack_runtime::Request;
+use d3pack_sheets::{Item, Position, Questions};
 use serde_json::Value;
-
-use crate::input::{self, Item, Position, Questions};
 
 const MOST_FAULTS_SHOWN: usize = 10;
 
@@ -113,7 +112,7 @@ pub(crate) fn requests(
         warnings.extend(own);
         Ok(Located { position, request: request.map_err(|error| with_id(error, &id))?, id })
     };
-    let requests = all(path, input::read(bytes, path, questions)?.map(locate))?;
+    let requests = all(path, d3pack_sheets::read(bytes, path, questions)?.map(locate))?;
     if requests.is_empty() { Err(not_cases(path)) } else { Ok((requests, warnings)) }
 }
 

@@ -6,11 +6,11 @@ use std::path::Path;
 use d3pack_base::text::{folded, is_one_slip_apart};
 use d3pack_base::{Error, Result, text};
 use d3pack_runtime::Request;
+use d3pack_sheets::spelling::{boolean, find, is_label, levels, options, spelled};
+use d3pack_sheets::{Position, Questions};
 use serde_json::{Map, Value};
 
 use crate::cases::{Located, all, contents, requests, require_valid};
-use crate::input::{Position, Questions};
-use crate::spelling::{boolean, find, is_label, levels, options, spelled};
 
 const GOLD_HINT: &str = r#"a label is a choice's key, true or false, or a score's level by its text or its number from 0, as in "gold": {"team": "billing", "urgent": true, "severity": 2}; leave out one that is not known"#;
 const LEVELS_HINT: &str = "label each case with its level's text; a number is a level's place from 0, and is taken only if some label is 0";

@@ -3,18 +3,15 @@
 mod cases;
 mod drift;
 mod gap;
-pub mod input;
 pub mod labels;
 pub mod metrics;
 mod page;
 mod results;
 mod run;
-mod spelling;
 mod table;
 
 pub use cases::{Case, Cases};
 pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest, option_names};
 pub use gap::Gap;
-pub use input::Questions;
 pub use results::{Record, Reply, Results, Side};
 pub use run::Run;

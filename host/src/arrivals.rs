@@ -6,8 +6,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
 use d3pack_base::{Error, IoContext, Result};
-use d3pack_eval::Questions;
-use d3pack_eval::input::{self, Item};
+use d3pack_sheets::{Item, Questions};
 
 /// The requests that are read ahead of those being answered.
 const AHEAD: usize = 32;
@@ -29,12 +28,13 @@ impl Arrivals {
         };
         let (path, (sender, items)) = (path.to_owned(), mpsc::sync_channel(AHEAD));
         // Parsing recurses, and expects a main thread's stack.
-        let reading = std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
-            match input::read(BufReader::new(source), &path, questions.as_ref()) {
-                Ok(mut items) => items.try_for_each(|item| sender.send(Ok(item)).ok()),
-                Err(error) => sender.send(Err(error)).ok(),
-            }
-        });
+        let reading =
+            std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
+                match d3pack_sheets::read(BufReader::new(source), &path, questions.as_ref()) {
+                    Ok(mut items) => items.try_for_each(|item| sender.send(Ok(item)).ok()),
+                    Err(error) => sender.send(Err(error)).ok(),
+                }
+            });
         reading.map_err(|cause| Error::environment(format!("cannot start a thread: {cause}")))?;
         Ok(Self { items, is_file })
     }

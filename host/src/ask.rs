@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_eval::input::{Item, Position};
 use d3pack_runtime::{Failure, Queue, Request, Response};
+use d3pack_sheets::{Item, Position};
 use d3pack_terminal::flags::{FileCheckFlag, ModelFlags, PictureFlag, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;

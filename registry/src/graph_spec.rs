@@ -56,17 +56,13 @@ impl GraphSpec {
     pub fn of(config: &BundleConfig, graph: Graph) -> Self {
         match (graph, &config.vision) {
             (Graph::Vision(_), Some(vision)) => Self::of_tower(config, vision, graph),
-            _ => Self::of_text_in(config, config.layout.packs_prompts(), graph),
+            _ => Self::of_text(config, graph),
         }
     }
 
-    /// In the default layout.
-    pub(crate) fn of_text(config: &BundleConfig, graph: Graph) -> Self {
-        Self::of_text_in(config, false, graph)
-    }
-
     /// A part has only the inputs that its layers use.
-    fn of_text_in(config: &BundleConfig, packs: bool, graph: Graph) -> Self {
+    fn of_text(config: &BundleConfig, graph: Graph) -> Self {
+        let packs = config.layout.packs_prompts();
         let (tokens, kinds, layers) =
             (graph.size(), &config.d3pack.text.layer_types, config.layers_of(graph));
         let (is_last, own, chunks) = (layers.end == kinds.len(), &kinds[layers.clone()], tokens / CHUNK);

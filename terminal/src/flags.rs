@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, value_parser};
 use d3pack_base::{Error, Result};
-use d3pack_eval::Questions;
 use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision, Prompter};
+use d3pack_sheets::Questions;
 
 use crate::output::Terminal;
 use crate::size::parse_size;

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, Result, text};
 use d3pack_checkpoint::Checkpoint;
-use d3pack_eval::{Case, Cases, Questions};
+use d3pack_eval::{Case, Cases};
 use d3pack_registry::format::Calibration;
 use d3pack_runtime::Request;
 use d3pack_runtime::lab::Lab;
+use d3pack_sheets::Questions;
 
 /// Raise this whenever the same requests would give other integers, or the built-in ones change.
 const VERSION: u32 = 1;

@@ -5,12 +5,12 @@ mod question;
 
 use std::collections::HashMap;
 
+use d3pack_sheets::Position;
 use serde::Serialize;
 use serde_json::Value;
 
 pub use self::comparison::{Comparison, Difference, Flip, compare};
 pub use self::question::{Bin, OptionScores, QuestionScores, Threshold};
-use crate::input::Position;
 use crate::labels::{Case, Label};
 use crate::results::{Record, Reply};
 use crate::{cases, likeliest};

@@ -1,10 +1,10 @@
 //! How much of the text graphs' work goes on padding, and the buckets that would waste least.
 
 use d3pack_base::{Error, Result, text};
-use d3pack_eval::input::Item;
 use d3pack_registry::BundleConfig;
 use d3pack_runtime::lab::{Packer, Work};
 use d3pack_runtime::{Pass, Prompter};
+use d3pack_sheets::Item;
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{assert_says, noise_image};
+use super::{assert_says};
 use crate::{MediaPolicy, Request, RequestReader, RgbImage};
 
 fn errors(request: &Request) -> Vec<(String, Value)> {
@@ -73,7 +73,7 @@ fn an_error_echoes_the_type() {
 
 #[test]
 fn other_keys_are_kept_apart() {
-    let text = r#"{"z": 1, "model": "x", "questions": {"b": 1, "a": 1}, "images": null, "gold": {"a": 2}}"#;
+    let text = r#"{"z": 1, "model": "x", "state": "a", "questions": {"b": 1, "a": 1}, "images": null, "gold": {"a": 2}}"#;
     let request = Request::parse(text).unwrap();
     assert_eq!(request.unknown_keys().collect::<Vec<_>>(), ["z", "gold"]);
     assert_eq!(request.question_ids().collect::<Vec<_>>(), ["b", "a"]);

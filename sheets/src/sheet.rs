@@ -7,11 +7,11 @@ use d3pack_base::text::folded;
 use d3pack_base::{Error, Result};
 use d3pack_runtime::{KeyRules, Request};
 
-use super::alignment::Alignment;
-use super::columns::{Columns, ID, MEDIA, STATE};
-use super::csv::{self, Row};
-use super::item::{Item, Position};
-use super::unused;
+use crate::alignment::Alignment;
+use crate::columns::{Columns, ID, MEDIA, STATE};
+use crate::csv::{self, Row};
+use crate::item::{Item, Position};
+use crate::unused;
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// A title and notes may stand above the header.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use d3pack_base::{Error, Result, text};
 
-use super::columns::Columns;
-use super::csv::Row;
+use crate::columns::Columns;
+use crate::csv::Row;
 
 const QUOTING_HINT: &str = "put double quotes around a cell that holds the delimiter, a quote or a line break, and double each quote in it";
 

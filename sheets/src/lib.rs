@@ -7,6 +7,7 @@ mod decode;
 mod item;
 mod questions;
 mod sheet;
+pub mod spelling;
 mod unused;
 
 use std::io::{BufRead, Read};

@@ -8,18 +8,18 @@ use d3pack_runtime::Request;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::decode::decode;
-use super::unused;
+use crate::decode::decode;
+use crate::unused;
 
 const HINT: &str = r#"write it as {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}"#;
 
 /// The questions of every case that has none of its own.
 pub struct Questions {
     /// As they were written, with every line ending as `\n`. A report has their hash.
-    pub(crate) json: String,
-    pub(super) request: Request,
+    pub json: String,
+    pub(crate) request: Request,
     /// Of the file's unused keys.
-    pub(super) warning: Option<String>,
+    pub(crate) warning: Option<String>,
 }
 
 impl Questions {
@@ -52,7 +52,7 @@ impl Questions {
         Ok(Self { json, request, warning })
     }
 
-    pub(crate) fn ids(&self) -> Vec<&str> {
+    pub fn ids(&self) -> Vec<&str> {
         self.request.question_ids().collect()
     }
 }

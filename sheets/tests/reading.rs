@@ -4,9 +4,8 @@ use std::path::Path;
 
 use csv::{QuoteStyle, Terminator, WriterBuilder};
 use d3pack_base::Result;
-use d3pack_eval::input::{self, Item, Position};
-use d3pack_eval::{Questions, labels};
 use d3pack_runtime::Request;
+use d3pack_sheets::{Item, Position, Questions};
 use d3pack_testkit::seeded::{Random, cases};
 use serde_json::{Value, json};
 
@@ -21,7 +20,7 @@ fn questions(content: impl ToString) -> Result<Questions> {
 }
 
 fn items(text: &str, questions: &Questions) -> Result<Vec<Item>> {
-    input::read(text.as_bytes(), Path::new("cases"), Some(questions)).map(Iterator::collect)
+    d3pack_sheets::read(text.as_bytes(), Path::new("cases"), Some(questions)).map(Iterator::collect)
 }
 
 fn has_state(item: &Item, state: &str) -> bool {
@@ -32,15 +31,6 @@ fn has_state(item: &Item, state: &str) -> bool {
 
 fn errors(items: &[Item]) -> Vec<String> {
     items.iter().filter_map(|item| Some(item.request.as_ref().err()?.to_string())).collect()
-}
-
-/// The option that each label names, or the error.
-fn gold(text: &str, shared: Option<Value>) -> Result<Vec<Option<usize>>, String> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, text).unwrap();
-    let shared = shared.map(|own| questions(own).unwrap());
-    let read = labels::read(file.path(), shared.as_ref(), false).map_err(|error| error.to_string())?;
-    Ok(read.cases.iter().flat_map(|case| &case.labels).map(|label| label.gold).collect())
 }
 
 #[test]
@@ -272,59 +262,5 @@ fn a_file_of_questions_drops_nothing() {
     for text in ["state\na", r#"{"state": "a"}"#] {
         let found = items(text, &questions(&long).unwrap()).unwrap().remove(0).request.unwrap();
         assert_eq!(found.fingerprint().unwrap().whole, expected.fingerprint().unwrap().whole);
-    }
-}
-
-#[test]
-fn booleans_are_read_as_databases_and_spreadsheets_write_them() {
-    let pairs = "t/f Y/N 1/0 1.0/0.0 1.000000/0.000000 on/Off -1/0 WAHR/FALSCH VRAI/FAUX VERDADERO/FALSO Vero/Falso \
-        WAAR/ONWAAR SANT/FALSKT PRAWDA/FAŁSZ ИСТИНА/ложь DOĞRU/YANLIŞ doğru/yanlış TOSI/EPÄTOSI ΑΛΗΘΕΣ/ΨΕΥΔΕΣ Ja/Nein";
-    for (yes, no) in pairs.split(' ').map(|pair| pair.split_once('/').unwrap()) {
-        assert_eq!(gold(&format!("state,late\na,{yes}\nb,{no}"), Some(late())), Ok(vec![Some(1), Some(0)]));
-    }
-    for other in ["1", "yes", "false"] {
-        let error = gold(&format!("state,late\na,{other}\nb,-1"), Some(late())).unwrap_err();
-        assert!(error.contains("row 3: the label of \"late\" is \"-1\""), "{error}");
-    }
-}
-
-#[test]
-fn labels_that_may_count_from_one_are_refused() {
-    let size = json!({"size": {"type": "score", "criteria": ["small", "medium", "large"]}});
-    let sheet =
-        |labels: &str| gold(&format!("state,size\na,{}", labels.replace(' ', "\na,")), Some(size.clone()));
-    assert_eq!(sheet("2 0 1"), Ok(vec![Some(2), Some(0), Some(1)]));
-    assert_eq!(sheet("large medium"), Ok(vec![Some(2), Some(1)]));
-    for labels in ["1 2", "2", "small 1"] {
-        assert!(sheet(labels).unwrap_err().contains("may count from 1"), "{labels}");
-    }
-    let whole = |labels: [usize; 3]| {
-        let case = |(id, label): (&str, usize)| json!({"state": "a", "questions": {id: size["size"]}, "gold": {id: label}});
-        gold(&d3pack_base::text::join(["a", "b", "c"].into_iter().zip(labels).map(case), "\n"), None)
-    };
-    assert_eq!(whole([1, 2, 0]), Ok(vec![Some(1), Some(2), Some(0)]));
-    assert!(whole([1, 2, 1]).unwrap_err().contains("may count from 1"));
-    let questions = json!({"a": size["size"], "b": size["size"]});
-    let case = json!({"state": "a", "questions": questions, "gold": {"a": 0, "b": 1}});
-    assert!(gold(&format!("{case}\n").repeat(10), None).unwrap_err().contains("no label of \"b\" is 0"));
-}
-
-#[test]
-fn labels_under_a_near_name_are_read_or_refused() {
-    let is_late = json!({"is_late": {"type": "noul"}});
-    assert_eq!(gold("state,Is Late?\na,yes", Some(is_late)), Ok(vec![Some(1)]));
-    assert_eq!(gold("state,date\na,2024-01-02", Some(late())), Ok(vec![None]));
-    assert_eq!(gold(r#"{"state": "a", "gold": {}, "late": true}"#, Some(late())), Ok(vec![Some(1)]));
-    for (text, message) in [
-        (
-            "id,state,ltae\nT-1,a,yes",
-            "row 2: `ltae` is not read, but may have been meant as `late` (id \"T-1\")",
-        ),
-        (r#"{"state": "a", "Late": true}"#, "`Late` is not read"),
-        (r#"{"state": "a", "Gold": {"late": true}}"#, "meant as `gold`"),
-        (r#"{"state": "a", "gold": {"late": true, "late": false}}"#, "`late` is written twice"),
-    ] {
-        let error = gold(text, Some(late())).unwrap_err();
-        assert!(error.contains(message), "{error}");
     }
 }

@@ -5,7 +5,7 @@ use d3pack_base::{Error, Result};
 use d3pack_runtime::{KeyRules, Request, Shown};
 use serde_json::{Map, Value, json};
 
-use super::csv::Row;
+use crate::csv::Row;
 use crate::spelling;
 
 pub const STATE: &str = "state";
