@@ -17,7 +17,7 @@ use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::files::Folder;
 use d3pack_verify::parity::Reference;
 use d3pack_verify::report::Tolerance;
-use d3pack_verify::{verify, witnessed};
+use d3pack_verify::{check_history, verify};
 use serde_json::{Value, json};
 
 use crate::place::repository::{Listed, Repository};
@@ -281,7 +281,7 @@ fn require_full_check(
         ))
         .with_hint("convert it again with `--check full`"));
     }
-    let earlier = witnessed::full_check(entry);
+    let earlier = check_history::full_check(entry);
     let level = if entry.check.passed && earlier.is_none() { CheckLevel::Full } else { CheckLevel::None };
     if entry.check.passed {
         let when = if earlier.is_none() { "runs now" } else { "has passed on this machine" };
@@ -289,7 +289,7 @@ fn require_full_check(
     }
     let report = verify(path, &local_options(level, release.device.skip_device)?, progress)?;
     report.outcome(format!("nothing was published, as `{}`", path.display()))?;
-    witnessed::record(entry, &report);
+    check_history::record(entry, &report);
     Ok((report.passed_on_device() || earlier == Some(true), report.tolerance))
 }
 

@@ -16,26 +16,26 @@ use serde_json::Value;
 
 use super::model_files::{Produce, Sink};
 
-/// Where each stretch of a file of tensors ends, and what it is called.
-type Stretches = Vec<(u64, String)>;
+/// Where each region of a file of tensors ends, and what it is called.
+type Regions = Vec<(u64, String)>;
 
 pub struct Rebuilt {
     writer: BundleWriter,
-    stretches: BTreeMap<String, Stretches>,
+    regions: BTreeMap<String, Regions>,
     traces: Mutex<BTreeMap<String, Trace>>,
 }
 
 #[derive(Clone)]
 enum Trace {
     Whole(Vec<u8>),
-    /// One for each stretch.
+    /// One for each region.
     Fingerprints(Vec<u64>),
 }
 
 impl Rebuilt {
     pub fn new(plan: &Plan) -> Self {
         let tensors = plan.tensor_map().tensors;
-        let mut stretches = BTreeMap::new();
+        let mut regions = BTreeMap::new();
         for file in &plan.files {
             let mut ends = BTreeMap::new();
             let mut add = |start: u64, bytes: usize, name: String| {
@@ -49,10 +49,10 @@ impl Rebuilt {
             }
             ends.entry(file.bytes).or_insert_with(|| "the padding at the end".into());
             ends.remove(&0);
-            let ends: Stretches = ends.into_iter().collect();
-            stretches.extend(file.paths.iter().map(|path| (path.clone(), ends.clone())));
+            let ends: Regions = ends.into_iter().collect();
+            regions.extend(file.paths.iter().map(|path| (path.clone(), ends.clone())));
         }
-        Self { writer: BundleWriter::hashing_only(), stretches, traces: Mutex::default() }
+        Self { writer: BundleWriter::hashing_only(), regions, traces: Mutex::default() }
     }
 
     pub fn records(&self) -> BTreeMap<String, FileRecord> {
@@ -68,13 +68,13 @@ impl Rebuilt {
                 Ok(in_small_file(path, &ours, &place.read(path, files::MAX_JSON_BYTES)?))
             }
             Some(Trace::Fingerprints(ours)) => {
-                let mut theirs = Fingerprints::new(&self.stretches[path]);
+                let mut theirs = Fingerprints::new(&self.regions[path]);
                 place.scan(path, &mut |block| {
                     theirs.take(block);
                     ours.starts_with(&theirs.done)
                 })?;
                 let first = first_unequal(&ours, &theirs.done);
-                Ok(first.and_then(|at| self.stretches[path].get(at)).map(|(_, name)| name.clone()))
+                Ok(first.and_then(|at| self.regions[path].get(at)).map(|(_, name)| name.clone()))
             }
         }
     }
@@ -87,7 +87,7 @@ impl Rebuilt {
 
 impl Sink for Rebuilt {
     fn add(&self, paths: &[String], produce: Produce) -> Result<()> {
-        let mut fingerprints = Fingerprints::new(&self.stretches[&paths[0]]);
+        let mut fingerprints = Fingerprints::new(&self.regions[&paths[0]]);
         self.writer.add(paths, |output| produce(&mut Tee(output, &mut fingerprints)))?;
         self.keep(paths, &Trace::Fingerprints(fingerprints.done));
         Ok(())
@@ -99,21 +99,21 @@ impl Sink for Rebuilt {
     }
 }
 
-/// A quick hash of each stretch. It only locates a difference that SHA-256 has found.
+/// A quick hash of each region. It only locates a difference that SHA-256 has found.
 struct Fingerprints<'a> {
-    stretches: &'a Stretches,
+    regions: &'a Regions,
     position: u64,
     hasher: DefaultHasher,
     done: Vec<u64>,
 }
 
 impl<'a> Fingerprints<'a> {
-    fn new(stretches: &'a Stretches) -> Self {
-        Self { stretches, position: 0, hasher: DefaultHasher::new(), done: Vec::new() }
+    fn new(regions: &'a Regions) -> Self {
+        Self { regions, position: 0, hasher: DefaultHasher::new(), done: Vec::new() }
     }
 
     fn take(&mut self, mut bytes: &[u8]) {
-        while let Some((end, _)) = self.stretches.get(self.done.len()).filter(|_| !bytes.is_empty()) {
+        while let Some((end, _)) = self.regions.get(self.done.len()).filter(|_| !bytes.is_empty()) {
             let (part, rest) = bytes.split_at((end - self.position).min(bytes.len() as u64) as usize);
             self.hasher.write(part);
             (self.position, bytes) = (self.position + part.len() as u64, rest);

@@ -21,7 +21,7 @@ use d3pack_verify::files::memory::{self, Footprints};
 use d3pack_verify::parity::{Original, Reference};
 use d3pack_verify::report::REPORT_FILE;
 use d3pack_verify::search::search;
-use d3pack_verify::{Report, check_new, witnessed};
+use d3pack_verify::{Report, check_history, check_new};
 
 use super::{Conversion, adapted, failed_destination, model_files, room};
 use crate::source::Source;
@@ -239,7 +239,7 @@ impl Fetched<'_> {
             .try_for_each(|(path, bytes)| writer.add_bytes(path, &bytes))?;
         self.add_attachments(&entry, &report.for_bundle(), &writer)?;
         writer.seal(&mut entry)?;
-        witnessed::record(&entry, &report);
+        check_history::record(&entry, &report);
         let folder = if report.passed { out.clone() } else { failed_destination(out) };
         // A file may have been put into the old bundle meanwhile.
         Destinations::default().bundle(Some(&folder), true).check()?;

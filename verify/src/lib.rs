@@ -1,5 +1,6 @@
 //! Every check of a bundle, its limits, and its report. Nothing here modifies a bundle.
 
+pub mod check_history;
 pub mod diff;
 pub mod files;
 pub mod inspect;
@@ -10,7 +11,6 @@ mod recorded_limit;
 pub mod report;
 mod run;
 pub mod search;
-pub mod witnessed;
 
 pub use options::Options;
 pub use report::{Cause, Finding, Outcome, Report};

@@ -46,14 +46,14 @@ pub(crate) struct Block {
 }
 
 /// A state or a block.
-pub(crate) struct Stretch {
+pub(crate) struct Span {
     pub rows: Range<usize>,
     /// Empty if it follows nothing.
     pub after: Range<usize>,
     pub is_state: bool,
 }
 
-impl Stretch {
+impl Span {
     pub fn is_first_after_state(&self) -> bool {
         !self.after.is_empty() && self.after.end == self.rows.start
     }
@@ -71,15 +71,15 @@ impl TextInput {
     }
 
     /// All its rows in order. None is empty.
-    pub fn stretches(&self) -> Vec<Stretch> {
-        let mut stretches = Vec::new();
+    pub fn spans(&self) -> Vec<Span> {
+        let mut spans = Vec::new();
         for Block { state, rows, .. } in &self.blocks {
             if state.end == rows.start && !state.is_empty() {
-                stretches.push(Stretch { rows: state.clone(), after: 0..0, is_state: true });
+                spans.push(Span { rows: state.clone(), after: 0..0, is_state: true });
             }
-            stretches.push(Stretch { rows: rows.clone(), after: state.clone(), is_state: false });
+            spans.push(Span { rows: rows.clone(), after: state.clone(), is_state: false });
         }
-        stretches
+        spans
     }
 
     /// Adds the passes of `later`.

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{assert_says};
+use super::assert_says;
 use crate::{MediaPolicy, Request, RequestReader, RgbImage};
 
 fn errors(request: &Request) -> Vec<(String, Value)> {

@@ -4,7 +4,7 @@ use d3pack_base::{Progress, Result};
 use d3pack_eval::{Case, Drift};
 use d3pack_registry::format::CheckLevel;
 
-use super::asking::{self, Respondent, Set};
+use super::asking::{self, CachedModel, Set};
 use super::gate::Limit;
 use crate::report::{Cause, Report, Tolerance};
 
@@ -14,7 +14,7 @@ const QUICK_PROBES: usize = 2;
 
 /// Holds the bundle's answers in 16 bits to those that it has given in fp32.
 pub fn check(
-    bundle: &mut Respondent,
+    bundle: &mut CachedModel,
     probes: &[Case],
     report: &mut Report,
     progress: &dyn Progress,

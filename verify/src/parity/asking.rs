@@ -53,14 +53,14 @@ impl<'a> Set<'a> {
 }
 
 /// A model that works out its answers to each case once.
-pub struct Respondent {
+pub struct CachedModel {
     pub lab: Lab,
     label: &'static str,
     known: HashMap<String, Vec<Recorded>>,
     known_in_16_bits: HashMap<String, Vec<Recorded>>,
 }
 
-impl Respondent {
+impl CachedModel {
     pub fn new(lab: Lab, label: &'static str) -> Self {
         Self { lab, label, known: HashMap::new(), known_in_16_bits: HashMap::new() }
     }
@@ -111,7 +111,7 @@ impl Respondent {
 pub struct Original<'a> {
     pub(crate) checkpoint: &'a Checkpoint,
     /// With the hash of its effective tokenizer. Building that takes a second, so it waits until it is needed.
-    opened: Option<(Respondent, String)>,
+    opened: Option<(CachedModel, String)>,
 }
 
 impl<'a> Original<'a> {
@@ -119,19 +119,19 @@ impl<'a> Original<'a> {
         Self { checkpoint, opened: None }
     }
 
-    fn open(&mut self) -> Result<&mut (Respondent, String)> {
+    fn open(&mut self) -> Result<&mut (CachedModel, String)> {
         let opened = match self.opened.take() {
             Some(opened) => opened,
             None => {
                 let tokenizer = self.checkpoint.tokenizer()?;
                 let lab = Lab::of_checkpoint(self.checkpoint, tokenizer.tokenizer)?;
-                (Respondent::new(lab, "the source"), sha256_hex(&tokenizer.json))
+                (CachedModel::new(lab, "the source"), sha256_hex(&tokenizer.json))
             }
         };
         Ok(self.opened.insert(opened))
     }
 
-    pub(crate) fn respondent(&mut self) -> Result<&mut Respondent> {
+    pub(crate) fn model(&mut self) -> Result<&mut CachedModel> {
         Ok(&mut self.open()?.0)
     }
 

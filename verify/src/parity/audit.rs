@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::report::{Cause, Finding, TensorError};
 
 /// Mapped pages are given back after this many values or bytes.
-const STRETCH: usize = 32 << 20;
+const CHUNK_BYTES: usize = 32 << 20;
 const MOST_FINDINGS: usize = 4;
 
 /// One tensor as it was when it was held against its source.
@@ -155,7 +155,7 @@ impl Audit {
                 found.read(row, 0, &mut rows[1]);
                 let [expected_row, found_row] = &mut rows;
                 add(expected_row, found_row);
-                if (expected.rows() - 1 - row) % STRETCH.div_ceil(expected.columns()) == 0 {
+                if (expected.rows() - 1 - row) % CHUNK_BYTES.div_ceil(expected.columns()) == 0 {
                     source.release();
                     self.weights.release();
                 }
@@ -168,9 +168,9 @@ impl Audit {
         let mut hasher = HashingWriter::new(std::io::sink());
         let kind = serde_json::json!([stored.storage, stored.transform]).to_string();
         let [values, scales] = self.weights.bytes(name);
-        for stretch in [kind.as_bytes(), scales, values].into_iter().flat_map(|part| part.chunks(STRETCH)) {
-            hasher.write_all(stretch).expect("a sink takes everything");
-            if stretch.len() > 1 << 16 {
+        for chunk in [kind.as_bytes(), scales, values].into_iter().flat_map(|part| part.chunks(CHUNK_BYTES)) {
+            hasher.write_all(chunk).expect("a sink takes everything");
+            if chunk.len() > 1 << 16 {
                 self.weights.release();
             }
         }

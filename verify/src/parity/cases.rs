@@ -8,7 +8,7 @@ use d3pack_registry::BundleConfig;
 use d3pack_runtime::QuestionErrorKind;
 use d3pack_runtime::lab::Lab;
 
-use super::asking::{self, Original, Respondent, Set};
+use super::asking::{self, CachedModel, Original, Set};
 use super::gate::worst_first;
 use crate::report::{CaseFigures, LeftOut};
 
@@ -32,7 +32,7 @@ impl Original<'_> {
     }
 
     pub(crate) fn sort<'a>(&mut self, all: &'a Cases, bundle: &'a BundleConfig) -> Result<Sorted<'a>> {
-        let lab = &mut self.respondent()?.lab;
+        let lab = &mut self.model()?.lab;
         let refusals = all.check_each(|case| refusals(lab, case, bundle))?;
         let fits = |(case, refused): &(&Case, &Vec<_>)| refused.len() < case.request.question_ids().count();
         let cases: Vec<_> = all.cases.iter().zip(&refusals).filter(fits).map(|(case, _)| case).collect();
@@ -85,10 +85,10 @@ impl Sorted<'_> {
     pub fn measure(
         &self,
         original: &mut Original,
-        bundle: &mut Respondent,
+        bundle: &mut CachedModel,
         progress: &dyn Progress,
     ) -> Result<(Drift, CaseFigures)> {
-        let expected = original.respondent()?.answer(&self.fitting, progress)?;
+        let expected = original.model()?.answer(&self.fitting, progress)?;
         if expected.is_empty() {
             return Err(Error::input(format!(
                 "`{}` has only box and track questions",

@@ -9,7 +9,7 @@ use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::Lab;
 
-use super::asking::{self, Original, Recorded, Respondent, Set};
+use super::asking::{self, CachedModel, Original, Recorded, Set};
 use super::audit::Audit;
 use super::device::Device;
 use super::gate::{self, Limit};
@@ -137,9 +137,9 @@ impl<'a> Comparison<'a> {
         &self,
         reference: &Reference,
         report: &mut Report,
-    ) -> Result<Option<(Respondent, Vec<Recorded>)>> {
+    ) -> Result<Option<(CachedModel, Vec<Recorded>)>> {
         let answered = Lab::of_bundle(self.folder).and_then(|lab| {
-            let mut bundle = Respondent::new(lab, "the bundle");
+            let mut bundle = CachedModel::new(lab, "the bundle");
             let found = self.ask_probes(&mut bundle, reference, report)?;
             Ok((bundle, found))
         });
@@ -158,7 +158,7 @@ impl<'a> Comparison<'a> {
     /// At `quick`, the faster 16-bit products serve if their answers pass with room to spare. So only fp32 can fail them.
     fn ask_probes(
         &self,
-        bundle: &mut Respondent,
+        bundle: &mut CachedModel,
         reference: &Reference,
         report: &Report,
     ) -> Result<Vec<Recorded>> {
@@ -214,7 +214,7 @@ impl<'a> Comparison<'a> {
     fn check_cases(
         &self,
         original: &mut Original,
-        bundle: &mut Respondent,
+        bundle: &mut CachedModel,
         earlier: Option<Cause>,
         report: &mut Report,
     ) -> Result<()> {

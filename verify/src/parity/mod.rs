@@ -95,7 +95,7 @@ pub(crate) fn record_and_compare(
     options.cases.iter().try_for_each(|cases| original.admit(cases, &comparison.config))?;
     let probes = probes::built_in(options.level, comparison.config.vision.is_some());
     let tensors = comparison.audit.against_source(checkpoint, progress)?;
-    let source = original.respondent()?;
+    let source = original.model()?;
     let reference = Reference {
         answers: source.answer(&Set::probes(&probes::parse(&probes)?), progress)?,
         readiness: upstream::member(entry, options.family)

@@ -5,7 +5,7 @@ use d3pack_eval::AnswerPair;
 use d3pack_registry::format::Entry;
 use d3pack_registry::{Family, Member};
 
-use super::asking::{Recorded, Respondent, Set};
+use super::asking::{CachedModel, Recorded, Set};
 use super::gate::Limit;
 use super::probes;
 use crate::limits;
@@ -22,7 +22,7 @@ pub fn member<'a>(entry: &Entry, family: &'a Family) -> Result<&'a Member, &'sta
 }
 
 /// The model's answers to upstream's readiness requests, under their questions' ids.
-pub fn ask(model: &mut Respondent, family: &Family, progress: &dyn Progress) -> Result<Vec<Recorded>> {
+pub fn ask(model: &mut CachedModel, family: &Family, progress: &dyn Progress) -> Result<Vec<Recorded>> {
     let has_tower = model.lab.model().config().vision.is_some();
     let requests =
         family.readiness_requests.iter().filter(|request| has_tower || !probes::has_media(request));
@@ -41,7 +41,7 @@ pub fn check(
     entry: &Entry,
     family: &Family,
     of_source: Option<&[Recorded]>,
-    bundle: &mut Respondent,
+    bundle: &mut CachedModel,
     report: &mut Report,
     progress: &dyn Progress,
 ) -> Result<Option<Answers>> {

@@ -20,7 +20,7 @@ use d3pack_runtime::lab::Lab;
 
 use self::ranking::Ranking;
 use crate::options::Options;
-use crate::parity::asking::{self, Original, Respondent, Set};
+use crate::parity::asking::{self, CachedModel, Original, Set};
 use crate::parity::gate::flips_too_often;
 use crate::parity::probes;
 use crate::report::Questions;
@@ -67,7 +67,7 @@ pub fn search(
         halves => halves,
     };
     let mut search = Search {
-        bundle: Respondent::new(Lab::of_bundle(folder)?, "the candidate"),
+        bundle: CachedModel::new(Lab::of_bundle(folder)?, "the candidate"),
         ranking: Ranking::of_quantised(folder, original.checkpoint)?,
         kept: 0,
         original,
@@ -135,7 +135,7 @@ impl Exam<'_> {
 
 struct Search<'a, 'b> {
     original: &'a mut Original<'b>,
-    bundle: Respondent,
+    bundle: CachedModel,
     ranking: Ranking,
     /// How many of the ranking `bundle` has in fp16.
     kept: usize,
@@ -186,7 +186,7 @@ impl Search<'_, '_> {
     }
 
     fn drift(&mut self, exam: &Exam) -> Result<Drift> {
-        let expected = self.original.respondent()?.answer(&exam.set, self.progress)?;
+        let expected = self.original.model()?.answer(&exam.set, self.progress)?;
         Ok(Drift::of(&asking::pairs(&expected, &self.bundle.answer(&exam.set, self.progress)?)))
     }
 }

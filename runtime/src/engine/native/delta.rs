@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::text::Pass;
 use super::{batches, for_rows, reuse, rms_norm};
-use crate::engine::Stretch;
+use crate::engine::Span;
 
 /// A state's columns do not affect each other. This many at a time stay in the first-level cache.
 const STRIP: usize = 32;
@@ -40,9 +40,8 @@ pub fn mix(pass: &mut Pass, layer: &str) {
     reuse(raw, tail).fill(0.0);
     // For each strip: its state, and what that was when the shared state ended.
     let mut states = vec![(vec![[0.0; STRIP]; key_dim], Vec::new()); heads * strips];
-    let stretches = input.stretches();
-    let stretch_at =
-        |token: usize| &stretches[stretches.partition_point(|stretch| stretch.rows.end <= token)];
+    let spans = input.spans();
+    let span_at = |token: usize| &spans[spans.partition_point(|span| span.rows.end <= token)];
     // The rows that end each state, by where it ends.
     let (mut state_tails, no_tail) = (BTreeMap::new(), vec![0.0; tail]);
     let rates: Vec<_> = log_rates.into_iter().map(activation::exp).collect();
@@ -60,14 +59,14 @@ pub fn mix(pass: &mut Pass, layer: &str) {
             targets,
             Update::Overwrite,
         );
-        let starting = || stretches.iter().filter(|stretch| batch.contains(&stretch.rows.start));
-        for Stretch { after, .. } in starting().filter(|stretch| stretch.is_first_after_state()) {
+        let starting = || spans.iter().filter(|span| batch.contains(&span.rows.start));
+        for Span { after, .. } in starting().filter(|span| span.is_first_after_state()) {
             let mut rows = raw[(after.end - batch.start) * channels..][..tail].to_vec();
             rows[..tail.saturating_sub(after.len() * channels)].fill(0.0);
             state_tails.insert(after.end, rows);
         }
         let input_row = |row: usize, tap: usize| {
-            let Stretch { rows, after, .. } = stretch_at(batch.start + row);
+            let Span { rows, after, .. } = span_at(batch.start + row);
             match batch.start + row - rows.start + tap {
                 at if at >= taps - 1 => &raw[(row + tap) * channels..][..channels],
                 at if after.is_empty() => &no_tail[at * channels..][..channels],
@@ -84,16 +83,16 @@ pub fn mix(pass: &mut Pass, layer: &str) {
 
         // Strip by strip: `[heads, strips, tokens]`.
         let outputs = reuse(outputs, heads * strips * count * STRIP).as_chunks_mut().0;
-        let inside = starting().map(|stretch| stretch.rows.start - batch.start).filter(|&start| start > 0);
+        let inside = starting().map(|span| span.rows.start - batch.start).filter(|&start| start > 0);
         let cuts: Vec<_> = [0].into_iter().chain(inside).chain([count]).collect();
         states.par_iter_mut().zip(outputs.par_chunks_mut(count)).enumerate().for_each(
             |(index, ((state, shared), outputs))| {
                 let (head, column) = (index / strips, index % strips * STRIP);
                 for rows in cuts.windows(2).map(|cuts| cuts[0]..cuts[1]) {
-                    match stretch_at(batch.start + rows.start) {
-                        stretch if stretch.rows.start < batch.start + rows.start => {}
-                        stretch if stretch.after.is_empty() => state.fill([0.0; STRIP]),
-                        stretch if stretch.is_first_after_state() => shared.clone_from(state),
+                    match span_at(batch.start + rows.start) {
+                        span if span.rows.start < batch.start + rows.start => {}
+                        span if span.after.is_empty() => state.fill([0.0; STRIP]),
+                        span if span.is_first_after_state() => shared.clone_from(state),
                         _ => state.clone_from(shared),
                     }
                     let columns = |start: usize, length: usize| {

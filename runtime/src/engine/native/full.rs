@@ -19,7 +19,7 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
         normed,
         buffers: [queries, mixed, keys, values, ..],
     } = pass;
-    let (tokens, stretches) = (input.tokens, input.stretches());
+    let (tokens, spans) = (input.tokens, input.spans());
     let (dim, epsilon, rotary) = (text.head_dim, text.rms_norm_eps as f32, input.cos.len() / tokens);
     let (key_width, mixed_width) = (text.num_key_value_heads * dim, text.num_attention_heads * dim);
     // A query head is followed by its gate.
@@ -56,25 +56,25 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
         projector.project(&gather(normed, own, *width), layer, [("q_proj", queries)], Update::Overwrite);
         place(queries, 2 * mixed_width, 2 * dim, own, &query_gain);
         let (mut parts, mut unclaimed) = (Vec::new(), &mut *mixed);
-        for stretch in &stretches {
-            let [first, end] = [stretch.rows.start, stretch.rows.end]
-                .map(|bound| own.partition_point(|&token| token < bound));
+        for span in &spans {
+            let [first, end] =
+                [span.rows.start, span.rows.end].map(|bound| own.partition_point(|&token| token < bound));
             let output =
                 unclaimed.split_off_mut(..(end - first) * mixed_width).filter(|output| !output.is_empty());
-            parts.extend(output.map(|output| (stretch, first..end, output)));
+            parts.extend(output.map(|output| (span, first..end, output)));
         }
-        parts.into_par_iter().for_each(|(stretch, part, output)| {
+        parts.into_par_iter().for_each(|(span, part, output)| {
             let is_causal =
-                mode == AttentionMode::Causal || (mode == AttentionMode::PrefixCausal && stretch.is_state);
+                mode == AttentionMode::Causal || (mode == AttentionMode::PrefixCausal && span.is_state);
             let attention = Attention {
                 queries: Matrix::new(queries, 2 * mixed_width).block(part.clone(), 0..2 * mixed_width),
                 query_stride: 2 * dim,
                 keys: Matrix::new(keys, key_width),
                 values: Matrix::new(values, key_width),
                 head_dim: dim,
-                shared: stretch.after.clone(),
-                first_own: stretch.rows.start,
-                own_end: &|row| if is_causal { own[part.start + row] + 1 } else { stretch.rows.end },
+                shared: span.after.clone(),
+                first_own: span.rows.start,
+                own_end: &|row| if is_causal { own[part.start + row] + 1 } else { span.rows.end },
             };
             attention.run(output);
         });
