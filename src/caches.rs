@@ -52,7 +52,8 @@ pub struct Caches {
 
 /// Lists the caches, without any request.
 pub fn caches() -> Result<Caches> {
-    let (hub, root) = (offline_hub()?, files::cache_dir()?);
+    let hub = offline_hub()?;
+    let root = files::cache_dir()?;
     let mut items: Vec<_> = hub.cached()?.into_iter().map(Cached::of_repo).collect();
     let (own, others) = survey(&root)?;
     items.extend(own.iter().map(|(part, path)| Cached::of_path(*part, &root, path)));
@@ -67,7 +68,8 @@ pub fn caches() -> Result<Caches> {
 /// Removes one part or all, and returns what was removed. `repo` narrows the models to one repository's.
 pub fn clear_caches(only: Part, repo: Option<&str>) -> Result<Vec<Cached>> {
     let is_chosen = |part| [Part::All, part].contains(&only);
-    let (root, mut removed) = (files::cache_dir()?, Vec::new());
+    let root = files::cache_dir()?;
+    let mut removed = Vec::new();
     for (part, path) in survey(&root)?.0.into_iter().filter(|(part, _)| is_chosen(*part)) {
         removed.push(Cached::of_path(part, &root, &path));
         remove(&path, if part == Part::Compiled { COMPILING } else { UNFINISHED }).writing(&path)?;
@@ -100,7 +102,9 @@ type Survey = (Vec<(Part, PathBuf)>, Vec<PathBuf>);
 
 /// What is d3pack's under `root`, and what is not.
 fn survey(root: &Path) -> Result<Survey> {
-    let (mut own, mut others, mut pending) = (Vec::new(), Vec::new(), children(root)?);
+    let mut own = Vec::new();
+    let mut others = Vec::new();
+    let mut pending = children(root)?;
     while let Some(path) = pending.pop() {
         let name = inside(root, &path);
         match name.split('/').collect::<Vec<_>>()[..] {

@@ -51,7 +51,8 @@ fn each_backend_is_measured_on_each_bucket_or_length() {
 fn padding_is_reported_with_buckets_that_fit_the_prompts() {
     let scratch = Scratch::with_demo_bundle("--buckets 512 --patches 320 --check none");
     let requests = fs::read_to_string(demo_dir().join("requests.jsonl")).unwrap();
-    let (path, first) = (scratch.join("requests.jsonl"), requests.lines().next().unwrap());
+    let path = scratch.join("requests.jsonl");
+    let first = requests.lines().next().unwrap();
     fs::write(&path, first).unwrap();
     let length = scratch.d3run("tokens", "").arg(&path).succeeds().json()["team"].as_array().unwrap().len();
     fs::write(&path, format!("{first}\nnot a request\n{first}\n")).unwrap();
@@ -63,8 +64,8 @@ fn padding_is_reported_with_buckets_that_fit_the_prompts() {
     assert_eq!(padding["suggested"].as_array().unwrap().len(), 1);
     for (list, buckets) in [(&padding["current"], vec![512]), (&padding["suggested"][0], vec![snug, 512])] {
         // Work grows faster than the length, and more slowly than its square.
-        let (used, filled) =
-            (1.0 - list["padding_share"].as_f64().unwrap(), length as f64 / buckets[0] as f64);
+        let used = 1.0 - list["padding_share"].as_f64().unwrap();
+        let filled = length as f64 / buckets[0] as f64;
         assert!(list["buckets"] == json!(buckets) && (filled * filled..=filled).contains(&used), "{list}");
     }
     bench("--runs 0").says(&format!("{snug},512"));

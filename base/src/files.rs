@@ -28,7 +28,8 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut file = open(path)?;
     let length = file.metadata().reading(path)?.len();
     if length > limit {
-        let (length, limit) = (text::size(length), text::size(limit));
+        let length = text::size(length);
+        let limit = text::size(limit);
         return Err(Error::input(format!("`{}` is {length}, over the limit of {limit}", path.display())));
     }
     let mut bytes = Vec::with_capacity(length as usize);

@@ -10,7 +10,8 @@ pub type Job<'a> = Box<dyn FnOnce(&dyn Progress) -> Result<()> + Send + 'a>;
 /// Starts the jobs in order, `at_once` at a time. The error is that of the first to fail.
 pub fn run(jobs: Vec<Job>, at_once: usize, progress: &dyn Progress) -> Result<()> {
     let shared = Shared { progress, failure: OnceLock::new() };
-    let (workers, queue) = (at_once.min(jobs.len()), Mutex::new(jobs.into_iter()));
+    let workers = at_once.min(jobs.len());
+    let queue = Mutex::new(jobs.into_iter());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
     std::thread::scope(|scope| {
         for _ in 0..workers {

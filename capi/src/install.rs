@@ -71,7 +71,8 @@ pub unsafe extern "C" fn d3_install(
             Error::input(format!("the options cannot be used: {cause}"))
                 .with_hint("give a JSON object with `digest`")
         })?;
-        let (fetcher, context) = (fetcher.ok_or_else(|| null_error("fetcher"))?, context.expose_provenance());
+        let fetcher = fetcher.ok_or_else(|| null_error("fetcher"))?;
+        let context = context.expose_provenance();
         // SAFETY: the caller's own function, given its own context on its own thread.
         let fetch =
             |fetch: &d3_fetch| unsafe { fetcher(std::ptr::with_exposed_provenance_mut(context), fetch) };
@@ -95,7 +96,8 @@ fn install(folder: &Path, Order { digest, buckets, patches, repair }: Order, rem
     remote.small_files().values().for_each(|content| inventory.hold(content.clone()));
     let installation = Installation::begin(&inventory, folder, true, remote)?;
     let wanted = installation.wanted();
-    let (mut done, total) = (0, wanted.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add));
+    let mut done = 0;
+    let total = wanted.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add);
     for file in &wanted {
         remote.download(file, &installation.partial(file.digest), [done, total])?;
         done += file.digest.bytes;

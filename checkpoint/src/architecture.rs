@@ -64,15 +64,16 @@ pub fn tensors(config: &BundleConfig) -> Vec<Expected> {
 
 fn layer(config: &BundleConfig, kind: LayerType, prefix: &str) -> Vec<Expected> {
     use Role::*;
-    let (text, hidden) = (&config.d3pack.text, config.hidden_size);
+    let text = &config.d3pack.text;
+    let hidden = config.hidden_size;
     let mut all = Vec::new();
     let mut add =
         |name: &str, shape: &[usize], role| all.push(Expected::new(format!("{prefix}.{name}"), shape, role));
     add("input_layernorm.weight", &[hidden], OffsetGain);
     match kind {
         LayerType::FullAttention => {
-            let (queries, keys) =
-                (text.num_attention_heads * text.head_dim, text.num_key_value_heads * text.head_dim);
+            let queries = text.num_attention_heads * text.head_dim;
+            let keys = text.num_key_value_heads * text.head_dim;
             add("self_attn.q_proj.weight", &[2 * queries, hidden], Projection);
             add("self_attn.k_proj.weight", &[keys, hidden], Projection);
             add("self_attn.v_proj.weight", &[keys, hidden], Projection);
@@ -81,7 +82,8 @@ fn layer(config: &BundleConfig, kind: LayerType, prefix: &str) -> Vec<Expected> 
             add("self_attn.o_proj.weight", &[hidden, queries], Projection);
         }
         LayerType::LinearAttention => {
-            let (heads, values) = (text.linear_num_value_heads, text.linear_value_width());
+            let heads = text.linear_num_value_heads;
+            let values = text.linear_value_width();
             let channels = 2 * text.linear_key_width() + values;
             add("linear_attn.in_proj_qkv.weight", &[channels, hidden], Projection);
             add("linear_attn.conv1d.weight", &[channels, 1, text.linear_conv_kernel_dim], SmallMatrix);
@@ -102,7 +104,9 @@ fn layer(config: &BundleConfig, kind: LayerType, prefix: &str) -> Vec<Expected> 
 }
 
 fn tower(vision: &Vision, output: usize) -> Vec<Expected> {
-    let (width, inner, patch) = (vision.hidden_size, vision.intermediate_size, vision.patch_size);
+    let width = vision.hidden_size;
+    let inner = vision.intermediate_size;
+    let patch = vision.patch_size;
     let merged = width * vision.patches_per_token();
     let mut all =
         vec![Expected::new(POSITION_ROWS, &[vision.num_position_embeddings, width], Role::PositionRows)];

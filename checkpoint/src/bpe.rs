@@ -55,7 +55,8 @@ impl Bpe {
     fn merge(&self, word: &str, symbols: &mut [Symbol]) {
         let candidate = |symbols: &[Symbol], at: usize| {
             let first = symbols.get(at)?;
-            let ((start, middle), (_, end)) = (first.span?, symbols.get(first.next)?.span?);
+            let (start, middle) = first.span?;
+            let (_, end) = symbols.get(first.next)?.span?;
             let rank = self.ranks.get((&word[start..end], middle - start))?;
             Some(Reverse((rank, at, (start, end))))
         };
@@ -65,7 +66,8 @@ impl Bpe {
             if candidate(symbols, at).is_none_or(|Reverse((.., now))| now != span) {
                 continue;
             }
-            let (first, second) = (symbols[at], symbols[symbols[at].next]);
+            let first = symbols[at];
+            let second = symbols[symbols[at].next];
             symbols[first.next].span = None;
             symbols[at] = Symbol { span: Some(span), next: second.next, ..first };
             symbols.get_mut(second.next).into_iter().for_each(|after| after.previous = at);
@@ -139,14 +141,16 @@ mod tests {
             (state >> 33) as usize % bound
         };
         for round in 0..300 {
-            let (mut tokens, mut merges) = (["a", "b", "é"].map(String::from).to_vec(), Vec::new());
+            let mut tokens = ["a", "b", "é"].map(String::from).to_vec();
+            let mut merges = Vec::new();
             for _ in 0..30 {
                 let [first, second] = [0; 2].map(|_| tokens[below(tokens.len().min(9))].clone());
                 tokens.push(format!("{first}{second}"));
                 merges.insert(below(merges.len() + 1), (first, second));
             }
             let ids: Vocab = tokens.iter().cloned().zip(0..).collect();
-            let (mut listed, mut pairs) = (Listing::default(), Listing::default());
+            let mut listed = Listing::default();
+            let mut pairs = Listing::default();
             tokens.iter().zip(0..).for_each(|(token, id)| listed.push_token(token, id));
             merges.iter().for_each(|(first, second)| pairs.push_pair(first, second));
             let ours = Bpe::new(listed, pairs, round % 2 == 0);

@@ -84,7 +84,8 @@ impl Description {
         refuse_other_decisions(&raw_decision)?;
         let (config, decision): (Config, Decision) =
             (typed(raw, names::CONFIG)?, typed(&raw_decision, names::DECISION_CONFIG)?);
-        let (text, layers) = (&config.text_config, config.text_config.shape.layer_types.len());
+        let text = &config.text_config;
+        let layers = config.text_config.shape.layer_types.len();
         if layers != text.num_hidden_layers {
             return Err(invalid(format!(
                 "`layer_types` lists {layers} layers, but `num_hidden_layers` is {}",

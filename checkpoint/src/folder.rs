@@ -44,7 +44,8 @@ impl Checkpoint {
         mut outline: Outline,
         open: impl Fn(&str) -> Result<Arc<dyn WeightFile>>,
     ) -> Result<Self> {
-        let (mut shards, mut tensors) = (Vec::new(), BTreeMap::new());
+        let mut shards = Vec::new();
+        let mut tensors = BTreeMap::new();
         for file in &outline.weight_files {
             let (shard, metadata) = Shard::open(&outline.folder.join(file), open(file)?)?;
             for (stored_name, info) in metadata.tensors().into_iter().collect::<BTreeMap<_, _>>() {

@@ -54,8 +54,8 @@ pub struct Lexicon {
 
 impl Lexicon {
     pub fn new(listing: Listing) -> Self {
-        let (mut places, hasher) =
-            (HashTable::with_capacity(listing.entries.len()), ahash::RandomState::new());
+        let mut places = HashTable::with_capacity(listing.entries.len());
+        let hasher = ahash::RandomState::new();
         let hash = |at: &u32| hasher.hash_one(listing.key(*at));
         for at in 0..listing.entries.len() as u32 {
             places.entry(hash(&at), |other| listing.key(*other) == listing.key(at), hash).insert(at);

@@ -42,7 +42,8 @@ impl Manifest {
             match self.files_sha256.get(name) {
                 Some(listed) if *listed == found.sha256 => {}
                 Some(listed) => {
-                    let (found, listed) = (text::short_hash(&found.sha256), text::short_hash(listed));
+                    let found = text::short_hash(&found.sha256);
+                    let listed = text::short_hash(listed);
                     faults.push(format!("`{name}` has SHA-256 {found}, not {listed}"));
                 }
                 None => faults.push(format!("`{name}` is not listed")),

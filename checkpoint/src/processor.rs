@@ -60,7 +60,8 @@ impl Processors {
         });
         Ok(switched_off.or_else(|| {
             let (settings, file) = videos.as_ref()?;
-            let (image, video) = (&config.image, settings.normalisation());
+            let image = &config.image;
+            let video = settings.normalisation();
             let keys = [
                 ("image_mean", image.mean != video.mean),
                 ("image_std", image.std != video.std),

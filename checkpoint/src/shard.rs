@@ -59,7 +59,8 @@ pub struct SourceTensor {
 impl Shard {
     /// Reads the header, which must account for the whole file.
     pub fn open(path: &Path, file: Arc<dyn WeightFile>) -> Result<(Arc<Self>, Metadata)> {
-        let (length, name) = (file.bytes(), path.display().to_string());
+        let length = file.bytes();
+        let name = path.display().to_string();
         let fault = |what: String| Error::input(format!("`{name}` {what}")).with_hint(DOWNLOAD_AGAIN);
         let mut start = vec![0; length.min(64) as usize];
         file.read_at(&mut start, 0)?;

@@ -80,7 +80,8 @@ impl EffectiveTokenizer {
     /// Whether the two give the same ids, however their files were saved.
     pub(crate) fn reads_like(&self, other: &Self) -> bool {
         let pipeline = |own: &Tokenizer| json!([own.get_added_vocabulary(), own.get_pre_tokenizer()]);
-        let (own, other) = (&self.tokenizer, &other.tokenizer);
+        let own = &self.tokenizer;
+        let other = &other.tokenizer;
         own.get_model() == other.get_model() && pipeline(own) == pipeline(other)
     }
 

@@ -46,7 +46,8 @@ struct Pipeline {
 /// The class that Transformers uses with the files that `path` finds.
 pub fn selected(path: impl Fn(&str) -> PathBuf) -> Result<Class> {
     let read = |file| files::read_json::<Settings>(&path(file));
-    let (own, model) = (read(names::TOKENIZER_CONFIG)?, read(names::CONFIG)?);
+    let own = read(names::TOKENIZER_CONFIG)?;
+    let model = read(names::CONFIG)?;
     if own.add_prefix_space == Some(true) {
         return Err(unsupported("sets `add_prefix_space`".into()));
     }

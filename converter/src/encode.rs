@@ -39,8 +39,10 @@ impl Slice<'_> {
         thread_local! {
             static BUFFERS: RefCell<(Vec<u8>, Vec<f32>)> = RefCell::default();
         }
-        let (columns, encoding) = (row_length(self.stored), d3pack_quantise::of(self.stored.storage));
-        let (step, row_bytes) = ((STEP_VALUES / columns).max(1), encoding.row_bytes(columns));
+        let columns = row_length(self.stored);
+        let encoding = d3pack_quantise::of(self.stored.storage);
+        let step = (STEP_VALUES / columns).max(1);
+        let row_bytes = encoding.row_bytes(columns);
         encoded.bytes.resize(self.rows.len() * row_bytes, 0);
         encoded.scales.clear();
         let factors = self.factors()?;
@@ -94,7 +96,8 @@ impl Slice<'_> {
 
     /// Refuses values that would be NaN or infinite in the graph.
     fn check_range(&self, first: usize, values: &[f32]) -> Result<()> {
-        let (own, half) = (d3pack_quantise::of(self.stored.storage).largest_value(), f16::MAX.to_f32());
+        let own = d3pack_quantise::of(self.stored.storage).largest_value();
+        let half = f16::MAX.to_f32();
         let (limit, range) = match self.stored.transform {
             Transform::NegativeExp => (88.0, "the range whose exponential is finite"),
             _ if own > half && !self.stored.is_in_text_graph() => (own, "fp32's range"),

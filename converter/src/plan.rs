@@ -41,8 +41,8 @@ pub struct TensorFile {
 impl Plan {
     /// The plan for converting a model that has this config.
     pub fn new(source: &BundleConfig, recipe: &Recipe) -> Result<Self> {
-        let (mut config, mut recipe) =
-            (BundleConfig { layout: recipe.layout, ..source.clone() }, recipe.clone());
+        let mut config = BundleConfig { layout: recipe.layout, ..source.clone() };
+        let mut recipe = recipe.clone();
         if config.vision.is_none() || recipe.patches.is_empty() {
             (config.vision, recipe.patches) = (None, Vec::new());
         }
@@ -141,9 +141,11 @@ impl TensorFile {
 
     fn append(&mut self, tensor: Expected, file: &str, storage: Storage, transform: Transform) -> Result<()> {
         let encoding = d3pack_quantise::of(storage);
-        let (parts, block) = (encoding.parts(&tensor.shape), encoding.column_multiple());
+        let parts = encoding.parts(&tensor.shape);
+        let block = encoding.column_multiple();
         if let Some(columns) = tensor.shape.last().filter(|columns| !columns.is_multiple_of(block)) {
-            let (name, kind) = (&tensor.name, tensor.name.rsplit('.').nth(1).unwrap_or_default());
+            let name = &tensor.name;
+            let kind = tensor.name.rsplit('.').nth(1).unwrap_or_default();
             return Err(Error::input(format!(
                 "{storage} has blocks of {block}, which do not divide the {columns} inputs of `{name}`"
             ))

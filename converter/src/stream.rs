@@ -34,7 +34,9 @@ impl TensorFile {
         let pieces = self.pieces(checkpoint, calibrated)?;
         let batch_length = (4 * rayon::current_num_threads()).min(64);
         let buffers = || std::iter::repeat_with(Encoded::default).take(batch_length).collect::<Vec<_>>();
-        let (mut ready, mut coming, mut scales) = (buffers(), buffers(), Vec::new());
+        let mut ready = buffers();
+        let mut coming = buffers();
+        let mut scales = Vec::new();
         let mut write = |batch: &[Piece], encoded: &[Encoded]| {
             batch.iter().zip(encoded).try_for_each(|(piece, encoded)| {
                 let taken;
@@ -86,15 +88,16 @@ impl TensorFile {
             );
         };
         for (name, stored) in &self.tensors {
-            let (source, rows) = (checkpoint.tensor(name)?, stored.shape[0]);
+            let source = checkpoint.tensor(name)?;
+            let rows = stored.shape[0];
             let row_bytes = d3pack_quantise::of(stored.storage).row_bytes(row_length(stored));
             let step = (SLICE_BYTES / row_bytes).max(1);
             let slice = |first: usize| {
                 Piece::Slice(Slice { name, source, stored, calibrated, rows: first..rows.min(first + step) })
             };
             for (index, (part, offset)) in d3pack_quantise::placed(stored).enumerate() {
-                let (mut values, mut scales) =
-                    ((0..rows).step_by(step).map(slice), std::iter::once(Piece::Scales));
+                let mut values = (0..rows).step_by(step).map(slice);
+                let mut scales = std::iter::once(Piece::Scales);
                 add(
                     part.data_type,
                     offset,

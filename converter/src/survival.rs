@@ -73,8 +73,9 @@ fn measure(tensor: &SourceTensor, update: &LowRank, storage: Storage, rows: Rang
     let [mut base, mut exact] = [(); 2].map(|()| vec![0.0; rows.len() * columns]);
     tensor.read_base(rows.start * columns, &mut Vec::new(), &mut base)?;
     update.factors(rows.clone())?.add_to(rows.start, &mut exact);
-    let (mut shipped, mut sums, encoding) =
-        (vec![0.0; columns], Sums::default(), d3pack_quantise::of(storage));
+    let mut shipped = vec![0.0; columns];
+    let mut sums = Sums::default();
+    let encoding = d3pack_quantise::of(storage);
     for (base, exact) in base.chunks_exact_mut(columns).zip(exact.chunks_exact(columns)) {
         shipped
             .iter_mut()

@@ -68,10 +68,8 @@ fn the_default_weights_are_pinned() {
 
 #[test]
 fn the_built_in_calibration_is_frozen() {
-    let (folder, recipe) = (
-        tempfile::tempdir().unwrap(),
-        Recipe { weights: Weights::Int4, layout: Layout::Compact, ..Recipe::default() },
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let recipe = Recipe { weights: Weights::Int4, layout: Layout::Compact, ..Recipe::default() };
     let hashes = convert(folder.path(), recipe, Some("builtin".as_ref()));
     assert_eq!(
         [&hashes["d3"], &hashes["vision"], &hashes["embeddings"]],
@@ -82,7 +80,8 @@ fn the_built_in_calibration_is_frozen() {
 
 #[test]
 fn every_kind_of_image_calibrates_alike() {
-    let (folder, media) = (tempfile::tempdir().unwrap(), fixtures_dir().with_file_name("host").join("media"));
+    let folder = tempfile::tempdir().unwrap();
+    let media = fixtures_dir().with_file_name("host").join("media");
     let request = |name| json!({"images": [media.join(name)], "questions": {"q": {"type": "noul"}}});
     let requests =
         ["rgb.png", "rgb.jpg", "progressive.jpg", "grey.jpg", "cmyk.jpg", "lossy.webp", "opaque.gif"]

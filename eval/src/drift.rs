@@ -125,7 +125,8 @@ impl Drift {
 impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { questions, mean, max, flips, decisive_flips, .. } = self;
-        let (questions, flips) = (text::count(*questions, "question"), text::count(*flips, "flip"));
+        let questions = text::count(*questions, "question");
+        let flips = text::count(*flips, "flip");
         write!(f, "{questions}, mean change {mean}, largest {max}, {flips} ({decisive_flips} decisive)")
     }
 }

@@ -35,7 +35,8 @@ impl Run<'_> {
         packs: bool,
         open: impl Fn() -> Result<Model>,
     ) -> Result<Vec<Record>> {
-        let (averaging, cases) = (self.permutation_averaging, self.cases);
+        let averaging = self.permutation_averaging;
+        let cases = self.cases;
         // Threads change no answer, but a latency is a result too.
         let setting = json!([self.build, READING_VERSION, rayon::current_num_threads(), averaging]);
         let key =
@@ -49,7 +50,9 @@ impl Run<'_> {
         if !missing.is_empty() {
             let mut model = open()?;
             model.set_permutation_averaging(averaging);
-            let (mut queue, mut unfinished, mut start) = (model.queue(), missing.iter(), Instant::now());
+            let mut queue = model.queue();
+            let mut unfinished = missing.iter();
+            let mut start = Instant::now();
             for (number, case) in (1..).zip(&missing) {
                 self.progress.keep_going()?;
                 self.progress.begin(&format!("Asking {name} case {number} of {}", missing.len()), 0);

@@ -41,8 +41,9 @@ impl Evaluated {
         });
         parts.extend(list("Flipped", flips.collect()));
         let wrong = self.bundle.wrong.iter().map(|wrong| {
-            let (place, answer, gold) =
-                (markdown(&wrong.place.to_string()), option(&wrong.answer), option(&wrong.gold));
+            let place = markdown(&wrong.place.to_string());
+            let answer = option(&wrong.answer);
+            let gold = option(&wrong.gold);
             format!("{place}: {answer} at {:.2} (gold: {gold})", wrong.probability)
         });
         parts.extend(list("The bundle's wrong answers, surest first", wrong.collect()));
@@ -82,7 +83,8 @@ impl Evaluated {
             row("Median latency", |scores| figure(scores.median_latency_ms, 1, " ms")),
         ];
         if let Some(comparison) = &self.comparison {
-            let (both, flipped) = (comparison.questions, comparison.flipped.len());
+            let both = comparison.questions;
+            let flipped = comparison.flipped.len();
             let changes = [
                 ("Change of accuracy", text::join(&comparison.accuracy_difference, "")),
                 (

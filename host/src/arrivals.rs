@@ -26,7 +26,8 @@ impl Arrivals {
             false if path.is_dir() => return Err(io::ErrorKind::IsADirectory.into()).reading(path),
             false => (Box::new(File::open(path).reading(path)?), path.is_file()),
         };
-        let (path, (sender, items)) = (path.to_owned(), mpsc::sync_channel(AHEAD));
+        let path = path.to_owned();
+        let (sender, items) = mpsc::sync_channel(AHEAD);
         // Parsing recurses, and expects a main thread's stack.
         let reading =
             std::thread::Builder::new().stack_size(8 << 20).spawn(move || {

@@ -57,11 +57,14 @@ pub struct Ask {
 
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let (mut arrivals, mut model) = (self.input.arrivals()?, self.model.open(&self.input.bundle)?);
+        let mut arrivals = self.input.arrivals()?;
+        let mut model = self.model.open(&self.input.bundle)?;
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
-        let (mut drawings, mut undrawn) = (self.draw.map(Drawings::create).transpose()?, None);
-        let (mut queue, mut waiting, mut output) =
-            (model.queue(), VecDeque::new(), Output { strict: self.strict, ..Output::new(terminal) });
+        let mut drawings = self.draw.map(Drawings::create).transpose()?;
+        let mut undrawn = None;
+        let mut queue = model.queue();
+        let mut waiting = VecDeque::new();
+        let mut output = Output { strict: self.strict, ..Output::new(terminal) };
         // Only what has already arrived is packed, so no answer waits for a later request.
         loop {
             let item = if waiting.is_empty() { arrivals.next() } else { arrivals.ready() }.transpose()?;

@@ -76,7 +76,8 @@ impl Serve {
         Destinations::default().results(log).check()?;
         let mut model = self.model.open(&self.bundle)?;
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
-        let (settings, listener) = (self.settings(key)?, self.bind()?);
+        let settings = self.settings(key)?;
+        let listener = self.bind()?;
         if self.preload {
             let start = Instant::now();
             terminal.begin("Preloading", 0);

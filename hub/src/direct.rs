@@ -64,7 +64,8 @@ impl Snapshot {
     pub fn same_content(&self, file: &RemoteFile, other: &Self, other_file: &RemoteFile) -> Result<bool> {
         let entry = |at: &Self, file| at.with_fetch(file, None, &Silent, |fetch| Ok(fetch.entry.clone()));
         let digest = |at: &Self, file| at.with_fetch(file, None, &Silent, |fetch| fetch.digest());
-        let (ours, theirs) = (entry(self, file)?, entry(other, other_file)?);
+        let ours = entry(self, file)?;
+        let theirs = entry(other, other_file)?;
         match (&ours.hash, &theirs.hash) {
             _ if ours.bytes != theirs.bytes => Ok(false),
             (Some(ours), Some(theirs)) if ours.as_str() == theirs.as_str() => Ok(true),
@@ -81,11 +82,13 @@ impl Fetch<'_> {
 
     fn read(&self, limit: u64) -> Result<Vec<u8>> {
         if self.entry.bytes > limit {
-            let (length, limit) = (text::size(self.entry.bytes), text::size(limit));
+            let length = text::size(self.entry.bytes);
+            let limit = text::size(limit);
             return Err(Error::input(format!("it is {length}, over the limit of {limit}"))
                 .with_hint("check that the repository and the path are the ones meant"));
         }
-        let (places, entry) = (self.places(), self.cached_entry());
+        let places = self.places();
+        let entry = self.cached_entry();
         let mut damage = None;
         for path in [&places.link].into_iter().chain(&places.blob) {
             match files::read(path, entry.bytes).map(|content| (entry.check(&content), content)) {
@@ -114,7 +117,8 @@ impl Fetch<'_> {
     }
 
     fn download_to(&self, target: &Path) -> Result<FileDigest> {
-        let (remote, partial) = (self.online()?, partial_path(target)?);
+        let remote = self.online()?;
+        let partial = partial_path(target)?;
         // Writing through a link would change some other file.
         if partial.is_symlink() {
             cache::remove(&partial)?;

@@ -59,7 +59,8 @@ pub(crate) fn hash<'a>(
     entry: &'a Entry,
     meter: &Meter,
 ) -> Result<Verifier<'a>> {
-    let (mut verifier, mut buffer) = (Verifier::new(entry), vec![0; BLOCK_BYTES]);
+    let mut verifier = Verifier::new(entry);
+    let mut buffer = vec![0; BLOCK_BYTES];
     while let block @ [_, ..] = read_block(file, &mut buffer).reading(path)? {
         verifier.update(block);
         meter.reach(verifier.bytes())?;
@@ -118,7 +119,8 @@ impl Fetch<'_> {
 
     /// Gives `sink` the bytes that `verifier` has not seen yet, each of them once.
     pub fn transfer(&self, remote: &Remote, mut verifier: Verifier, sink: &mut Sink) -> Result<Verdict> {
-        let (mut retries, mut use_range) = (remote.http.retries, true);
+        let mut retries = remote.http.retries;
+        let mut use_range = true;
         while verifier.bytes() < self.entry.bytes {
             let before = verifier.bytes();
             let Err(failure) = self.request(remote, &mut verifier, &mut use_range, sink) else { break };
@@ -138,7 +140,9 @@ impl Fetch<'_> {
         use_range: &mut bool,
         sink: &mut Sink,
     ) -> Attempt<()> {
-        let (http, offset, expected) = (&remote.http, verifier.bytes(), self.entry.bytes);
+        let http = &remote.http;
+        let offset = verifier.bytes();
+        let expected = self.entry.bytes;
         let range = (std::mem::replace(use_range, true) && offset > 0).then(|| format!("bytes={offset}-"));
         let mut reply =
             http.send(&Method::GET, &remote.file_url(self.commit, self.path), range.as_deref())?;
@@ -152,7 +156,8 @@ impl Fetch<'_> {
             _ => return Err(remote.refusal(&reply, self.commit)),
         };
 
-        let (url, mut buffer) = (reply.response.url().clone(), vec![0; BLOCK_BYTES]);
+        let url = reply.response.url().clone();
+        let mut buffer = vec![0; BLOCK_BYTES];
         let mut content = reply.content();
         while position < expected {
             // Never more than the listed length, however much the server has to say.

@@ -155,7 +155,8 @@ impl Fetch<'_> {
 
     fn download(&self, remote: &Remote, places: &Places) -> Result<FileDigest> {
         self.cache.prepare(self.commit).writing(self.cache.root())?;
-        let (cache, partial) = (self.cache, &places.partial);
+        let cache = self.cache;
+        let partial = &places.partial;
         // A partial file that another tool began is resumed, but is not ours to clear.
         let claim = || if cache::length(partial) == Some(0) { cache.mark(partial, partial) } else { Ok(()) };
         let digest = (self.until_sound(|| self.download_once(remote, partial, claim)))

@@ -179,7 +179,8 @@ impl Http {
     }
 
     fn follow(&self, method: &Method, url: &Url, range: Option<&str>, with_token: bool) -> Attempt<Reply> {
-        let (mut url, mut hub_headers) = (url.clone(), HeaderMap::new());
+        let mut url = url.clone();
+        let mut hub_headers = HeaderMap::new();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.request(method, &url, with_token);
             if let Some(range) = range {
@@ -218,7 +219,8 @@ impl Http {
 
     /// Describes a failure to talk to `url`, naming only its origin since the rest may be signed.
     pub fn network_fault(&self, url: &Url, cause: &dyn std::error::Error) -> Failure {
-        let (origin, cause) = (origin(url), self.quote(&root_cause(cause)));
+        let origin = origin(url);
+        let cause = self.quote(&root_cause(cause));
         if cause.contains("timed out") {
             let error = Error::environment(format!(
                 "{origin} sent nothing for {}",

@@ -50,7 +50,8 @@ impl Hub {
             Some(repo) => names::check_repo(repo).map(|()| vec![repo.to_owned()])?,
             None => self.repos_in_cache()?,
         };
-        let (mut cleared, mut busy) = (Vec::new(), 0);
+        let mut cleared = Vec::new();
+        let mut busy = 0;
         for repo in repos {
             if let Some(bytes) = RepoCache::new(self.cache_folder(), &repo).clear(&mut busy)? {
                 cleared.push(CachedRepo { repo, bytes });
@@ -123,7 +124,8 @@ impl RepoCache {
         if marked.is_empty() {
             return Ok(None);
         }
-        let (snapshots, mut removed) = (self.folder().join("snapshots"), None);
+        let snapshots = self.folder().join("snapshots");
+        let mut removed = None;
         let mut links = links_by_target(&snapshots)?;
         for path in marked {
             let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -39,13 +39,15 @@ impl RangeReader {
 
     fn fill(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         names::check_path(&self.file.path)?;
-        let (wanted, length) = (buffer.len(), self.file.bytes);
+        let wanted = buffer.len();
+        let length = self.file.bytes;
         if offset.checked_add(wanted as u64).is_none_or(|end| end > length) {
             return Err(Error::input(format!("{wanted} bytes at {offset} lie beyond its {length} bytes"))
                 .with_hint("check that the file is whole and is the one meant"));
         }
         let remote = self.remote.as_ref().ok_or_else(needs_network)?;
-        let (mut retries, mut filled) = (remote.http.retries, 0);
+        let mut retries = remote.http.retries;
+        let mut filled = 0;
         while filled < wanted {
             let before = filled;
             let Err(failure) = self.request(remote, buffer, offset, &mut filled) else { break };
@@ -59,7 +61,8 @@ impl RangeReader {
 
     /// One try at the part of `buffer` that is not yet `filled`.
     fn request(&self, remote: &Remote, buffer: &mut [u8], offset: u64, filled: &mut usize) -> Attempt<()> {
-        let (start, end) = (offset + *filled as u64, offset + buffer.len() as u64);
+        let start = offset + *filled as u64;
+        let end = offset + buffer.len() as u64;
         let mut reply = self.send(remote, &format!("bytes={start}-{}", end - 1))?;
         check_length(&reply, self.file.bytes)?;
         match (reply.status(), reply.extent()) {

@@ -19,7 +19,8 @@ pub(crate) fn facts(http: &Http, reply: &Reply, said: Option<&str>) -> String {
 
 /// Explains `reply`, which answered a request about `repo` at `revision`.
 pub(crate) fn explain(http: &Http, reply: &Reply, repo: &str, revision: &str) -> Failure {
-    let (status, url) = (reply.status(), reply.response.url());
+    let status = reply.status();
+    let url = reply.response.url();
     let facts = facts(http, reply, None);
     let input = |what: String| Error::input(format!("{what} ({facts})"));
     let environment = |what: &str| Error::environment(format!("{} {what} ({facts})", origin(url)));

@@ -232,7 +232,9 @@ impl Snapshot {
             Error::input(format!("commit {} has no such file", self.commit))
                 .with_hint("check the path and the revision")
         })?;
-        let (cache, remote, commit) = (&self.cache, self.remote.as_ref(), self.commit());
+        let cache = &self.cache;
+        let remote = self.remote.as_ref();
+        let commit = self.commit();
         let meter = Meter::new(progress, entry.bytes);
         let fetch = Fetch { cache, remote, commit, path, entry: &entry, pin: pin.as_deref(), meter };
         entry.sha256().map_or(Ok(()), |listed| fetch.check_pin(listed))?;

@@ -18,10 +18,14 @@ fn gigaflops(rows: usize, mut product: impl FnMut()) -> f64 {
 }
 
 fn gemm_crate(left: &[f32], right: &[f32], output: &mut [f32]) {
-    let (rows, inner, columns) = (left.len() / INNER, INNER as isize, COLUMNS as isize);
+    let rows = left.len() / INNER;
+    let inner = INNER as isize;
+    let columns = COLUMNS as isize;
     assert_eq!((right.len(), output.len()), (COLUMNS * INNER, rows * COLUMNS));
-    let (to, a, b, threads) =
-        (output.as_mut_ptr(), left.as_ptr(), right.as_ptr(), gemm::Parallelism::Rayon(0));
+    let to = output.as_mut_ptr();
+    let a = left.as_ptr();
+    let b = right.as_ptr();
+    let threads = gemm::Parallelism::Rayon(0);
     // SAFETY: the strides describe the three slices, whose lengths were just checked.
     unsafe {
         gemm::gemm(
@@ -43,7 +47,8 @@ fn main() {
     );
     for rows in [100, 1400] {
         let left: Vec<f32> = (0..rows * INNER).map(|index| (index % 17) as f32 - 8.0).collect();
-        let (matrix, mut output) = (Matrix::new(&left, INNER), vec![0.0; rows * COLUMNS]);
+        let matrix = Matrix::new(&left, INNER);
+        let mut output = vec![0.0; rows * COLUMNS];
         let exact = gigaflops(rows, || {
             let right = Right::Weights(weights, Rounding::None);
             matmul(matrix, right, MatrixMut::new(&mut output, COLUMNS), Update::Overwrite);

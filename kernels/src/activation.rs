@@ -66,7 +66,8 @@ mod tests {
         for (index, (ours, exact)) in pairs.into_iter().enumerate() {
             let floor = if index < 4 { 0.0 } else { 1e-7 };
             for x in (-8000..8800).map(|step| step as f32 / 100.0) {
-                let (ours, exact) = (f64::from(ours(x)), exact(f64::from(x)));
+                let ours = f64::from(ours(x));
+                let exact = exact(f64::from(x));
                 assert!(
                     (ours - exact).abs() <= 4e-7 * exact.abs() + floor,
                     "function {index} at {x}: {ours}, {exact}"

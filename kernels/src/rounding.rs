@@ -48,7 +48,8 @@ mod tests {
         let ties = (0..1u32 << 20).map(|top| top << 12);
         let inputs: Vec<f32> =
             ties.flat_map(|bits| [bits.wrapping_sub(1), bits, bits + 1]).map(f32::from_bits).collect();
-        let (mut kept, mut flushed) = (inputs.clone(), inputs.clone());
+        let mut kept = inputs.clone();
+        let mut flushed = inputs.clone();
         Rounding::Half.apply(&mut kept);
         Rounding::HalfFlushed.apply(&mut flushed);
         for ((input, kept), flushed) in inputs.into_iter().zip(kept).zip(flushed) {

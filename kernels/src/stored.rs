@@ -116,7 +116,8 @@ impl<'a> Stored<'a> {
                 float.decode(&self.bytes[start * float.width()..][..values.len() * float.width()], values);
             }
             Encoding::Int8 { .. } => {
-                let (bytes, scale) = (&self.bytes[start..][..values.len()], self.scale(row));
+                let bytes = &self.bytes[start..][..values.len()];
+                let scale = self.scale(row);
                 vectorised!(each(bytes, values, |[byte]| f32::from(byte as i8) * scale));
             }
             Encoding::Int4 { scales } => read_nibbles(self.bytes, scales, start, values),
@@ -154,7 +155,8 @@ fn read_nibbles(bytes: &[u8], scales: &[u8], start: usize, values: &mut [f32]) {
         vectorised!(for (index, (eight, word)) in
             blocks.as_flattened_mut().as_chunks_mut::<8>().0.iter_mut().zip(words).enumerate()
         {
-            let (word, step) = (i32::from_le_bytes(*word), steps[index / 2 % 16]);
+            let word = i32::from_le_bytes(*word);
+            let step = steps[index / 2 % 16];
             *eight = std::array::from_fn(|lane| (word << (28 - 4 * lane) >> 28) as f32 * step);
         });
     }

@@ -29,7 +29,8 @@ pub(crate) fn transpose_with(simd: Simd, source: Matrix, target: MatrixMut) {
 fn tiled(source: Matrix, target: MatrixMut, tile: impl Fn(&[f32], usize, &mut [f32], usize)) {
     // Bands of rows keep the cache lines of both sides alive until they are used up.
     const BAND: usize = 32;
-    let (rows, columns) = (source.rows / 8 * 8, source.columns / 8 * 8);
+    let rows = source.rows / 8 * 8;
+    let columns = source.columns / 8 * 8;
     for band in (0..rows).step_by(BAND) {
         for column in (0..columns).step_by(8) {
             for row in (band..rows.min(band + BAND)).step_by(8) {
@@ -61,10 +62,12 @@ mod avx2 {
             let four_rows = |first: usize| {
                 let (low02, high02) = interleave(load(first), load(first + 2));
                 let (low13, high13) = interleave(load(first + 1), load(first + 3));
-                let ((a, b), (c, d)) = (interleave(low02, low13), interleave(high02, high13));
+                let (a, b) = interleave(low02, low13);
+                let (c, d) = interleave(high02, high13);
                 [a, b, c, d]
             };
-            let (top, bottom) = (four_rows(0), four_rows(4));
+            let top = four_rows(0);
+            let bottom = four_rows(4);
             let mut store = |row: usize, values: __m256| {
                 to[row * to_stride..][..8].copy_from_slice(&bytemuck::cast::<_, [f32; 8]>(values));
             };

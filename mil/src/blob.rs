@@ -54,7 +54,8 @@ impl WeightFile {
         if start.len() < BLOCK as usize {
             return Err(Error::input(format!("`{name}` is cut off inside its header")));
         }
-        let (records, version) = (u32_at(&start, 0), u32_at(&start, 4));
+        let records = u32_at(&start, 0);
+        let version = u32_at(&start, 4);
         if version != VERSION {
             return Err(Error::input(format!("`{name}` is not a weight file of version {VERSION}")));
         }
@@ -107,7 +108,8 @@ impl WeightFile {
         }
         let mut record = [0; BLOCK as usize];
         self.read_at(&mut record, offset)?;
-        let (bytes, start) = (u64_at(&record, 8), u64_at(&record, 16));
+        let bytes = u64_at(&record, 8);
+        let start = u64_at(&record, 16);
         if u32_at(&record, 0) != SENTINEL {
             return fault("is not the start of a blob record".into());
         }

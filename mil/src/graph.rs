@@ -80,7 +80,8 @@ type Scope<'a> = HashMap<&'a str, VarId>;
 impl Graph {
     /// Resolves `function`, noting what is wrong with it in [`Self::faults`].
     pub fn of_function(function: &proto::Function) -> Self {
-        let (mut graph, mut scope) = (Self::default(), Scope::new());
+        let mut graph = Self::default();
+        let mut scope = Scope::new();
         graph.inputs = function.inputs.iter().map(|input| graph.define(input, &mut scope)).collect();
         match function.blocks.get(&function.opset) {
             Some(block) => graph.outputs = graph.add_block(block, &mut scope),

@@ -63,7 +63,8 @@ pub fn pack(folder: &Path, out: &Path, replace: bool, progress: &dyn Progress) -
     check_output(folder, out, replace)?;
     fs::rename(&partial, out).writing(out)?;
     let left_out = present.into_iter().filter(|path| !members.contains_key(path) && !is_outside_entry(path));
-    let (bundle_digest, left_out) = (inventory.entry.bundle_digest, left_out.collect());
+    let bundle_digest = inventory.entry.bundle_digest;
+    let left_out = left_out.collect();
     Ok(Packed { bundle_digest, files: members.len(), bytes, left_out })
 }
 
@@ -85,7 +86,8 @@ fn copy(
     to: &Path,
     progress: &dyn Progress,
 ) -> Result<FileDigest> {
-    let (mut output, mut block) = (HashingWriter::new(output), vec![0; 256 << 10]);
+    let mut output = HashingWriter::new(output);
+    let mut block = vec![0; 256 << 10];
     loop {
         let length = match input.read(&mut block) {
             Ok(0) => return Ok(output.finish().1),
@@ -196,7 +198,8 @@ impl Archive {
         progress: &dyn Progress,
     ) -> Result<FileDigest> {
         let member = self.members.get(path).ok_or_else(|| missing(self, path))?;
-        let (mut zip, from) = (open_zip(&self.path)?, self.path.join(path));
+        let mut zip = open_zip(&self.path)?;
+        let from = self.path.join(path);
         let input = zip.by_index(member.index).map_err(io::Error::from).reading(&from);
         // The one byte more reaches the member's end, where its CRC is checked.
         input

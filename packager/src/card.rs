@@ -51,7 +51,8 @@ fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
 }
 
 fn about(entry: &Entry) -> String {
-    let (source, recipe) = (&entry.source, &entry.recipe);
+    let source = &entry.source;
+    let recipe = &entry.recipe;
     let origin =
         source.location().map_or("a local checkpoint".into(), |location| markdown(&location.in_words()));
     let (origin, adapter) = match &source.adapter {

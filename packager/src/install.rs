@@ -190,7 +190,8 @@ impl<'a> Installation<'a> {
         for entry in WalkDir::new(&self.destination).min_depth(1) {
             let entry = entry.map_err(std::io::Error::from).reading(&self.destination)?;
             let relative = entry.path().strip_prefix(&self.destination).unwrap_or(entry.path());
-            let (path, target) = (relative.to_string_lossy(), root.join(relative));
+            let path = relative.to_string_lossy();
+            let target = root.join(relative);
             let top = path.split('/').next().unwrap_or_default();
             if self.is_repair && compiled_graph(top).is_some_and(|graph| !is_current(graph)) {
                 dropped.insert(top.to_owned());

@@ -39,7 +39,8 @@ impl Inventory {
         let files = entry.files.iter().map(|(path, record)| {
             (path.clone(), FileDigest { sha256: record.sha256.clone(), bytes: record.bytes })
         });
-        let (files, checksums) = (files.collect(), entry.checksums(&entry_file));
+        let files = files.collect();
+        let checksums = entry.checksums(&entry_file);
         let mut inventory = Self { entry, files, held: BTreeMap::new() };
         for (path, content) in [(layout::CHECKSUMS, checksums.into_bytes()), (layout::ENTRY, entry_file)] {
             inventory.files.insert(path.into(), FileDigest::of_bytes(&content));
@@ -100,7 +101,8 @@ impl Inventory {
 
 fn fault(entry: &Entry) -> Option<String> {
     // A Mac's disk does not tell upper case from lower.
-    let (mut folded, mut sizes) = (BTreeSet::new(), BTreeMap::new());
+    let mut folded = BTreeSet::new();
+    let mut sizes = BTreeMap::new();
     for (path, record) in &entry.files {
         let lower = path.to_lowercase();
         let is_reserved = is_outside_entry(path)

@@ -150,8 +150,8 @@ struct Envelope {
 impl Envelope {
     fn parse(file: &[u8]) -> Option<Self> {
         let bundle: Value = serde_json::from_slice(file).ok()?;
-        let (envelope, decode) =
-            (&bundle["dsseEnvelope"], |value: &Value| BASE64_STANDARD.decode(value.as_str()?).ok());
+        let envelope = &bundle["dsseEnvelope"];
+        let decode = |value: &Value| BASE64_STANDARD.decode(value.as_str()?).ok();
         let payload = decode(&envelope["payload"])?;
         let statement: Value = serde_json::from_slice(&payload).ok()?;
         let predicate = &statement["predicate"];

@@ -124,7 +124,8 @@ impl Staging {
 
     /// Moves the folder into place.
     pub fn commit(self) -> Result<()> {
-        let (content, destination) = (self.path(), &self.destination);
+        let content = self.path();
+        let destination = &self.destination;
         Self::check_destination(destination, self.replace)?;
         if !destination.exists() {
             let _no_exit = live();

@@ -87,8 +87,9 @@ impl Model {
                 .with_hint("call `d3pack.load` in the process that uses the model");
             return Err(exception(py, &error));
         }
-        let (model, cancellation, (sender, mut receiver)) =
-            (self.model.clone(), Cancellation::default(), mpsc::channel());
+        let model = self.model.clone();
+        let cancellation = Cancellation::default();
+        let (sender, mut receiver) = mpsc::channel();
         let watched = cancellation.clone();
         // After a panic nothing is sent.
         let worker = thread::Builder::new()

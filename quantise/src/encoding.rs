@@ -54,7 +54,8 @@ impl dyn Encoding {
 
     /// Replaces rows of `columns` with what storing them would give back, and gives the bytes of their scales.
     pub fn round(&self, rows: &mut [f32], columns: usize) -> Vec<u8> {
-        let (mut values, mut scales) = (vec![0; rows.len() / columns * self.row_bytes(columns)], Vec::new());
+        let mut values = vec![0; rows.len() / columns * self.row_bytes(columns)];
+        let mut scales = Vec::new();
         self.encode(rows, columns, &mut values, &mut scales);
         let stored = self.matrix(&values, &scales, columns);
         rows.chunks_exact_mut(columns).enumerate().for_each(|(index, row)| stored.read(index, 0, row));

@@ -63,9 +63,12 @@ impl GraphSpec {
     /// A part has only the inputs that its layers use.
     fn of_text(config: &BundleConfig, graph: Graph) -> Self {
         let packs = config.layout.packs_prompts();
-        let (tokens, kinds, layers) =
-            (graph.size(), &config.d3pack.text.layer_types, config.layers_of(graph));
-        let (is_last, own, chunks) = (layers.end == kinds.len(), &kinds[layers.clone()], tokens / CHUNK);
+        let tokens = graph.size();
+        let kinds = &config.d3pack.text.layer_types;
+        let layers = config.layers_of(graph);
+        let is_last = layers.end == kinds.len();
+        let own = &kinds[layers.clone()];
+        let chunks = tokens / CHUNK;
         let shares_state = config.d3pack.attention_mode.shares_state();
         let is_single = !shares_state && !packs;
         // `D3Manager` feeds a whole graph every input.

@@ -28,7 +28,8 @@ fn the_published_schemas_are_current() {
         ("coreml_config", schema_for!(BundleConfig)),
         ("tensors", schema_for!(TensorMap)),
     ] {
-        let (path, current) = (folder.join(format!("{name}.schema.json")), files::json_bytes(&schema));
+        let path = folder.join(format!("{name}.schema.json"));
+        let current = files::json_bytes(&schema);
         if files::env_path("D3PACK_UPDATE").is_some() {
             std::fs::write(&path, &current).unwrap();
         }

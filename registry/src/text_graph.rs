@@ -34,7 +34,8 @@ impl BundleConfig {
     }
 
     pub(crate) fn text_graph_rules(&self) -> [(bool, &'static str); 2] {
-        let (text, parts) = (&self.d3pack.text, &self.d3pack.text_parts);
+        let text = &self.d3pack.text;
+        let parts = &self.d3pack.text_parts;
         let layers = parts.iter().copied().fold(0, usize::saturating_add);
 
         [

@@ -32,7 +32,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .spawn()?;
     let mut stream = decoder.stdout.take().expect("it is piped");
 
-    let (mut window, mut pixels, mut frames) = (VecDeque::new(), vec![0; WIDTH * HEIGHT * 3], 0);
+    let mut window = VecDeque::new();
+    let mut pixels = vec![0; WIDTH * HEIGHT * 3];
+    let mut frames = 0;
     while stream.read_exact(&mut pixels).is_ok() {
         window.push_back(RgbImage::new(WIDTH, HEIGHT, pixels.clone())?);
         if window.len() > WINDOW {

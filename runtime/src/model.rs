@@ -251,7 +251,8 @@ impl Model {
     fn run_tower(&mut self, visual: &Visual) -> Result<Vec<f32>> {
         let config = self.prompter.config();
         let vision = config.vision.as_ref().expect("media is refused without a tower");
-        let (grid, count) = (visual.grid, visual.segments());
+        let grid = visual.grid;
+        let count = visual.segments();
         let Rotation { cos, sin } = positions::vision_rotation(grid, vision);
         let rows = self.engine.vision(&VisionInput {
             segments: vec![grid.patches(); count],

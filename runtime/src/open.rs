@@ -50,7 +50,8 @@ impl Model {
     /// The same for one that is open, and may have an adapter. Not a stable API.
     #[doc(hidden)]
     pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
-        let (config, tables) = (checkpoint.config().clone(), FileTables::of_checkpoint(checkpoint)?);
+        let config = checkpoint.config().clone();
+        let tables = FileTables::of_checkpoint(checkpoint)?;
         let engine = NativeEngine::new(config.clone(), Weights::of_checkpoint(checkpoint)?, true);
         Ok(Self::from_parts(config, checkpoint.tokenizer()?.tokenizer, Box::new(tables), Box::new(engine)))
     }
@@ -84,7 +85,8 @@ fn open_engine(
         let engine = GraphEngine::new(config, &tables, graph_runner(bundle, options, Some(guard.clone()))?)?;
         return Ok((tables, Box::new(engine), Vec::new()));
     }
-    let (weights, exact) = (Weights::of_bundle(bundle, config)?, options.precision == Precision::Fp32);
+    let weights = Weights::of_bundle(bundle, config)?;
+    let exact = options.precision == Precision::Fp32;
     let mapped = weights.paths().cloned().collect();
     Ok((tables, Box::new(NativeEngine::new(config.clone(), weights, exact)), mapped))
 }

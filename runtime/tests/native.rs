@@ -15,8 +15,8 @@ fn check(recipe: &str, requests: Requests) {
     let mut largest: f64 = 0.0;
     for (item, expected) in items.into_iter().zip(expected) {
         let request = item.request.unwrap();
-        let (tokens, response) =
-            (model.prompter().tokens(&request).unwrap(), model.answer(&request).unwrap());
+        let tokens = model.prompter().tokens(&request).unwrap();
+        let response = model.answer(&request).unwrap();
         assert_eq!(tokens.questions.len(), expected.len());
         for ((id, ids), expected) in tokens.questions.iter().zip(expected) {
             assert!(

@@ -7,9 +7,11 @@ use d3pack_testkit::{Recipe, SharedState};
 use serde_json::{Value, json};
 
 fn check(recipe: &str) {
-    let (folder, recording) = (tempfile::tempdir().unwrap(), SharedState::of(recipe));
+    let folder = tempfile::tempdir().unwrap();
+    let recording = SharedState::of(recipe);
     Recipe::named(recipe).write(folder.path()).unwrap();
-    let (mut model, mut responses) = (Model::open_checkpoint(folder.path()).unwrap(), Vec::new());
+    let mut model = Model::open_checkpoint(folder.path()).unwrap();
+    let mut responses = Vec::new();
     for (item, expected) in RequestReader::open(&recording.requests).unwrap().zip(&recording.expected) {
         let request = item.request.unwrap();
         let tokens = model.prompter().tokens(&request).unwrap();
@@ -19,7 +21,8 @@ fn check(recipe: &str) {
                 let own = blocks.iter().filter(|(question, _)| *question == index);
                 own.map(|(_, block)| [state.len(), block.len()])
             });
-            let (recorded, place) = (&expected["answers"][id], format!("line {}, {id}", item.line));
+            let recorded = &expected["answers"][id];
+            let place = format!("line {}, {id}", item.line);
             assert_eq!(lengths.collect::<Value>(), recorded["blocks"], "{place}");
             let ids = text::join(printed[id].as_array().unwrap(), ",").replace(['[', ']'], "");
             assert_eq!(sha256_hex(ids.as_bytes())[..12], recorded["ids_sha256"], "{place}");

@@ -34,7 +34,8 @@ pub async fn serve(
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
     let (running, stopped) = watch::channel(());
-    let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
+    let mut stop = pin!(stop);
+    let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             () = &mut stop => break,

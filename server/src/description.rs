@@ -16,7 +16,8 @@ pub struct Description {
 
 impl Description {
     pub fn of(prompter: &Prompter, settings: &Settings) -> Self {
-        let (config, max_input_tokens) = (prompter.config(), prompter.max_input_tokens());
+        let config = prompter.config();
+        let max_input_tokens = prompter.max_input_tokens();
         let sees = !config.vision_buckets.is_empty();
         let modalities: &[&str] = if sees { &["text", "image", "video"] } else { &["text"] };
         let extra = &config.d3pack.decision.question_types;

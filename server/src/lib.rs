@@ -57,7 +57,8 @@ pub fn serve(model: Model, listener: TcpListener, settings: Settings, terminal: 
     if let Some(warning) = exposure_warning(address.ip(), settings.key.is_some()) {
         terminal.warn(&warning);
     }
-    let (name, timeout) = (model.config().model_name.clone(), settings.timeout);
+    let name = model.config().model_name.clone();
+    let timeout = settings.timeout;
     let description = Description::of(model.prompter(), &settings);
     let router = routes::router(routes::answerer(model, settings.schema), description, settings);
 
@@ -86,7 +87,8 @@ fn runtime() -> io::Result<Runtime> {
 
 /// Resolves at the first SIGINT or SIGTERM. A second one ends the process.
 fn stop_signal(terminal: &Terminal) -> io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         terminal.status("Stopping", "after the requests in flight; Ctrl-C again drops them");

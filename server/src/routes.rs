@@ -63,7 +63,8 @@ struct Service {
 type Shared = State<Arc<Service>>;
 
 pub fn router(answerer: Answerer, description: Description, settings: Settings) -> Router {
-    let (answerer, places) = (Arc::new(Mutex::new(answerer)), Arc::new(Semaphore::new(settings.queue + 1)));
+    let answerer = Arc::new(Mutex::new(answerer));
+    let places = Arc::new(Semaphore::new(settings.queue + 1));
     let next_id = AtomicU64::new(UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
     let service = Arc::new(Service { answerer, places, description, settings, next_id });
     Router::new()

@@ -26,7 +26,8 @@ struct Server {
 
 impl Server {
     fn start(queue: usize) -> Self {
-        let ((announce, started), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let (announce, started) = mpsc::channel();
+        let (release, released) = mpsc::channel();
         let answerer: Answerer = Box::new(move |request| {
             let id: String = request.question_ids().collect();
             assert_ne!(id, "panic", "as the test asked");
@@ -46,7 +47,8 @@ impl Server {
         };
         let router = routes::router(answerer, Description::default(), settings);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, (stop, stopped)) = (listener.local_addr().unwrap(), oneshot::channel());
+        let address = listener.local_addr().unwrap();
+        let (stop, stopped) = oneshot::channel();
         let serving = connections::serve(listener, router, timeout, async { _ = stopped.await });
         let thread = thread::spawn(|| runtime().unwrap().block_on(serving).unwrap());
         Self { address, started, release, stop, thread }
@@ -64,7 +66,8 @@ impl Server {
         let body = format!(r#"{{"questions": {{"{id}": {{"type": "noul"}}}}}}"#);
         let head =
             format!("POST /v1/systemone HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {}", body.len());
-        let (mut stream, mut interim) = (self.send(&head), [0; 25]);
+        let mut stream = self.send(&head);
+        let mut interim = [0; 25];
         stream.read_exact(&mut interim).unwrap();
         assert_eq!(String::from_utf8_lossy(&interim), "HTTP/1.1 100 Continue\r\n\r\n");
         stream.write_all(body.as_bytes()).unwrap();
@@ -130,7 +133,8 @@ fn stopping_drops_idle_connections_and_answers_running_and_waiting_requests() {
     let server = Server::start(1);
     let idle = TcpStream::connect(server.address).unwrap();
     idle.set_read_timeout(Some(PATIENCE)).unwrap();
-    let (running, waiting) = (server.ask("first"), server.ask("second"));
+    let running = server.ask("first");
+    let waiting = server.ask("second");
     server.stop.send(()).unwrap();
     assert_eq!(reply(idle), "");
     (0..2).for_each(|_| server.release.send(()).unwrap());

@@ -34,7 +34,8 @@ impl Completions {
             Program::D3run => d3pack_host::command(),
         };
         // The generator panics when it cannot write, as to a closed pipe.
-        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        let name = command.get_name().to_owned();
+        let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
         terminal::print(String::from_utf8_lossy(&script).trim_end())
     }

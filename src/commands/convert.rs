@@ -169,10 +169,8 @@ impl Convert {
 
     /// Every argument is checked before the first conversion starts.
     fn conversions(&self, terminal: &Terminal) -> Result<Vec<Conversion>> {
-        let (buckets, patches) = (
-            recipe::parse_sizes(&self.buckets, "--buckets")?,
-            recipe::parse_sizes(&self.patches, "--patches")?,
-        );
+        let buckets = recipe::parse_sizes(&self.buckets, "--buckets")?;
+        let patches = recipe::parse_sizes(&self.patches, "--patches")?;
         let (auto, patterns): (Vec<_>, Vec<_>) =
             self.keep_fp16.iter().cloned().partition(|pattern| pattern.eq_ignore_ascii_case("auto"));
         let level = self.check.into();

@@ -113,7 +113,8 @@ impl Diff {
             let packs = packs_cases(entry, &self.model.options());
             run.answer((Side::Bundle, name), &entry.bundle_digest, packs, || self.model.open(folder))
         };
-        let (a, b) = (ask("A", &self.a, &entries[0])?, ask("B", &self.b, &entries[1])?);
+        let a = ask("A", &self.a, &entries[0])?;
+        let b = ask("B", &self.b, &entries[1])?;
         let Comparison { drift, flipped, accuracy_difference, .. } = metrics::compare(cases, &a, &b);
         let failures = |bundle, records| {
             metrics::unanswered(cases, records).map(move |failure| Unanswered { failure, bundle })

@@ -110,12 +110,14 @@ fn python(progress: &dyn Progress) -> Result<String> {
         error.with_hint(format!("run `d3pack cache clear python`, or repair the packages in `{packages}`"))
     })?;
     let installation = python::Installation::current();
-    let (version, program) = (&installation.version, installation.program.display());
+    let version = &installation.version;
+    let program = installation.program.display();
     Ok(format!("{version} ({program}) built a graph with coremltools {COREMLTOOLS_VERSION} from {packages}"))
 }
 
 fn d3run() -> Result<String> {
-    let (path, version) = (installed_d3run()?, env!("CARGO_PKG_VERSION"));
+    let path = installed_d3run()?;
+    let version = env!("CARGO_PKG_VERSION");
     match output_of(&path, &["--version".as_ref()]) {
         Some(answer) if answer.split_whitespace().nth(1) == Some(version) => {
             Ok(format!("{version} at {}", path.display()))
@@ -128,7 +130,8 @@ fn d3run() -> Result<String> {
 }
 
 fn processor() -> String {
-    let (simd, threads) = (Simd::active().name(), rayon::current_num_threads());
+    let simd = Simd::active().name();
+    let threads = rayon::current_num_threads();
     format!("{TARGET}, {simd} kernels, {}", text::count(threads, "thread"))
 }
 

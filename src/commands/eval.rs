@@ -73,7 +73,8 @@ impl Eval {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         self.check_outputs()?;
         let evaluated = self.evaluate(terminal)?;
-        let (failed, questions) = (evaluated.bundle.failures.len(), evaluated.questions);
+        let failed = evaluated.bundle.failures.len();
+        let questions = evaluated.questions;
         if failed > 0 {
             terminal
                 .warn(&format!("the bundle failed {failed} of {questions} questions, which count as wrong"));
@@ -119,8 +120,8 @@ impl Eval {
         let results = Results::open(&path, self.fresh)?;
         progress.status("Results", &path.display().to_string());
 
-        let (permutation_averaging, build) =
-            (self.model.permutation_averaging, [env!("CARGO_PKG_VERSION"), crate::TARGET]);
+        let permutation_averaging = self.model.permutation_averaging;
+        let build = [env!("CARGO_PKG_VERSION"), crate::TARGET];
         let mut run = Run { cases: &cases, results, permutation_averaging, build, progress };
         let shrinking = |mut model: Model| {
             self.model

@@ -66,7 +66,8 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
     let need = |need: &Need, how: &str| {
         format!("{} {how} (estimated; {})", text::size(need.minimum_bytes), need.mac())
     };
-    let (distinct, copied) = (text::size(bundle.distinct_bytes), text::size(bundle.copied_bytes));
+    let distinct = text::size(bundle.distinct_bytes);
+    let copied = text::size(bundle.copied_bytes);
     let verdict = if check.passed { "passed" } else { "FAILED" };
     vec![
         (

@@ -134,7 +134,9 @@ fn compare_all(subjects: Option<&[Subject]>, progress: &dyn Progress) -> Result<
         return Err(Error::environment("offline mode is on, and only the Hub knows what `main` holds now")
             .with_hint("unset HF_HUB_OFFLINE"));
     }
-    let (hub, mut heads, mut standings) = (Hub::new(settings)?, BTreeMap::new(), Vec::new());
+    let hub = Hub::new(settings)?;
+    let mut heads = BTreeMap::new();
+    let mut standings = Vec::new();
     for (mut standing, recorded) in questions {
         if let Some(repo) = standing.repo.clone() {
             progress.begin(&format!("Asking about {repo}"), 0);
@@ -174,7 +176,8 @@ fn of_member(member: &Member) -> Question<'_> {
 
 impl Standing {
     fn new(name: &str, repo: Option<String>, revision: Option<String>) -> Self {
-        let (name, state) = (name.into(), if repo.is_some() { State::Unknown } else { State::Local });
+        let name = name.into();
+        let state = if repo.is_some() { State::Unknown } else { State::Local };
         Self { name, repo, revision, state, ..Self::default() }
     }
 

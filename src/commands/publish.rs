@@ -151,8 +151,10 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
         commit.replace.push(bundle.location.folder.clone());
     }
 
-    let (mut bundles, mut listed, mut generated, mut root_card) =
-        (Vec::new(), BTreeMap::new(), Vec::new(), None);
+    let mut bundles = Vec::new();
+    let mut listed = BTreeMap::new();
+    let mut generated = Vec::new();
+    let mut root_card = None;
     for Opened { path, contents, inventory, location } in opened {
         let (ran_on_device, tolerance) = require_full_check(release, path, &inventory.entry, progress)?;
         let files = signature::with_signature(&contents, &inventory)?;
@@ -253,7 +255,8 @@ impl Publish {
                 location.folder = location.path_of(&inventory.folder_name());
             }
             if let Some(other) = opened.iter().find(|other| other.location == location) {
-                let (first, second) = (other.path.display(), path.display());
+                let first = other.path.display();
+                let second = path.display();
                 return Err(Error::input(format!(
                     "`{first}` and `{second}` would both go in `{}`",
                     location.folder

@@ -103,7 +103,8 @@ impl Pull {
         let why = if key.is_some() { "no signature covers" } else { "was stale" };
         dropped.iter().for_each(|folder| terminal.status("Removed", &format!("{folder}, which {why}")));
 
-        let (entry, folder) = (&inventory.entry, folder.display().to_string());
+        let entry = &inventory.entry;
+        let folder = folder.display().to_string();
         let parent = entry.parent.as_ref().map(|parent| &parent.bundle_digest);
         if self.json {
             return terminal::print_json_line(&json!({
@@ -135,7 +136,8 @@ impl Pull {
 
 /// What the listing already contradicts is refused before any download starts.
 fn download<'a>(published: &'a Published, wanted: &'a Wanted) -> Result<Job<'a>> {
-    let (file, sha256) = (published.file(wanted.path)?, &wanted.digest.sha256);
+    let file = published.file(wanted.path)?;
+    let sha256 = &wanted.digest.sha256;
     let listed = FileDigest { sha256: file.sha256.as_ref().unwrap_or(sha256).clone(), bytes: file.bytes };
     require_same(published, wanted.path, wanted.digest, &listed)?;
     Ok(Box::new(move |progress| published.download(wanted.path, wanted.digest, &wanted.target, progress)))

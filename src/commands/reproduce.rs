@@ -148,7 +148,8 @@ impl Reproduce {
             &rebuilt,
             progress,
         )?;
-        let (identity, records) = (source.checkpoint.identify(&source.digests)?, rebuilt.records());
+        let identity = source.checkpoint.identify(&source.digests)?;
+        let records = rebuilt.records();
 
         if let Some(requests) = requests.filter(|_| bundle_digest(&records) != bundle_digest(&entry.files))
             && let Some(departure) = requests.first_departure(&source.checkpoint)?
@@ -259,13 +260,14 @@ fn verdict(found: Reproduction) -> Result<()> {
     } else {
         "this is not what its recorded source converts to; convert it again, and replace it"
     };
-    let (count, list) =
-        (text::count(found.differences.len(), "difference"), text::join(&found.differences, "\n  "));
+    let count = text::count(found.differences.len(), "difference");
+    let list = text::join(&found.differences, "\n  ");
     Err(Error::check(format!("it does not reproduce ({count})\n\n  {list}")).with_hint(hint))
 }
 
 fn require_same_graphs(entry: &Entry) -> Result<()> {
-    let (recorded, release) = (entry.recipe.graph_version, &entry.toolchain.d3pack);
+    let recorded = entry.recipe.graph_version;
+    let release = &entry.toolchain.d3pack;
     let own = recipe::graph_version(entry.recipe.layout);
     if recorded == own {
         return Ok(());
@@ -295,7 +297,8 @@ fn against_entry(
             (path.clone(), format!("the entry has {recorded}, but the rebuild has {rebuilt}"))
         })
         .collect();
-    let (digest, merged) = (bundle_digest(&entry.files), entry.source.identity_with(identity.into()));
+    let digest = bundle_digest(&entry.files);
+    let merged = entry.source.identity_with(identity.into());
     let base = entry.source.adapter.as_ref().map(|adapter| ("base_sha256", &adapter.base_sha256, identity));
     let claims = [
         ("bundle_digest", &entry.bundle_digest, &*digest),

@@ -36,7 +36,8 @@ impl Unpack {
         // A file may have been put there meanwhile.
         destinations.check()?;
         staging.commit()?;
-        let (name, digest) = (&inventory.entry.name, &inventory.entry.bundle_digest);
+        let name = &inventory.entry.name;
+        let digest = &inventory.entry.bundle_digest;
         terminal::print(&format!("Unpacked {name} to {}; its digest is {digest}", out.display()))
     }
 }

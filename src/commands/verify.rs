@@ -41,7 +41,8 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(mut self, terminal: &Terminal) -> Result<()> {
-        let (given, options) = (self.shared.bundle.clone(), self.shared.options(terminal)?);
+        let given = self.shared.bundle.clone();
+        let options = self.shared.options(terminal)?;
         let key = self.key.as_deref().map(PublicKey::read).transpose()?;
         let Some(place) = locate(&given)? else {
             return self.check_index(&given, &options, key.as_ref(), terminal);
@@ -82,7 +83,8 @@ impl Verify {
             return Err(Error::input("`--report` is for one bundle, but an index was given")
                 .with_hint("verify that bundle alone"));
         }
-        let (mut checked, mut failures) = (0, Vec::new());
+        let mut checked = 0;
+        let mut failures = Vec::new();
         let is_asked =
             |digest: &String| options.expect_digest.as_ref().is_none_or(|expected| expected == digest);
         for item in index.bundles.iter().filter(|item| is_asked(&item.entry.bundle_digest)) {

@@ -50,7 +50,8 @@ pub fn write(
     writer: &dyn Sink,
     progress: &dyn Progress,
 ) -> Result<Footprints> {
-    let (start, folder) = (Instant::now(), &checkpoint.outline().folder);
+    let start = Instant::now();
+    let folder = &checkpoint.outline().folder;
     let unhashed: Vec<_> = checkpoint.files().filter(|name| !digests.contains_key(*name)).collect();
     let digests = &Mutex::new(digests);
     let mut by_size: Vec<(u64, Job)> = Vec::new();
@@ -97,7 +98,8 @@ pub fn write_graphs(
     writer: &dyn Sink,
     progress: &dyn Progress,
 ) -> Result<Footprints> {
-    let (start, mut footprints) = (Instant::now(), Footprints::new());
+    let start = Instant::now();
+    let mut footprints = Footprints::new();
     for graph in plan.config.graphs() {
         progress.keep_going()?;
         let model = builder.build(plan, graph)?;

@@ -51,8 +51,8 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
     let (config, place, download_bytes, tokenizer_bytes, upstream_minimum) = match conversion.origin {
         Origin::Pinned(member) => {
             let tokenizer = member.files.get(names::TOKENIZER).and_then(|file| file.bytes);
-            let (place, mut config) =
-                (pinned_location(member), Description::of_member(Family::pinned(), member)?.config);
+            let place = pinned_location(member);
+            let mut config = Description::of_member(Family::pinned(), member)?.config;
             config.model_name = conversion.name_for(&config.model_name)?;
             (config, Some(place), uncached_bytes(member), tokenizer, Some(member.upstream_minimum_gib))
         }
@@ -70,7 +70,8 @@ pub fn preview(conversion: &Conversion, progress: &dyn Progress) -> Result<Previ
         }
     };
     let targets = adapter.as_ref().map(|adapter| adapter.targets(&config)).transpose()?.unwrap_or_default();
-    let (plan, writer) = (Plan::new(&config, &conversion.recipe)?, BundleWriter::hashing_only());
+    let plan = Plan::new(&config, &conversion.recipe)?;
+    let writer = BundleWriter::hashing_only();
     let builder = GraphBuilder::prepare(progress)?;
     progress.begin("Building the graphs", 0);
     let footprints = model_files::write_graphs(&plan, &builder, &writer, progress)?;

@@ -162,7 +162,8 @@ fn first_op(ours: &[u8], theirs: &[u8]) -> Option<String> {
                 .collect(),
         )
     };
-    let (ours, theirs) = (operations(ours)?, operations(theirs)?);
+    let ours = operations(ours)?;
+    let theirs = operations(theirs)?;
     let at = first_unequal(&ours, &theirs)?;
     let operation = ours.get(at).or(theirs.get(at))?;
     Some(format!(

@@ -184,7 +184,8 @@ impl Fetched<'_> {
         let Resolved { conversion, progress, .. } = self.resolved;
         let Written { plan, writer, footprints, origin, .. } = &written;
         let upstream_minimum = origin.member(Family::pinned()).map(|member| member.upstream_minimum_gib);
-        let ((source, warnings), plan_warning) = (self.with_adapter(origin.clone(), plan)?, plan.caution());
+        let (source, warnings) = self.with_adapter(origin.clone(), plan)?;
+        let plan_warning = plan.caution();
         let mut entry = Entry {
             format_version: plan.recipe.format_version(),
             name: plan.config.model_name.clone(),
@@ -250,7 +251,8 @@ impl Fetched<'_> {
     }
 
     fn add_attachments(&self, entry: &Entry, report: &Report, writer: &BundleWriter) -> Result<()> {
-        let (conversion, outline) = (self.resolved.conversion, &self.resolved.source.outline);
+        let conversion = self.resolved.conversion;
+        let outline = &self.resolved.source.outline;
         let notices = names::NOTICES.into_iter().filter(|name| entry.source.files.contains_key(*name));
         let notices = notices.map(|name| (name.to_owned(), outline.folder.join(name)));
         let runtimes = conversion

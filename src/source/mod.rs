@@ -178,7 +178,8 @@ impl Source {
         let Some(remote) = &self.remote else {
             return Ok((Checkpoint::open(self.outline.clone())?, BTreeMap::new()));
         };
-        let (start, missing) = (Instant::now(), self.bytes_to_download()?);
+        let start = Instant::now();
+        let missing = self.bytes_to_download()?;
         remote.fetch(
             &self.outline.weight_files.iter().map(|name| remote.require(name)).collect::<Result<Vec<_>>>()?,
             progress,

@@ -44,13 +44,15 @@ impl Recorded {
             .map(|(name, path)| Ok((name.clone(), FileDigest::of_file(&path, progress)?)));
         let digests = hashed.collect::<Result<Digests>>();
         progress.end();
-        let (digests, recorded) = (digests?, &entry.source.files);
+        let digests = digests?;
+        let recorded = &entry.source.files;
         let all: BTreeSet<_> =
             digests.keys().chain(recorded.keys()).filter(|name| is_part_of_model(name)).collect();
         let differing: Vec<_> =
             all.into_iter().filter(|&name| digests.get(name) != recorded.get(name)).collect();
         if !differing.is_empty() {
-            let (folder, differing) = (folder.display(), text::join(differing, "`, `"));
+            let folder = folder.display();
+            let differing = text::join(differing, "`, `");
             return Err(Error::input(format!(
                 "`{folder}` is not the recorded source: it differs in `{differing}`"
             ))
@@ -143,7 +145,8 @@ impl Recorded {
         if let Some(name) = digests.keys().find(|&name| checkpoint.files().all(|read| read != name)) {
             return Err(upstream.contradicts(format!("does not use the recorded `{name}`")));
         }
-        let (count, time) = (text::count(digests.len(), "file"), text::duration(start.elapsed()));
+        let count = text::count(digests.len(), "file");
+        let time = text::duration(start.elapsed());
         let verb = if streams { "Streamed" } else { "Fetched" };
         progress.status(verb, &format!("{count} of {repo} in {time}, all with the recorded hashes"));
         Ok(Self { checkpoint, digests, _temporary: temporary })
@@ -179,7 +182,8 @@ impl Upstream<'_> {
         work: impl Fn(&RemoteFile, &str, &dyn Progress) -> Result<T> + Sync,
         progress: &dyn Progress,
     ) -> Result<BTreeMap<String, T>> {
-        let (work, results) = (&work, files.iter().map(|_| OnceLock::new()).collect::<Vec<_>>());
+        let work = &work;
+        let results = files.iter().map(|_| OnceLock::new()).collect::<Vec<_>>();
         let jobs = files.iter().zip(&results).map(|(file, result)| -> Job {
             Box::new(move |progress| {
                 let sha256 = &self.recorded[&file.path].sha256;

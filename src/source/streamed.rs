@@ -75,7 +75,8 @@ impl Streamed {
                 return Ok(bytes);
             }
         }
-        let (path, start) = (&self.file.path, block.start);
+        let path = &self.file.path;
+        let start = block.start;
         Err(Error::environment(format!(
             "the part of `{path}` from byte {start} arrived damaged {ATTEMPTS} times"
         ))
@@ -129,7 +130,8 @@ impl Notes {
 
     /// A header that cannot be parsed gives no cuts; opening the checkpoint then says what is wrong with it.
     fn close_block(&mut self) {
-        let (length, end) = (self.open.len(), self.start + self.open.len() as u64);
+        let length = self.open.len();
+        let end = self.start + self.open.len() as u64;
         match (self.blocks.len(), self.open.first_chunk()) {
             (0, Some(&header_bytes)) => self.cuts.extend(u64::from_le_bytes(header_bytes).checked_add(end)),
             (1, _) => {
@@ -143,7 +145,8 @@ impl Notes {
         let is_kept = self.blocks.len() < 2 || (length <= SMALL_BYTES && self.kept + length <= KEPT_BYTES);
         let bytes = if is_kept { self.open.clone() } else { Vec::new() };
         self.kept += bytes.len();
-        let (start, sha256) = (mem::replace(&mut self.start, end), sha256_hex(&self.open));
+        let start = mem::replace(&mut self.start, end);
+        let sha256 = sha256_hex(&self.open);
         self.blocks.push(Block { start, length, sha256, is_kept, held: Mutex::new(Held { bytes, read: 0 }) });
         self.open.clear();
     }

@@ -18,7 +18,8 @@ pub(crate) fn fill(key: u64, mean: f32, deviation: f32, out: &mut [f32]) {
     const ROOT_3: f32 = 1.732_050_8;
     let step = deviation * ROOT_3 / 2_147_483_648.0;
     // 32-bit arithmetic, because it vectorises.
-    let (low, high) = (key as u32, (key >> 32) as u32);
+    let low = key as u32;
+    let high = (key >> 32) as u32;
     for (index, value) in out.iter_mut().enumerate() {
         let x = low.wrapping_add(index as u32).wrapping_mul(0x9E37_79B1);
         let x = (x ^ (x >> 16) ^ high).wrapping_mul(0x85EB_CA6B);

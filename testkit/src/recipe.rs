@@ -104,7 +104,8 @@ impl Recipe {
         let layer_types: Vec<_> = (0..pick("layers", &[1, 2, 3, 4, 5]))
             .map(|layer| ["linear_attention", "full_attention"][pick(&format!("layer {layer}"), &[0, 1])])
             .collect();
-        let (kv_heads, key_heads) = (pick("kv heads", &[1, 2, 3]), pick("key heads", &[1, 2, 3]));
+        let kv_heads = pick("kv heads", &[1, 2, 3]);
+        let key_heads = pick("key heads", &[1, 2, 3]);
         let (head_dim, mrope_section) =
             [(32, [2, 1, 1]), (48, [2, 2, 2]), (64, [3, 3, 2])][pick("head size", &[0, 1, 2])];
         let vision_heads = pick("vision heads", &[1, 2, 3]);

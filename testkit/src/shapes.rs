@@ -63,7 +63,8 @@ impl Text {
     }
 
     pub fn slots(&self) -> Vec<Slot> {
-        let (hidden, mlp) = (self.hidden_size, self.intermediate_size);
+        let hidden = self.hidden_size;
+        let mlp = self.intermediate_size;
         let mut slots = vec![
             ("language_model.embed_tokens.weight".into(), vec![self.vocab_size, hidden]),
             ("language_model.norm.weight".into(), vec![hidden]),
@@ -120,7 +121,9 @@ impl Text {
 
 impl Vision {
     pub fn slots(&self) -> Vec<Slot> {
-        let (width, mlp, side) = (self.hidden_size, self.intermediate_size, self.patch_size);
+        let width = self.hidden_size;
+        let mlp = self.intermediate_size;
+        let side = self.patch_size;
         let merged = width * self.spatial_merge_size * self.spatial_merge_size;
         let mut slots = vec![("visual.pos_embed.weight".into(), vec![self.num_position_embeddings, width])];
         let mut with_bias = |module: &str, shape: &[usize]| {

@@ -40,7 +40,8 @@ impl SharedState {
         assert_eq!(responses.len(), self.expected.len());
         let mut gaps = Gaps::default();
         for (line, (response, expected)) in (1..).zip(responses.iter().zip(&self.expected)) {
-            let (found, recorded) = (entries(&response["answers"]), entries(&expected["answers"]));
+            let found = entries(&response["answers"]);
+            let recorded = entries(&expected["answers"]);
             assert!(found.keys().eq(recorded.keys()), "line {line}");
             for (answer, recorded) in found.values().zip(recorded.values()) {
                 assert!(answer["error"].is_null(), "line {line}: {answer}");

@@ -34,7 +34,8 @@ fn tensors(folder: &Path) -> BTreeMap<String, (String, Tensor)> {
         for (name, view) in
             SafeTensors::deserialize(&fs::read(folder.join(&file)).unwrap()).unwrap().tensors()
         {
-            let (halves, words) = (view.data().as_chunks().0.iter(), view.data().as_chunks().0.iter());
+            let halves = view.data().as_chunks().0.iter();
+            let words = view.data().as_chunks().0.iter();
             let values = match view.dtype() {
                 safetensors::Dtype::BF16 => {
                     halves.map(|bytes| bf16::from_le_bytes(*bytes).to_f32()).collect()
@@ -98,7 +99,8 @@ fn every_question_has_a_recorded_answer() {
     let text = Recipe::NAMES.map(|name| (Requests::Text, name));
     for (requests, name) in text.into_iter().chain([(Requests::Media, "uneven"), (Requests::Media, "causal")])
     {
-        let (lines, expected) = (requests.lines(), requests.expected(name));
+        let lines = requests.lines();
+        let expected = requests.expected(name);
         assert_eq!(lines.len(), expected.len());
         for (line, answers) in lines.iter().zip(expected) {
             let request: Value = serde_json::from_str(line).unwrap();

@@ -47,7 +47,8 @@ fn bundles_answer_as_pefts_merge_does_and_have_the_same_bytes_on_any_cpu() {
 
 #[test]
 fn an_adapted_model_is_recorded_as_one_and_reproduced_only_with_its_adapter() {
-    let (scratch, hub) = (scratch("text"), MockHub::start());
+    let scratch = scratch("text");
+    let hub = MockHub::start();
     hub.add_folder("acme/model", &"01".repeat(20), &scratch.checkpoint());
     let run = |arguments: &str| {
         let mut command = inside(&scratch, arguments);

@@ -24,7 +24,8 @@ fn a_bundle_is_held_to_base_plus_adapter() {
     inside(&scratch, &format!("verify bundle {both}")).succeeds();
     inside(&scratch, "verify bundle --checkpoint source").exits(2).says("--adapter DIR");
 
-    let (entry, quick) = (Entry::read(&scratch.bundle()).unwrap().0, Options::new(CheckLevel::Quick));
+    let entry = Entry::read(&scratch.bundle()).unwrap().0;
+    let quick = Options::new(CheckLevel::Quick);
     let base = Checkpoint::open_folder(&scratch.checkpoint()).unwrap();
     let (report, _) =
         check_new(&scratch.bundle(), &entry, &mut Original::new(&base), &quick, &Silent).unwrap();

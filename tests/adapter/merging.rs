@@ -13,10 +13,12 @@ fn values(checkpoint: &Checkpoint, name: &str) -> Vec<f32> {
 
 #[track_caller]
 fn assert_merges_as_peft_does(scratch: &Scratch, name: &str) {
-    let (base, merged) = (Checkpoint::open_folder(&scratch.checkpoint()).unwrap(), adapted(scratch).unwrap());
+    let base = Checkpoint::open_folder(&scratch.checkpoint()).unwrap();
+    let merged = adapted(scratch).unwrap();
     let mut changes = recorded(name)["changes"].as_object().unwrap().clone();
     for tensor in architecture::tensors(base.config()).iter().map(|tensor| &tensor.name) {
-        let (mut squares, mut weighted) = (0.0, 0.0);
+        let mut squares = 0.0;
+        let mut weighted = 0.0;
         for (index, (new, old)) in values(&merged, tensor).into_iter().zip(values(&base, tensor)).enumerate()
         {
             let change = f64::from(new - old);
@@ -75,7 +77,8 @@ fn rows_have_the_same_bits_however_they_are_divided() {
 
 #[test]
 fn what_survives_rounding_is_what_torch_finds() {
-    let (scratch, mut verdicts) = (scratch("text"), Vec::new());
+    let scratch = scratch("text");
+    let mut verdicts = Vec::new();
     for expected in recorded("text")["survival"].as_array().unwrap() {
         configure(&scratch, "lora_alpha", expected["lora_alpha"].clone());
         let weights: Weights = serde_json::from_value(expected["weights"].clone()).unwrap();

@@ -73,7 +73,8 @@ fn a_tensor_that_cannot_be_used_is_refused_by_name() {
 #[test]
 fn folders_that_are_not_one_whole_adapter_are_refused() {
     let scratch = scratch("text");
-    let (weights, readout) = (scratch.join("tuned").join(WEIGHTS), scratch.join("tuned/readout.safetensors"));
+    let weights = scratch.join("tuned").join(WEIGHTS);
+    let readout = scratch.join("tuned/readout.safetensors");
     fs::rename(&weights, scratch.join("tuned/adapter_model.bin")).unwrap();
     refused(&scratch, "", &["pickle", "safe_serialization"]);
     fs::remove_file(scratch.join("tuned").join(CONFIG)).unwrap();

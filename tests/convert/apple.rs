@@ -114,7 +114,8 @@ fn survives_apples_passes(flags: &str) {
             .flat_map(|response| response["answers"].as_object().unwrap().values().flat_map(probabilities))
             .collect::<Vec<_>>()
     };
-    let (ours, before) = (ask(), tree(&scratch.bundle()));
+    let ours = ask();
+    let before = tree(&scratch.bundle());
     stock("reconvert").arg(scratch.bundle()).succeeds();
     assert_ne!(tree(&scratch.bundle()), before);
     let theirs = ask();

@@ -44,7 +44,8 @@ fn the_digest_is_pinned_whatever_the_kernels_and_the_threads() {
 /// The demo is trained, and has DeltaNet layers.
 #[test]
 fn it_halves_the_drift_on_other_requests_and_changes_only_the_integers() {
-    let (scratch, tickets) = (Scratch::empty(), tickets());
+    let scratch = Scratch::empty();
+    let tickets = tickets();
     let (seen, unseen) = tickets.split_at(tickets.len() / 2);
     write_requests(&scratch, "seen.jsonl", seen);
     write_requests(&scratch, "unseen.jsonl", unseen);
@@ -53,8 +54,8 @@ fn it_halves_the_drift_on_other_requests_and_changes_only_the_integers() {
             format!("convert --size demo --buckets 512 --patches none --cases unseen.jsonl --json {flags}");
         inside(&scratch, &flags).succeeds().json()["drift"]["mean"].as_f64().unwrap()
     };
-    let (nearest, calibrated) =
-        (convert("--out nearest"), convert("--out calibrated --calibrate seen.jsonl"));
+    let nearest = convert("--out nearest");
+    let calibrated = convert("--out calibrated --calibrate seen.jsonl");
     assert!(calibrated < nearest / 2.0, "{calibrated} against {nearest}");
 
     let [before, after] =
@@ -147,7 +148,8 @@ fn what_cannot_be_calibrated_on_is_refused_by_name() {
 
 #[test]
 fn cases_that_were_calibrated_on_are_refused_and_an_index_takes_the_latest_format_of_its_entries() {
-    let (scratch, tickets) = (Scratch::empty(), tickets());
+    let scratch = Scratch::empty();
+    let tickets = tickets();
     write_requests(&scratch, "first.jsonl", &tickets[..8]);
     write_requests(&scratch, "last.jsonl", &tickets[7..17]);
     write_requests(&scratch, "few.jsonl", &tickets[7..16]);

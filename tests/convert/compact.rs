@@ -49,7 +49,8 @@ fn every_backend_answers_as_transformers_does_and_d3manager_cannot_load_it() {
         assert!(read_json(&scratch.bundle().join("coreml_config.json")).get("text_buckets").is_none());
         assert!(read_json(&scratch.bundle().join("registry.json"))["memory"]["d3manager"].is_null());
     }
-    let (scratch, recording) = (Scratch::with_checkpoint(&Recipe::named("turbo")), SharedState::of("turbo"));
+    let scratch = Scratch::with_checkpoint(&Recipe::named("turbo"));
+    let recording = SharedState::of("turbo");
     scratch
         .convert(
             "--layout compact --weights fp16 --buckets 256,1024 --patches 320 --check none --part-size 100KB",
@@ -147,8 +148,8 @@ fn ten_questions_take_one_call_and_a_pipe_is_answered_at_once() {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (mut input, mut output) =
-            (ask.stdin.take().unwrap(), BufReader::new(ask.stdout.take().unwrap()).lines());
+        let mut input = ask.stdin.take().unwrap();
+        let mut output = BufReader::new(ask.stdout.take().unwrap()).lines();
         for (line, reply) in [
             (json!({"questions": {"q": noul("Is it?")}}).to_string(), "answers"),
             ("{}".into(), "invalid_request"),
@@ -174,7 +175,8 @@ fn eval_packs_its_cases_and_scores_them_as_the_native_engine_does() {
             .json()["bundle"]
             .take()
     };
-    let (packed, alone) = (score("--backend mil"), score("--backend native"));
+    let packed = score("--backend mil");
+    let alone = score("--backend native");
     assert!(
         packed["correct"] == alone["correct"]
             && (packed["brier"].as_f64().unwrap() - alone["brier"].as_f64().unwrap()).abs() < 1e-5,

@@ -25,7 +25,8 @@ fn the_listed_bundles_are_those_of_the_graphs() {
     ] {
         for plan in plan(&flags) {
             let host = fs::metadata(d3run().get_program()).unwrap().len();
-            let (memory, without_host) = (&plan["memory"], plan["distinct_bytes"].as_u64().unwrap() - host);
+            let memory = &plan["memory"];
+            let without_host = plan["distinct_bytes"].as_u64().unwrap() - host;
             let bundle = json!({
                 "recipe": recipe, "download_bytes": (without_host + 10_000_000).next_multiple_of(10_000_000),
                 "d3run": memory["d3run"], "d3manager": memory["d3manager"],
@@ -72,7 +73,8 @@ fn mini_is_under_its_size_targets() {
             .as_u64()
             .unwrap()
     };
-    let (one, two) = (distinct("64"), distinct("64,4096"));
+    let one = distinct("64");
+    let two = distinct("64,4096");
     assert!(two < 6_390_000_000 && two - one < 5_000_000, "{one} and {two}");
 }
 

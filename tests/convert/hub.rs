@@ -27,7 +27,8 @@ fn convert(hub: &MockHub, scratch: &Scratch, flags: &str) -> Command {
 }
 
 fn serving(repo: &str, commit: &str) -> (MockHub, Scratch) {
-    let (hub, scratch) = (MockHub::start(), Scratch::with_checkpoint(&Recipe::named("uneven")));
+    let hub = MockHub::start();
+    let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
     fs::write(scratch.checkpoint().join("LICENSE"), "the source's licence").unwrap();
     hub.add_folder(repo, commit, &scratch.checkpoint());
     (hub, scratch)
@@ -63,7 +64,8 @@ fn a_repository_converts_like_its_folder_and_then_offline() {
 #[test]
 fn two_conversions_into_one_cache_download_each_file_once() {
     let (hub, first) = serving("owner/my-d3", COMMIT);
-    let (second, home) = (Scratch::empty(), first.join("hf"));
+    let second = Scratch::empty();
+    let home = first.join("hf");
     let runs = [&first, &second].map(|scratch| convert(&hub, scratch, "--repo owner/my-d3 --json"));
     let [one, two] = std::thread::scope(|scope| {
         let home = &home;
@@ -129,7 +131,8 @@ fn write_manifest(folder: &Path, name: &str) {
 #[test]
 fn a_manifest_names_the_model_and_is_checked() {
     let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
-    let (folder, manifest) = (scratch.checkpoint(), scratch.checkpoint().join("MODEL_MANIFEST.json"));
+    let folder = scratch.checkpoint();
+    let manifest = scratch.checkpoint().join("MODEL_MANIFEST.json");
     write_manifest(&folder, "../tuned");
     d3pack()
         .args(["convert", "--checkpoint", "source"])

@@ -48,12 +48,11 @@ fn the_demos_digest_is_pinned_with_and_without_simd() {
 
 #[test]
 fn buckets_share_one_weight_file_and_the_digest_is_that_of_the_listing() {
-    let (one, two) = (
-        Scratch::with_demo_bundle("--buckets 128 --patches 64 --check none"),
-        Scratch::with_demo_bundle("--buckets 128,4096 --patches 64,6400 --check none"),
-    );
+    let one = Scratch::with_demo_bundle("--buckets 128 --patches 64 --check none");
+    let two = Scratch::with_demo_bundle("--buckets 128,4096 --patches 64,6400 --check none");
     let weights = |graph: &str| format!("{graph}.mlpackage/Data/com.apple.CoreML/weights/weight.bin");
-    let (alone, files) = (tree(&one.bundle()), tree(&two.bundle()));
+    let alone = tree(&one.bundle());
+    let files = tree(&two.bundle());
     for [small, large] in
         [["d3_E128", "d3_E4096"], ["vision_P64", "vision_P6400"]].map(|pair| pair.map(weights))
     {

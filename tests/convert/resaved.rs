@@ -39,13 +39,14 @@ fn write_json(scratch: &Scratch, file: &str, value: Value) {
 
 #[test]
 fn the_single_file_wins_over_an_index_and_an_entry_made_from_the_shards_is_told_so() {
-    let (scratch, newer) =
-        (Scratch::with_checkpoint(&recipe(1, true)), Scratch::with_checkpoint(&recipe(2, false)));
+    let scratch = Scratch::with_checkpoint(&recipe(1, true));
+    let newer = Scratch::with_checkpoint(&recipe(2, false));
     let copy = |file: &str, from: &Scratch, to: &Scratch| {
         fs::copy(from.checkpoint().join(file), to.checkpoint().join(file)).unwrap()
     };
     copy("readout.safetensors", &scratch, &newer);
-    let (old, new) = (digest(&scratch), digest(&newer));
+    let old = digest(&scratch);
+    let new = digest(&newer);
     assert_ne!(old, new);
 
     copy("model.safetensors", &newer, &scratch);
@@ -116,7 +117,8 @@ fn the_tokenizers_class_selects_its_split_pattern_and_an_entry_that_ignored_it_i
 #[test]
 fn the_joint_processor_file_wins_and_videos_must_agree_with_images() {
     let scratch = Scratch::with_checkpoint(&recipe(1, true));
-    let (old, new) = (json!({"image_mean": [0.1, 0.2, 0.3]}), json!({"image_mean": [0.48, 0.46, 0.41]}));
+    let old = json!({"image_mean": [0.1, 0.2, 0.3]});
+    let new = json!({"image_mean": [0.48, 0.46, 0.41]});
     let mean = || {
         digest(&scratch);
         read_json(&scratch.bundle().join("coreml_config.json"))["image"]["mean"].clone()

@@ -15,7 +15,8 @@ const WIRING: [(&str, f64); 3] =
     [("--backend mil --precision fp32", 1e-4), ("--backend mil", 0.005), ("--backend native", 1e-4)];
 
 fn check(recipe: &str, flags: &str, limits: &[(&str, f64)]) -> Scratch {
-    let (scratch, recording) = (Scratch::with_checkpoint(&Recipe::named(recipe)), SharedState::of(recipe));
+    let scratch = Scratch::with_checkpoint(&Recipe::named(recipe));
+    let recording = SharedState::of(recipe);
     scratch.convert(flags).succeeds();
     for &(flags, limit) in limits {
         let gaps =

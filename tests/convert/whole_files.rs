@@ -38,7 +38,8 @@ fn ask(scratch: &Scratch, flags: &str) -> std::process::Command {
 
 /// In place, with its length and its date kept.
 fn zero_the_end(path: &Path) {
-    let (mut bytes, modified) = (fs::read(path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let mut bytes = fs::read(path).unwrap();
+    let modified = path.metadata().unwrap().modified().unwrap();
     let end = bytes.len() - 256;
     bytes[end..].fill(0);
     fs::set_permissions(path, fs::Permissions::from_mode(0o644)).unwrap();
@@ -126,7 +127,8 @@ fn a_running_model_stays_itself_or_fails_when_its_bundle_is_replaced() {
     let scratch = converted();
     let mut native = open(&scratch, Backend::Native, false);
     let mut lazy = [false, true].map(|skip| open(&scratch, Backend::Mil, skip));
-    let (long, short) = (native(300).unwrap(), lazy.each_mut().map(|ask| ask(1).unwrap()));
+    let long = native(300).unwrap();
+    let short = lazy.each_mut().map(|ask| ask(1).unwrap());
 
     let mut other = Recipe::named("uneven");
     other.seed += 1;
@@ -143,7 +145,8 @@ fn a_running_model_stays_itself_or_fails_when_its_bundle_is_replaced() {
 #[test]
 fn a_write_under_a_running_model_ends_its_answers_and_a_touch_does_not() {
     let scratch = converted();
-    let (mut ask, path) = (open(&scratch, Backend::Native, false), scratch.bundle().join("embeddings.f16"));
+    let mut ask = open(&scratch, Backend::Native, false);
+    let path = scratch.bundle().join("embeddings.f16");
     let answer = ask(1).unwrap();
     fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     assert_eq!(ask(1).unwrap(), answer);

@@ -43,7 +43,8 @@ pub fn open_and_ask(bundle: &Path, backend: Backend) -> Result<()> {
 #[test]
 fn config() {
     let sandbox = Sandbox::new();
-    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(layout::CONFIG))]);
+    let bundle = sandbox.bundle();
+    let samples = [Sample::read(sandbox.bundle().join(layout::CONFIG))];
     let both = |_: &Path| open_and_ask(&bundle, Backend::Native).and(open_and_ask(&bundle, Backend::Mil));
     fuzz("config", 50, &sandbox, &samples, |it, bytes| it.json(bytes), both);
 }
@@ -51,7 +52,8 @@ fn config() {
 /// Spoils one JSON file of the bundle, and asks the native engine.
 fn ask_with_spoilt(name: &'static str, count: usize, file: &str) {
     let sandbox = Sandbox::new();
-    let (bundle, samples) = (sandbox.bundle(), [Sample::read(sandbox.bundle().join(file))]);
+    let bundle = sandbox.bundle();
+    let samples = [Sample::read(sandbox.bundle().join(file))];
     fuzz(
         name,
         count,
@@ -77,8 +79,8 @@ pub fn use_entry(file: &Path) -> Result<()> {
     let bundle = file.parent().unwrap();
     let (entry, bytes) = Entry::read(bundle)?;
     replace(&bundle.join(layout::CHECKSUMS), entry.checksums(&bytes).as_bytes());
-    let (verified, contents) =
-        (verify(bundle, &d3pack_verify::Options::new(CheckLevel::None), &Silent), Folder::open(bundle)?);
+    let verified = verify(bundle, &d3pack_verify::Options::new(CheckLevel::None), &Silent);
+    let contents = Folder::open(bundle)?;
     let inventory = Inventory::read(&contents)?;
     assert!(files::is_contained(&inventory.folder_name()));
     assert!(inventory.files.keys().all(|path| files::is_contained(path)));
@@ -124,7 +126,8 @@ fn replay() {
 #[test]
 fn archive() {
     let sandbox = Sandbox::new();
-    let (zip, out) = (sandbox.join("bundle.zip"), sandbox.join("unpacked"));
+    let zip = sandbox.join("bundle.zip");
+    let out = sandbox.join("unpacked");
     pack(&sandbox.bundle(), &zip, false, &Silent).unwrap();
     fuzz(
         "archive",
@@ -133,7 +136,8 @@ fn archive() {
         &[Sample::read(zip)],
         |it, bytes| it.zip(bytes),
         |zip| {
-            let (archive, options) = (Archive::open(zip)?, d3pack_verify::Options::new(CheckLevel::None));
+            let archive = Archive::open(zip)?;
+            let options = d3pack_verify::Options::new(CheckLevel::None);
             let listed = verify_listing(&archive, &options, &Silent);
             fs::remove_dir_all(&out).ok();
             fs::create_dir(&out).unwrap();

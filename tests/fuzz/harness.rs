@@ -42,7 +42,9 @@ pub fn fuzz(
         replace(path, content);
         target(path).unwrap_or_else(|error| panic!("the good {} is refused: {error}", path.display()));
     }
-    let (total, mut refused, mut findings) = (cases(usual_cases), 0, BTreeMap::new());
+    let total = cases(usual_cases);
+    let mut refused = 0;
+    let mut findings = BTreeMap::new();
     for case in 0..total {
         let mut mutator = Mutator { random: Random::new(name, case), sandbox };
         let Sample { path, content } = mutator.random.pick(samples);

@@ -25,7 +25,8 @@ fn is_refused(
     words: &str,
 ) {
     let sandbox = Sandbox::new();
-    let (file, climb) = (sandbox.join(file), "../".repeat(base.split('/').count()));
+    let file = sandbox.join(file);
+    let climb = "../".repeat(base.split('/').count());
     let good = fs::read(&file).unwrap();
     target(&file).unwrap();
     let absolute = sandbox.join("outside").join(decoy).display().to_string();
@@ -57,8 +58,8 @@ fn a_manifests_item() {
 
 #[test]
 fn a_models_weight_file() {
-    let (file, base) =
-        (format!("bundle/{TEXT}/{MODEL_FILE}"), format!("bundle/{TEXT}/Data/com.apple.CoreML"));
+    let file = format!("bundle/{TEXT}/{MODEL_FILE}");
+    let base = format!("bundle/{TEXT}/Data/com.apple.CoreML");
     for prefix in ["@model_path/", ""] {
         let point = |content: &[u8], path: &str| {
             let mut model = decode_model(content, "the model").unwrap();

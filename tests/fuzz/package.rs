@@ -29,7 +29,8 @@ pub fn check_and_run(file: &Path) -> Result<()> {
     let graph = package.first().expect("the checker opens what the executor does").main()?;
     let output = graph.outputs.first().filter(|_| is_small).ok_or_else(|| Error::input("it is not run"))?;
     let inputs = graph.inputs.iter().map(|&id| {
-        let (name, kind) = (&graph.vars[id].name, graph.vars[id].kind.as_ref().unwrap());
+        let name = &graph.vars[id].name;
+        let kind = graph.vars[id].kind.as_ref().unwrap();
         Input { name, shape: &kind.shape, values: vec![0.5; kind.elements()] }
     });
     let output = &graph.vars[*output];

@@ -48,7 +48,8 @@ fn fuzz_requests(name: &str, usual_cases: usize, sandbox: &Sandbox, contents: im
 #[test]
 fn requests() {
     let sandbox = Sandbox::new();
-    let (mut values, prompter) = (probes(&sandbox), Prompter::open(&sandbox.bundle()).unwrap());
+    let mut values = probes(&sandbox);
+    let prompter = Prompter::open(&sandbox.bundle()).unwrap();
     values.retain(|probe| !prompter.tokens(&Request::from_value(probe).unwrap()).unwrap().has_errors());
     let two_lines = format!("{}\r\n\r\n{}\r\n", values[0], values[2]);
     let wide = format!("\u{feff}{two_lines}");

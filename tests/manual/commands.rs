@@ -116,7 +116,9 @@ impl Drop for Server {
 
 #[test]
 fn every_command_in_the_manual_succeeds() {
-    let (scratch, hub, mut ran) = (Scratch::empty(), MockHub::start(), 0);
+    let scratch = Scratch::empty();
+    let hub = MockHub::start();
+    let mut ran = 0;
     furnish(&scratch);
     let shell = |line: &str| {
         let mut bash = Command::new("bash");

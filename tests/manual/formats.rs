@@ -20,7 +20,8 @@ fn format_1_verifies_and_answers_as_transformers_does() {
         for backend in ["native", "mil"] {
             let mut ask = d3run();
             ask.args(["ask", "--backend", backend]).arg(scratch.bundle()).arg(requests.path());
-            let (responses, mut compared) = (ask.succeeds().json_lines(), 0);
+            let responses = ask.succeeds().json_lines();
+            let mut compared = 0;
             for (response, expected) in responses.iter().zip(requests.expected("uneven")) {
                 for question in expected.iter().filter(|question| question.tokens <= 448) {
                     let found = probabilities(&response["answers"][&question.question]);

@@ -17,14 +17,17 @@ fn crc32(content: &[u8]) -> u32 {
 
 /// A stored zip of any members at all, which no ordinary tool would agree to write.
 fn zip(members: &[Member]) -> Vec<u8> {
-    let (mut body, mut directory) = (Vec::new(), Vec::new());
+    let mut body = Vec::new();
+    let mut directory = Vec::new();
     let long = |number: usize| (number as u32).to_le_bytes();
     for &(name, content, mode) in members {
-        let (size, name) = (long(content.len()), name.as_bytes());
+        let size = long(content.len());
+        let name = name.as_bytes();
         let version_to_date = [10, 0, 0, 0, 0, 0, 0, 0, 33, 0];
         let shared =
             [&version_to_date[..], &crc32(content).to_le_bytes(), &size, &size, &long(name.len())].concat();
-        let (made_on_unix, attributes) = ([30, 3], (mode << 16).to_le_bytes());
+        let made_on_unix = [30, 3];
+        let attributes = (mode << 16).to_le_bytes();
         directory.extend(
             [&b"PK\x01\x02"[..], &made_on_unix, &shared, &[0; 6], &attributes, &long(body.len()), name]
                 .concat(),
@@ -89,7 +92,8 @@ fn a_zip_is_verified_in_place() {
 fn unpack_refuses_what_the_entry_does_not_vouch_for() {
     let world = World::empty();
     let readout = &WHOLE["readout.f32"];
-    let (longer, absolute) = ([readout, &b"more"[..]].concat(), world.path("escaped"));
+    let longer = [readout, &b"more"[..]].concat();
+    let absolute = world.path("escaped");
     let other_weights = vec![0; WHOLE[TEXT[1]].len()];
     let cases: [(Member, &str); 7] = [
         (("../escaped", b"x", FILE), "outside the bundle"),

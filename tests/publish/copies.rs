@@ -13,7 +13,8 @@ const SNAPSHOT: &str = "cache/snapshots/commit";
 /// Lays the bundle out as the Hub's cache does: read-only links to blobs.
 fn link_into_cache(world: &World) {
     for (path, content) in world.files("bundle") {
-        let (blob, link) = (format!("blobs/{}", sha256_hex(&content)), world.path(SNAPSHOT).join(&path));
+        let blob = format!("blobs/{}", sha256_hex(&content));
+        let link = world.path(SNAPSHOT).join(&path);
         world.write(&format!("cache/{blob}"), content);
         fs::create_dir_all(link.parent().unwrap()).unwrap();
         symlink("../".repeat(path.split('/').count() + 1) + &blob, link).unwrap();

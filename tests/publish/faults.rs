@@ -83,7 +83,8 @@ fn publish_survives_passing_faults() {
 
 #[test]
 fn a_cut_upload_repeats_only_its_part_and_a_lost_reply_makes_no_second_commit() {
-    let (world, weights) = (World::new(), &WHOLE[VISION[0]]);
+    let world = World::new();
+    let weights = &WHOLE[VISION[0]];
     world.hub.inject(Fault::PartSize(150_000));
     // No other file is long enough to have a third part.
     world.hub.inject_at("/part/3?", 1, Fault::Cut(0.4));
@@ -125,7 +126,8 @@ fn lasting_faults_are_blamed_on_the_network_and_nothing_damaged_is_kept() {
 
 #[test]
 fn errors_500_that_never_stop_end_each_command_and_leave_nothing() {
-    let (again, reproduce) = (format!("{PUBLISH} --folder again"), format!("reproduce {REMOTE}"));
+    let again = format!("{PUBLISH} --folder again");
+    let reproduce = format!("reproduce {REMOTE}");
     // An empty part strikes every request.
     let cases = [
         (PULL, ""),
@@ -173,7 +175,8 @@ fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
 
 #[test]
 fn a_killed_pull_installs_nothing_and_the_next_resumes() {
-    let (world, weights) = (World::published(), &WHOLE[VISION[0]]);
+    let world = World::published();
+    let weights = &WHOLE[VISION[0]];
     world.hub.inject_at(VISION[0], 1, Fault::Stall(0.4));
     let mut pull = world.command(PULL).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let partial = world.path(&format!(".got.d3pack-download/.{}.incomplete", sha256_hex(weights)));

@@ -20,7 +20,8 @@ fn each_publication_is_recorded_once_and_earlier_ones_stay() {
     };
     let first = publish("bundle", "latest");
     assert_eq!(publish("bundle", "latest"), first);
-    let (second, third) = (publish("bundle", "v1"), publish("other", "latest"));
+    let second = publish("bundle", "v1");
+    let third = publish("other", "latest");
     let index: Value = serde_json::from_slice(&world.read("index.json")).unwrap();
     let item = |bundle: &Files, published| {
         let entry: Value = serde_json::from_slice(&bundle["registry.json"]).unwrap();

@@ -22,7 +22,8 @@ fn start(mut command: Command) -> Child {
 /// Ends `command` at moments spread over `length`, in turn by SIGKILL and by Ctrl-C, and calls `after` each time.
 fn interrupt(name: &str, length: Duration, command: impl Fn() -> Command, after: impl Fn()) {
     let wanted = std::env::var("D3PACK_KILLS").map_or(2, |count| count.parse().unwrap());
-    let (mut hits, mut slowest) = (0, Duration::ZERO);
+    let mut hits = 0;
+    let mut slowest = Duration::ZERO;
     // Multiples of the golden ratio fall evenly however many are taken.
     let mut moments = (1..=20 * wanted).map(|n| length.mul_f64((f64::from(n) * 0.618_034).fract()));
     while hits < wanted {
@@ -66,7 +67,9 @@ fn leaves_the_old_bundle_or_the_new(world: &World, arguments: &str) {
     restore();
     let started = Instant::now();
     command().succeeds();
-    let (length, new, names) = (started.elapsed(), world.files("got"), world.names());
+    let length = started.elapsed();
+    let new = world.files("got");
+    let names = world.names();
     restore();
     interrupt(arguments, length, command, || {
         let found = world.files("got");
@@ -121,7 +124,8 @@ fn the_first_python_set_up() {
             .map(|run| run.join().unwrap())
     });
     assert_eq!(logs.iter().filter(|log| log.contains("Installed")).count(), 1, "{logs:?}");
-    let (length, [name]) = (started.elapsed(), cached().try_into().unwrap());
+    let length = started.elapsed();
+    let [name] = cached().try_into().unwrap();
     let whole = packages(&name);
 
     world.remove("cache");
@@ -147,7 +151,8 @@ fn the_first_python_set_up() {
 fn a_full_disk_keeps_what_was_there() {
     let world = World::published();
     world.ok("pack bundle --out bundle.zip");
-    let (zip, pull) = (world.read("bundle.zip"), format!("{PULL} --force"));
+    let zip = world.read("bundle.zip");
+    let pull = format!("{PULL} --force");
     // It shares no file with the published bundle, so a pull has everything to write.
     let old: Files = NARROW
         .iter()

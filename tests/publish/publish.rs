@@ -186,7 +186,8 @@ fn a_bundle_may_be_the_root_of_a_private_repository_or_go_on_a_branch() {
 #[test]
 fn publishing_needs_a_token_that_may_write_and_keeps_a_private_bundle_private() {
     let world = World::published();
-    let (head, again) = (world.head(), format!("{PUBLISH} --folder again"));
+    let head = world.head();
+    let again = format!("{PUBLISH} --folder again");
     world.finish(world.command(&again).env_remove("HF_TOKEN"), 2).says("needs a token");
     world.finish(world.command(&again).env("HF_TOKEN", "hf_reader"), 2).says("was refused");
     world.exits(&format!("{again} --private"), 2).says("is public");
@@ -224,7 +225,8 @@ fn a_repository_that_appears_during_the_checks_is_not_written_to() {
 
 #[test]
 fn a_hole_in_the_published_listing_is_reported_and_not_recorded() {
-    let (world, path) = (World::new(), "d3-demo/readout.f32");
+    let world = World::new();
+    let path = "d3-demo/readout.f32";
     world.hub.inject(Fault::Ignore { path: path.into() });
     world.exits(PUBLISH, 2).says("would ignore").says(path);
     world.hub.clear_faults();

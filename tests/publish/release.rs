@@ -44,7 +44,8 @@ fn a_release_moves_each_distinct_file_once_each_way() {
         card.split("| Download | ").nth(1).unwrap().split(" MB").next().unwrap().parse().unwrap();
     assert!((stated - download).abs() < 0.01 * download, "the card says {stated} MB of {download}");
 
-    let (head, digest) = (world.head(), digest(&bundle));
+    let head = world.head();
+    let digest = digest(&bundle);
     let downloaded = |paths: &[&str]| paths.iter().map(|path| world.downloaded(path)).sum::<usize>();
     world.forget();
     world.ok(&format!("verify {REMOTE} --key key.pub --expect-digest {digest}")).says("without downloading");

@@ -14,8 +14,8 @@ fn change<'a>(found: &'a Value, what: &str) -> Option<[&'a Value; 2]> {
 #[test]
 fn a_recipe_shows_in_the_entry_the_tensors_and_the_answers() {
     let kept = "language_model.layers.0.mlp.up_proj.weight";
-    let (a, b) =
-        (Scratch::with_demo_bundle(SMALL), Scratch::with_demo_bundle(&format!("{SMALL} --keep-fp16 {kept}")));
+    let a = Scratch::with_demo_bundle(SMALL);
+    let b = Scratch::with_demo_bundle(&format!("{SMALL} --keep-fp16 {kept}"));
     let diff = |other: &Scratch, flags: &str| {
         let mut command = a.d3pack("diff", flags);
         command.arg(other.bundle());
@@ -56,7 +56,8 @@ fn a_recipe_shows_in_the_entry_the_tensors_and_the_answers() {
 
 #[test]
 fn another_model_has_its_flips_and_failures_named() {
-    let (a, b) = (Scratch::with_demo_bundle(SMALL), Scratch::with_checkpoint(&Recipe::named("uneven")));
+    let a = Scratch::with_demo_bundle(SMALL);
+    let b = Scratch::with_checkpoint(&Recipe::named("uneven"));
     b.convert("--buckets 1024 --patches none --check none").succeeds();
     let held_out = fs::read_to_string(demo_dir().join("heldout.jsonl")).unwrap();
     let mut cases: Vec<Value> =

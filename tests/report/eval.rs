@@ -12,7 +12,8 @@ fn lines(values: &[Value]) -> String {
 }
 
 fn cases() -> Vec<Value> {
-    let (noul, score) = (json!({"type": "noul"}), json!({"type": "score", "criteria": ["1", "2", "3"]}));
+    let noul = json!({"type": "noul"});
+    let score = json!({"type": "score", "criteria": ["1", "2", "3"]});
     let choice = json!({"type": "choice", "criteria": {"z": null, "a": null, "m": null}});
     vec![
         json!({"state": "one", "questions": {"c": choice, "n": noul}, "gold": {"n": true, "c": "a"}}),
@@ -101,7 +102,8 @@ fn a_stopped_run_goes_on_and_a_torn_line_is_run_again() {
 
 #[test]
 fn no_change_is_served_a_stale_result() {
-    let (scratch, mut cases) = (Scratch::with_demo_bundle(SMALL), cases());
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    let mut cases = cases();
     let held_out = fs::read_dir(demo_dir().join("media")).unwrap().map(|file| file.unwrap().path());
     let image = held_out.filter(|path| path.extension().unwrap_or_default() == "png").min().unwrap();
     fs::copy(image, scratch.join("i.png")).unwrap();
@@ -145,7 +147,8 @@ fn bad_labels_and_another_source_stop_the_run_before_it_starts() {
 
 #[test]
 fn other_spellings_of_a_label_file_score_the_same() {
-    let (scratch, mut spelled) = (Scratch::with_demo_bundle(SMALL), cases());
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    let mut spelled = cases();
     let expected = eval(&scratch, &spelled, "--json").succeeds().json();
     (spelled[1]["gold"]["s"], spelled[2]["gold"]["n"]) = (json!(2.0), json!("False"));
     let text = format!("\u{feff}{:#}", json!(spelled)).replace('\n', "\r\n");
@@ -157,7 +160,8 @@ fn other_spellings_of_a_label_file_score_the_same() {
 
 #[test]
 fn a_question_over_the_bucket_is_counted_and_shown() {
-    let (scratch, mut cases) = (Scratch::with_demo_bundle(SMALL), cases());
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    let mut cases = cases();
     cases[2]["state"] = json!("word ".repeat(300));
     let mut command = eval(&scratch, &cases, "--json --checkpoint");
     let found = command.arg(demo_dir().join("checkpoint")).succeeds().says("failed 1 of 4").json();
@@ -200,7 +204,8 @@ fn a_table_that_leaves_questions_out_says_so() {
         let id = format!("q{number}");
         json!({"state": "one", "questions": {&id: {"type": "noul"}}, "gold": {&id: true}})
     };
-    let (scratch, cases) = (Scratch::with_demo_bundle(SMALL), Vec::from_iter((0..31).map(case)));
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    let cases = Vec::from_iter((0..31).map(case));
     eval(&scratch, &cases, "").succeeds().says("the first 30 of 31 questions");
 }
 

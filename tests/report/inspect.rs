@@ -14,7 +14,8 @@ fn a_bundle_is_described_without_python_and_left_as_it_was() {
         scratch.d3pack("inspect", "--json").env("D3PACK_CACHE", scratch.join("cache")).succeeds().json();
     assert!(!scratch.join("cache").exists());
     assert_eq!(found["bundle"]["bundle_digest"], entry["bundle_digest"]);
-    let (text, vision) = (&found["packages"][0], &found["packages"][1]);
+    let text = &found["packages"][0];
+    let vision = &found["packages"][1];
     assert_eq!([&text["name"], &vision["name"]], ["d3_E256.mlpackage", "vision_P256.mlpackage"]);
     assert_eq!(
         json!([text["rules"], text["specification_version"], text["findings"]]),

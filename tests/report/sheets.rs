@@ -179,8 +179,8 @@ fn the_gate_fails_after_the_figures_and_the_page_keeps_text_as_text() {
 fn ask_cases_and_calibrate_take_the_same_sheet() {
     let scratch = furnished();
     let ask = |flags: &str| inside(&scratch, scratch.d3run("ask", flags));
-    let (plain, named) =
-        (ask("whole.jsonl").succeeds(), ask("clean.csv --questions q.json --ids --strict").succeeds());
+    let plain = ask("whole.jsonl").succeeds();
+    let named = ask("clean.csv --questions q.json --ids --strict").succeeds();
     let expected = plain
         .stdout
         .lines()

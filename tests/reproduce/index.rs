@@ -50,7 +50,8 @@ fn concurrent_conversions_all_reach_the_index_and_earlier_bundles_stay() {
 #[test]
 fn racing_updates_lose_nothing() {
     let scratch = Scratch::with_demo_bundle(SMALL);
-    let (path, (entry, _)) = (&scratch.join("index.json"), &Entry::read(&scratch.bundle()).unwrap());
+    let path = &scratch.join("index.json");
+    let (entry, _) = &Entry::read(&scratch.bundle()).unwrap();
     std::thread::scope(|scope| {
         for writer in 0..8 {
             scope.spawn(move || {
@@ -92,7 +93,8 @@ fn several_sizes_share_one_index() {
 
 #[test]
 fn an_unusable_index_is_refused_before_any_work_and_left_alone() {
-    let (hub, scratch) = (MockHub::start(), Scratch::empty());
+    let hub = MockHub::start();
+    let scratch = Scratch::empty();
     let world = World { hub, scratch };
     let convert = |index| world.d3pack(&format!("convert --repo {REPO} --out out --registry {index}"));
     for (content, message) in [
@@ -116,8 +118,8 @@ fn an_unusable_index_is_refused_before_any_work_and_left_alone() {
 #[test]
 fn converting_again_keeps_the_source_that_others_can_fetch() {
     let world = World::with_demo();
-    let (path, (first, _)) =
-        (world.scratch.join("index.json"), Entry::read(&world.scratch.bundle()).unwrap());
+    let path = world.scratch.join("index.json");
+    let (first, _) = Entry::read(&world.scratch.bundle()).unwrap();
     let with_source = |repo: Option<&str>| {
         let mut entry = first.clone();
         entry.source.repo = repo.map(String::from);

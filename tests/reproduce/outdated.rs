@@ -56,7 +56,8 @@ fn an_index_is_current_again_once_the_new_model_is_in_it() {
 
 #[test]
 fn asking_about_a_newer_model_leaves_the_cached_one_usable_offline() {
-    let (world, convert) = (World::with_demo(), format!("convert --repo {REPO} --force {SMALL}"));
+    let world = World::with_demo();
+    let convert = format!("convert --repo {REPO} --force {SMALL}");
     world.d3pack(&convert).succeeds();
     flip(&world.scratch.checkpoint().join("readout.safetensors"), 4000);
     world.hub.add_folder(REPO, &commit(2), &world.scratch.checkpoint());

@@ -12,9 +12,10 @@ use crate::{d3run, data_url, held_out, media, ticket, ticket_with};
 #[test]
 fn the_model_is_described_as_upstream_does() {
     let server = Server::start("");
-    let (health, mut models) =
-        (server.get("/health").is(200).json(), server.get("/v1/models").is(200).json());
-    let (name, modalities) = (&server.post(ticket()).json()["model"], ["text", "image", "video"]);
+    let health = server.get("/health").is(200).json();
+    let mut models = server.get("/v1/models").is(200).json();
+    let name = &server.post(ticket()).json()["model"];
+    let modalities = ["text", "image", "video"];
     assert_eq!(
         health,
         json!({"status": "ready", "model": name, "max_input_tokens": 256, "modalities": modalities, "authentication": false})
@@ -53,7 +54,8 @@ fn any_framing_and_content_type_will_do_and_model_and_empty_media_are_ignored() 
     let server = Server::start("");
     let plain = server.post(ticket()).is(200);
     assert_eq!(plain.json()["answers"]["team"]["choice"], "billing");
-    let (mut connection, text) = (server.connect(), ticket().to_string());
+    let mut connection = server.connect();
+    let text = ticket().to_string();
     let (start, rest) = text.split_at(16);
     let chunks = format!("10\r\n{start}\r\n{:x}\r\n{rest}\r\n0\r\n\r\n", rest.len());
     let head = format!("{POST}\r\nContent-Type: text/html\r\nTransfer-Encoding: chunked\r\n\r\n");
@@ -107,7 +109,8 @@ fn sixteen_clients_get_the_answers_of_one() {
     let alone: Vec<_> = requests.iter().map(|request| server.post(request).is(200).body).collect();
     thread::scope(|scope| {
         for client in 0..16 {
-            let (mut connection, cases) = (server.connect(), requests.iter().zip(&alone));
+            let mut connection = server.connect();
+            let cases = requests.iter().zip(&alone);
             scope.spawn(move || {
                 for (request, expected) in cases.cycle().skip(client).take(8) {
                     assert_eq!(&connection.request(POST, request).body, expected);

@@ -10,7 +10,8 @@ use crate::{d3run, media, ticket, ticket_with};
 #[test]
 fn bad_media_fails_its_own_line_by_name() {
     let scratch = Scratch::empty();
-    let (png, mp4) = (media("rgb.png"), media("plain.mp4"));
+    let png = media("rgb.png");
+    let mp4 = media("plain.mp4");
     let mut tall = media("grey.jpg");
     let frame_header = tall.windows(2).position(|marker| marker == [0xFF, 0xC0]).unwrap();
     tall[frame_header + 5..][..4].copy_from_slice(&[0x3E, 0x80, 0x3E, 0x80]);
@@ -44,8 +45,8 @@ fn bad_media_fails_its_own_line_by_name() {
     assert_eq!(replies.len(), 16);
     assert!(replies[14]["hint"].as_str().unwrap().contains("`--patches 320,"));
     for (index, ((field, name, .., cause), pair)) in cases.into_iter().zip(replies.chunks(2)).enumerate() {
-        let (message, place) =
-            (pair[0]["message"].as_str().unwrap(), format!("line {}: {field}[0]", 2 * index + 1));
+        let message = pair[0]["message"].as_str().unwrap();
+        let place = format!("line {}: {field}[0]", 2 * index + 1);
         assert!(
             message.starts_with(&place) && message.contains(name) && message.contains(cause),
             "{message}"

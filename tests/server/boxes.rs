@@ -64,8 +64,9 @@ fn serve(scratch: &Scratch) -> Value {
 }
 
 fn draw(scratch: &Scratch, served: &Value) {
-    let (requests, folder, kept) =
-        (scratch.join("requests.json"), scratch.join("drawn"), scratch.join("kept"));
+    let requests = scratch.join("requests.json");
+    let folder = scratch.join("drawn");
+    let kept = scratch.join("kept");
     fs::write(&requests, request().to_string()).unwrap();
     fs::write(&kept, "kept").unwrap();
     fs::create_dir(&folder).unwrap();

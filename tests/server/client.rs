@@ -33,7 +33,8 @@ impl Server {
     pub fn of(command: &mut Command) -> Self {
         let child =
             command.args(["--port", "0"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut server, mut line) = (Self { child, address: String::new() }, String::new());
+        let mut server = Self { child, address: String::new() };
+        let mut line = String::new();
         BufReader::new(server.child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert!(line.starts_with("http://127.0.0.1:"), "{line}{}", server.kill());
         server.address = line.trim().trim_start_matches("http://").into();

@@ -31,8 +31,10 @@ fn idle_and_stalled_connections_are_closed_and_give_their_places_back() {
 #[test]
 fn a_signal_lets_the_request_in_flight_finish() {
     for signal in ["TERM", "INT"] {
-        let (mut server, body) = (Server::start(""), ticket().to_string());
-        let (mut idle, mut in_flight) = (server.connect(), server.begin_post(body.len()));
+        let mut server = Server::start("");
+        let body = ticket().to_string();
+        let mut idle = server.connect();
+        let mut in_flight = server.begin_post(body.len());
         server.signal(signal);
         idle.closes();
         assert_eq!(in_flight.send(body).reply().is(200).json()["answers"]["team"]["choice"], "billing");
@@ -44,7 +46,8 @@ fn a_signal_lets_the_request_in_flight_finish() {
 #[test]
 fn a_second_signal_does_not_wait() {
     let mut server = Server::start("");
-    let (mut idle, _stalled) = (server.connect(), server.begin_post(10));
+    let mut idle = server.connect();
+    let _stalled = server.begin_post(10);
     server.signal("INT");
     idle.closes();
     server.signal("INT");

@@ -132,7 +132,8 @@ fn invalid_questions_are_listed_and_nothing_is_read_or_run() {
 
 #[test]
 fn no_path_or_url_is_opened_for_a_client() {
-    let (server, own) = (Server::start(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let server = Server::start("");
+    let own = TcpListener::bind("127.0.0.1:0").unwrap();
     let path = demo_dir().join("media/red-disc.png").display().to_string();
     for source in [format!("http://{}/a.png", own.local_addr().unwrap()), format!("file://{path}"), path] {
         for (field, value) in
@@ -175,7 +176,8 @@ fn a_body_over_the_limit_is_refused_however_it_is_sent() {
 
 #[test]
 fn overload_is_refused_before_the_body_and_passes() {
-    let (server, body) = (Server::start("--queue 1"), ticket().to_string());
+    let server = Server::start("--queue 1");
+    let body = ticket().to_string();
     let mut admitted = [server.begin_post(body.len()), server.begin_post(body.len())];
     let refusal = server.connect().send(format!("{POST}\r\nContent-Length: 5000\r\n\r\n")).reply();
     assert_eq!(refusal.is(503).details("queue").header("retry-after"), Some("1"));

@@ -71,7 +71,8 @@ fn every_form_of_a_request_gets_the_answers_of_the_plain_server() {
         .to_string()
         .replace(r#""I was"#, r#"[123456789012345678901234567890, 1.0, "I was"#)
         .replace(r#"tion.""#, r#"tion."]"#);
-    let (expected, (start, end)) = (plain.post(&text).is(200).body, text.as_bytes().split_at(40));
+    let expected = plain.post(&text).is(200).body;
+    let (start, end) = text.as_bytes().split_at(40);
     for (encoding, body) in [
         ("identity", text.clone().into()),
         ("GZIP", gzip(text.as_bytes())),

@@ -47,8 +47,8 @@ fn a_deadline_stops_the_model_on_each_backend() {
 #[test]
 fn a_client_that_leaves_frees_the_model_and_the_log_has_no_text() {
     let scratch = Scratch::empty();
-    let (server, body) =
-        (Server::start(&format!("--access-log {}", scratch.join("log").display())), endless());
+    let server = Server::start(&format!("--access-log {}", scratch.join("log").display()));
+    let body = endless();
     let mut leaving = server.begin_post(body.len());
     leaving.send(body);
     // So that it is most likely running. Dropped while it waits, it must give the same line.

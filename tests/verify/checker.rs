@@ -49,7 +49,8 @@ fn rules_of_the_format() {
     let cases: [Case; 15] = [
         ("functions", |model| {
             let description = model.description.as_mut().unwrap();
-            let (inputs, outputs) = (take(&mut description.inputs), take(&mut description.outputs));
+            let inputs = take(&mut description.inputs);
+            let outputs = take(&mut description.outputs);
             let main = FunctionDescription { name: "main".into(), inputs, outputs, states: Vec::new() };
             (description.functions, description.default_function) = (vec![main; 2], "main".into());
         }),

@@ -32,8 +32,8 @@ fn damage_to_each_new_encoding_is_found_with_and_without_the_source() {
     type Damage = fn(&mut Vec<u8>, Range<usize>, Range<usize>);
     let good =
         Specimen::with_flags(&Recipe::in_blocks(), &format!("{FLAGS} --layout compact --weights int4"));
-    let (int4, int8) =
-        ("language_model.layers.1.mlp.up_proj.weight", "language_model.layers.1.linear_attn.out_proj.weight");
+    let int4 = "language_model.layers.1.mlp.up_proj.weight";
+    let int8 = "language_model.layers.1.linear_attn.out_proj.weight";
     let cases: [(&str, Cause, Damage); 7] = [
         (int4, Cause::Weights, |bytes, values, _| {
             bytes[values].iter_mut().take(40).for_each(|byte| *byte = byte.rotate_left(4))

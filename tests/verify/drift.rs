@@ -31,7 +31,8 @@ fn drift_on_cases_is_what_ask_shows_beside_transformers() {
     let cases = specimen.0.join("cases.jsonl");
     fs::write(&cases, lines.join("\n")).unwrap();
     let responses = specimen.0.d3run("ask", "--backend native --precision fp32").arg(&cases).succeeds();
-    let (mut changes, mut too_long) = (Vec::new(), Vec::new());
+    let mut changes = Vec::new();
+    let mut too_long = Vec::new();
     for (line, (response, expected)) in (1..).zip(responses.json_lines().iter().zip(expected)) {
         for question in expected {
             let id = format!("line {line}/{}", question.question);
@@ -51,7 +52,8 @@ fn drift_on_cases_is_what_ask_shows_beside_transformers() {
         command.arg("--checkpoint").arg(specimen.0.checkpoint()).arg("--cases").arg(&cases).succeeds()
     };
     let report = verify("--json").json();
-    let (drift, cases) = (&report["drift"], &report["cases"]);
+    let drift = &report["drift"];
+    let cases = &report["cases"];
     assert_eq!(drift["questions"], changes.len());
     assert!(
         (figure(&drift["mean"]) - mean).abs() < 2e-6 && (figure(&drift["max"]) - changes[0].0).abs() < 2e-6
@@ -111,7 +113,7 @@ fn a_tolerance_for_cases_does_not_tighten_the_probes() {
     let report = scratch.d3pack("verify", "--json").succeeds().says("held its own cases to 0.000001").json();
     assert_eq!(report["tolerance"], json!({"mean": 0.025, "default": 0.025, "covers": "probes"}));
     let mut other_cases = scratch.d3pack("verify", "--cases");
-    fs::write(scratch.join("other.json"), Requests::Text.lines()[0].to_string()).unwrap();
+    fs::write(scratch.join("other.json"), &Requests::Text.lines()[0]).unwrap();
     other_cases.arg(scratch.join("other.json")).arg("--checkpoint").arg(scratch.checkpoint());
     other_cases.exits(1).says("over the limit of 0.000001").says("--keep-fp16 auto");
 }

@@ -14,8 +14,8 @@ use crate::specimen::Specimen;
 #[test]
 fn both_programs_give_every_finding_in_one_run() {
     let specimen = Specimen::new();
-    let (weights, model) =
-        (format!("d3_E448.mlpackage/{WEIGHT_FILE}"), format!("vision_P320.mlpackage/{MODEL_FILE}"));
+    let weights = format!("d3_E448.mlpackage/{WEIGHT_FILE}");
+    let model = format!("vision_P320.mlpackage/{MODEL_FILE}");
     specimen.edit("embeddings.f16", |bytes| bytes[999] ^= 1);
     specimen.edit(&weights, |bytes| *bytes = b"version https://git-lfs.github.com/spec/v1\n".into());
     specimen.edit(&model, |bytes| bytes.truncate(100));
@@ -122,7 +122,8 @@ fn changed_line_endings_are_named_as_the_cause() {
 
 #[test]
 fn a_pinned_revision_must_have_the_pinned_hashes() {
-    let (specimen, member) = (Specimen::new(), &d3pack_registry::Family::pinned().members[0]);
+    let specimen = Specimen::new();
+    let member = &d3pack_registry::Family::pinned().members[0];
     let (mut entry, _) = Entry::read(&specimen.0.bundle()).unwrap();
     (entry.source.repo, entry.source.revision) = (Some(member.repo.clone()), Some(member.revision.clone()));
     specimen.write_entry(&entry);

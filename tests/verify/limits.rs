@@ -31,7 +31,8 @@ fn operation(op: &str, name: &str, shape: &[u64], arguments: Vec<(&str, Bound)>)
 
 /// With `count` more fp16 tensors of this many elements, all alive at once.
 fn with_tensors(count: usize, elements: i32) -> Specimen {
-    let (specimen, shape) = (Specimen::new(), [elements as u64]);
+    let specimen = Specimen::new();
+    let shape = [elements as u64];
     let make = |index| {
         let arguments = vec![("x", halves(&[1], &[1.0])), ("reps", integers(&[elements]))];
         operation("tile", &format!("big_{index}"), &shape, arguments)

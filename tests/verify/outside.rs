@@ -53,7 +53,8 @@ fn a_pinned_member_is_held_to_its_published_answers() {
 /// The family with `scratch`'s source pinned as the member of this size. Its published answers are what
 /// Transformers gave for `uneven`, with the first two probabilities of each moved apart by `gap`.
 fn standing_in(scratch: &Scratch, size: &str, gap: f64) -> Family {
-    let (source, mut family) = (Entry::read(&scratch.bundle()).unwrap().0.source, Family::pinned().clone());
+    let source = Entry::read(&scratch.bundle()).unwrap().0.source;
+    let mut family = Family::pinned().clone();
     let mut member = family.by_size(size).unwrap().clone();
     member.model_sha256 = source.model_sha256;
     member.files.get_mut("config.json").unwrap().sha256 = source.files["config.json"].sha256.clone();
@@ -105,10 +106,8 @@ fn it_is_the_sources_run_that_is_recorded_and_replayed_for_upstream() {
     let specimen = Specimen::new();
     let family = standing_in(&specimen.0, "nano", 0.0);
     let options = Options { family: &family, ..Options::new(CheckLevel::Quick) };
-    let (entry, source) = (
-        Entry::read(&specimen.0.bundle()).unwrap().0,
-        Checkpoint::open_folder(&specimen.0.checkpoint()).unwrap(),
-    );
+    let entry = Entry::read(&specimen.0.bundle()).unwrap().0;
+    let source = Checkpoint::open_folder(&specimen.0.checkpoint()).unwrap();
     let (_, reference) =
         check_new(&specimen.0.bundle(), &entry, &mut Original::new(&source), &options, &Silent).unwrap();
     reference
@@ -195,7 +194,8 @@ fn what_a_library_prints_does_not_reach_our_data() {
 #[test]
 fn the_device_runs_in_a_child_whose_wrong_answers_and_crashes_are_findings() {
     let specimen = Specimen::new();
-    let (check, executor) = (|script: &str| on_device(&specimen, CheckLevel::Quick, script), executor());
+    let check = |script: &str| on_device(&specimen, CheckLevel::Quick, script);
+    let executor = executor();
     let honest = check(&executor);
     assert!(honest.passed_on_device() && honest.parity.unwrap().device.unwrap().questions.len() >= 5);
     let wrong = check(&format!(r#"{executor} | sed 's/"noul":0[.][0-9]*/"noul":1.0/'"#));

@@ -29,7 +29,8 @@ fn seeded_and_harsh_checkpoints_pass() {
 #[test]
 fn each_cut_wire_is_blamed_on_the_graph_and_its_layer() {
     let good = Specimen::of(&sharing(Recipe::named("uneven"), "prefix_causal"));
-    let (zero, one) = (|| halves(&[], &[0.0]), || halves(&[], &[1.0]));
+    let zero = || halves(&[], &[0.0]);
+    let one = || halves(&[], &[1.0]);
     // The operation, by its type and its number in the graph's start; a parameter; the layer that goes wrong.
     for (what, kind, name, parameter, value, layer) in [
         ("questions see each other", "mul", "start_mul_10", "y", zero(), 2),

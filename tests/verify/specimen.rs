@@ -105,7 +105,8 @@ impl Specimen {
         let stored = &files::read_json::<TensorMap>(&self.path("tensors.json")).unwrap().tensors[tensor];
         let mut spans = d3pack_quantise::placed(stored)
             .map(|(part, start)| start as usize..(start + part.bytes()) as usize);
-        let (values, scales) = (spans.next().unwrap(), spans.next().unwrap_or_default());
+        let values = spans.next().unwrap();
+        let scales = spans.next().unwrap_or_default();
         for path in tensors::paths_of(&stored.file, BundleConfig::read(&self.0.bundle()).unwrap().graphs()) {
             self.edit(&path, |bytes| edit(bytes, values.clone(), scales.clone()));
         }
@@ -113,8 +114,8 @@ impl Specimen {
 
     /// Rewrites the entry and `SHA256SUMS` so that they describe the files as they now are.
     pub fn reseal(&self) {
-        let ((mut entry, _), config) =
-            (Entry::read(&self.0.bundle()).unwrap(), BundleConfig::read(&self.0.bundle()).unwrap());
+        let (mut entry, _) = Entry::read(&self.0.bundle()).unwrap();
+        let config = BundleConfig::read(&self.0.bundle()).unwrap();
         let record = |path: &String| {
             Some((path.clone(), FileRecord::new(path, FileDigest::of_file(&self.path(path), &Silent).ok()?)))
         };
@@ -201,7 +202,8 @@ pub fn with_edit(edit: impl FnMut(&mut d3pack_testkit::Tensor) -> bool) -> Scrat
 
 /// One in f32, whose projections lose a little even in fp16.
 pub fn finer_than_fp16() -> Scratch {
-    let (scratch, mut recipe) = (Scratch::empty(), Recipe::named("uneven"));
+    let scratch = Scratch::empty();
+    let mut recipe = Recipe::named("uneven");
     recipe.dtype = d3pack_testkit::Dtype::F32;
     let edit = |tensor: &mut d3pack_testkit::Tensor| {
         tensor.values.iter_mut().for_each(|value| *value *= 1.001);

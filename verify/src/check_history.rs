@@ -9,7 +9,8 @@ use crate::Report;
 
 /// The entry has the hash of every file, the recorded answers and limit included.
 fn fact(entry: &Entry, on_device: bool) -> String {
-    let (version, entry) = (env!("CARGO_PKG_VERSION"), sha256_hex(&files::json_bytes(entry)));
+    let version = env!("CARGO_PKG_VERSION");
+    let entry = sha256_hex(&files::json_bytes(entry));
     format!("under {version} the entry {entry} passed a full check; with Core ML: {on_device}")
 }
 

@@ -129,12 +129,14 @@ impl Opened {
 
 /// Compares every tensor of the bundles in these folders, with only one of each in memory.
 pub fn tensors(a: &Path, b: &Path, progress: &dyn Progress) -> Result<Tensors> {
-    let (a, b) = (Opened::new(a)?, Opened::new(b)?);
-    let (names, mut changed) =
-        (BTreeSet::from_iter(a.map.tensors.keys().chain(b.map.tensors.keys())), Vec::new());
+    let a = Opened::new(a)?;
+    let b = Opened::new(b)?;
+    let names = BTreeSet::from_iter(a.map.tensors.keys().chain(b.map.tensors.keys()));
+    let mut changed = Vec::new();
     progress.begin("Comparing tensors", 0);
     for &name in &names {
-        let (before, after) = (a.form(name), b.form(name));
+        let before = a.form(name);
+        let after = b.form(name);
         if before != after || a.weights.bytes(name) != b.weights.bytes(name) {
             let is_comparable = before.as_ref().zip(after.as_ref()).is_some_and(|(a, b)| a.shape == b.shape);
             let relative_change = is_comparable.then(|| relative_change(&a.weights, &b.weights, name));
@@ -150,7 +152,8 @@ pub fn tensors(a: &Path, b: &Path, progress: &dyn Progress) -> Result<Tensors> {
 }
 
 fn relative_change(a: &Weights, b: &Weights, name: &str) -> f64 {
-    let (a, b) = (a.matrix(name), b.matrix(name));
+    let a = a.matrix(name);
+    let b = b.matrix(name);
     let squares = |[before, after]: &mut [Vec<f32>; 2], row: usize| {
         a.read(row, 0, before);
         b.read(row, 0, after);

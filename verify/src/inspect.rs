@@ -84,7 +84,8 @@ pub struct Stored {
 
 /// Describes the bundle or package at `path`. A bundle's packages are held to [`Rules::Policy`] whatever `rules` is.
 pub fn inspect(path: &Path, rules: Rules, progress: &dyn Progress) -> Result<Inspection> {
-    let (folder, mut checker) = (path.canonicalize().reading(path)?, Checker::default());
+    let folder = path.canonicalize().reading(path)?;
+    let mut checker = Checker::default();
     if folder.join(layout::ENTRY).exists() {
         return inspect_bundle(path, &mut checker, progress);
     }

@@ -40,10 +40,8 @@ impl Adapter {
         let has = |file: &str| brings(file) || base.small_files.iter().any(|read| read == file);
         let own = TokenizerSettings::read(path, has)
             .and_then(|settings| EffectiveTokenizer::build(&settings, &base.description));
-        let (own, theirs) = (
-            own.map_err(|error| differs(format!("a tokenizer that cannot be used: {error}")))?,
-            base.tokenizer()?,
-        );
+        let own = own.map_err(|error| differs(format!("a tokenizer that cannot be used: {error}")))?;
+        let theirs = base.tokenizer()?;
         let mut listed = BTreeMap::<String, u32>::new();
         if brings(ADDED_TOKENS) {
             listed = files::read_json(&path(ADDED_TOKENS))?;

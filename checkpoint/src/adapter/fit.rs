@@ -86,7 +86,8 @@ impl Adapter {
             );
         }
         let (rank, scale) = self.settings.of_module(&first.key.module)?;
-        let (rows, rest) = (target.shape[0], &target.shape[1..]);
+        let rows = target.shape[0];
+        let rest = &target.shape[1..];
         let shapes = match is_transposed {
             true => [vec![rank, rows], vec![rest[0], rank]],
             false => [[&[rank], rest].concat(), [vec![rows, rank], vec![1; rest.len() - 1]].concat()],
@@ -103,7 +104,8 @@ impl Named<'_> {
         if self.tensor.shape == shape {
             return Ok(self.tensor.clone());
         }
-        let (name, found) = (self.name, &self.tensor.shape);
+        let name = self.name;
+        let found = &self.tensor.shape;
         Err(Error::input(format!(
             "the adapter's `{name}` has the shape {found:?}, but {reason} calls for {shape:?}"
         ))

@@ -53,7 +53,8 @@ impl Adapter {
         if folder.join(names::READOUT).symlink_metadata().is_ok() {
             let mut tensors = adapter.read_file(names::READOUT, progress)?;
             if !tensors.keys().eq(["weight"]) {
-                let (path, found) = (folder.join(names::READOUT), Vec::from_iter(tensors.keys()));
+                let path = folder.join(names::READOUT);
+                let found = Vec::from_iter(tensors.keys());
                 return Err(Error::input(format!("`{}` holds {found:?}, not just `weight`", path.display()))
                     .with_hint(
                         "save the readout's matrix alone, under that name; d3's readout has no bias",
@@ -147,7 +148,8 @@ impl Adapter {
 }
 
 fn require_files(folder: &Path) -> Result<()> {
-    let (has, shown) = (|file: &str| folder.join(file).symlink_metadata().is_ok(), folder.display());
+    let has = |file: &str| folder.join(file).symlink_metadata().is_ok();
+    let shown = folder.display();
     if has(PICKLE) && !has(WEIGHTS) {
         return Err(Error::input(format!(
             "`{shown}` has {PICKLE}, a pickle file, which d3pack does not read"
@@ -163,7 +165,8 @@ fn require_files(folder: &Path) -> Result<()> {
 
 fn require_finite(name: &str, tensor: &SourceTensor) -> Result<()> {
     const STEP: usize = 64 << 10;
-    let (mut raw, mut values) = (Vec::new(), Vec::new());
+    let mut raw = Vec::new();
+    let mut values = Vec::new();
     for first in (0..tensor.elements()).step_by(STEP) {
         values.resize(STEP.min(tensor.elements() - first), 0.0);
         tensor.read_base(first, &mut raw, &mut values)?;

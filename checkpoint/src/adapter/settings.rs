@@ -90,7 +90,8 @@ impl Settings {
 
     /// The rank and the scale of the module at this path in the model that PEFT wrapped.
     pub fn of_module(&self, module: &str) -> Result<(usize, f32)> {
-        let (rank, alpha) = (self.rank.of(module)?, self.alpha.of(module)?);
+        let rank = self.rank.of(module)?;
+        let alpha = self.alpha.of(module)?;
         let scale = (alpha / if self.is_rank_stabilised { rank.sqrt() } else { rank }) as f32;
         if rank < 1.0 || rank.fract() != 0.0 || !scale.is_finite() {
             return Err(miswritten(format!(

@@ -57,10 +57,12 @@ impl Calibrated {
         requests: &Requests,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let (start, (mut walk, tokens)) = (Instant::now(), start_walk(source, requests, progress)?);
-        let (stored, layers) =
-            (BTreeMap::from_iter(plan.quantised_projections()), plan.config.d3pack.text.layer_types.len());
-        let (calibrated, first_layer) = (Self::empty(&stored)?, Instant::now());
+        let start = Instant::now();
+        let (mut walk, tokens) = start_walk(source, requests, progress)?;
+        let stored = BTreeMap::from_iter(plan.quantised_projections());
+        let layers = plan.config.d3pack.text.layer_types.len();
+        let calibrated = Self::empty(&stored)?;
+        let first_layer = Instant::now();
         progress.begin("Calibrating", scratch_bytes(plan));
         for layer in 0..layers {
             // Projections that take the same input share its moments.
@@ -87,13 +89,15 @@ impl Calibrated {
             }
         }
         progress.end();
-        let (projections, time) = (text::count(stored.len(), "projection"), text::duration(start.elapsed()));
+        let projections = text::count(stored.len(), "projection");
+        let time = text::duration(start.elapsed());
         progress.status("Calibrated", &format!("{projections} on {} in {time}", requests.record));
         Ok(calibrated)
     }
 
     fn empty(stored: &BTreeMap<&String, &StoredTensor>) -> Result<Self> {
-        let (folder, mut end) = (files::cache_dir()?, 0);
+        let folder = files::cache_dir()?;
+        let mut end = 0;
         let file = std::fs::create_dir_all(&folder)
             .and_then(|()| tempfile::tempfile_in(&folder))
             .writing(&folder)?;
@@ -112,7 +116,8 @@ impl Calibrated {
         factor: &Factor,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let (source, height) = (source.tensor(name)?, stored.shape[0]);
+        let source = source.tensor(name)?;
+        let height = stored.shape[0];
         let strips = (0..height).into_par_iter().step_by(STRIP_ROWS).with_max_len(1).map(|first| {
             progress.keep_going()?;
             let slice =
@@ -135,7 +140,8 @@ impl Calibrated {
 /// Every prompt, ready for the first layer, and their tokens. Nothing runs until all are known to be sound.
 fn start_walk(source: &Checkpoint, requests: &Requests, progress: &dyn Progress) -> Result<(Walk, usize)> {
     progress.begin("Reading the calibration requests", 0);
-    let (mut lab, mut tokens) = (Lab::of_checkpoint(source, source.tokenizer()?.tokenizer)?, 0);
+    let mut lab = Lab::of_checkpoint(source, source.tokenizer()?.tokenizer)?;
+    let mut tokens = 0;
     let mut distinct = HashMap::new();
     let is_used = requests.cases.check_each(|case| {
         let listed = match (tokens <= MAX_TOKENS).then(|| lab.model().prompter().tokens(&case.request)) {

@@ -56,9 +56,12 @@ impl Difference {
                 .filter(|(before, after)| (before.is_right(), after.is_right()) == (was, is))
                 .count()
         };
-        let (fixed, broken, all) = (count(false, true), count(true, false), labelled.clone().count());
+        let fixed = count(false, true);
+        let broken = count(true, false);
+        let all = labelled.clone().count();
         // Half a question is added to each of the four cells.
-        let (gain, padded) = (fixed as f64 - broken as f64, all as f64 + 2.0);
+        let gain = fixed as f64 - broken as f64;
+        let padded = all as f64 + 2.0;
         let reach = Z * ((fixed + broken + 1) as f64 - gain * gain / padded).sqrt();
         let interval = [-reach, reach].map(|reach| ((gain + reach) / padded).clamp(-1.0, 1.0));
         Some(Self { difference: per(gain, all)?, interval, fixed, broken })
@@ -75,7 +78,8 @@ impl std::fmt::Display for Difference {
 
 pub fn compare(cases: &[Case], source: &[Record], bundle: &[Record]) -> Comparison {
     let both: Vec<_> = Asked::all(cases, source).zip(Asked::all(cases, bundle)).collect();
-    let (mut pairs, mut flipped) = (Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
+    let mut flipped = Vec::new();
     for (asked, again) in &both {
         let (Some(before), Some(after)) = (asked.probabilities(), again.probabilities()) else { continue };
         let pair = AnswerPair {

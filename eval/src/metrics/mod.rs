@@ -157,8 +157,10 @@ impl<'a> Asked<'a> {
     }
 
     fn wrong(&self) -> Option<Wrong> {
-        let (odds, options) = (self.probabilities().filter(|_| !self.is_right())?, &self.label.options);
-        let (gold, answer) = (options[self.label.gold?].clone(), likeliest(odds));
+        let odds = self.probabilities().filter(|_| !self.is_right())?;
+        let options = &self.label.options;
+        let gold = options[self.label.gold?].clone();
+        let answer = likeliest(odds);
         Some(Wrong { place: self.place(), gold, answer: options[answer].clone(), probability: odds[answer] })
     }
 }
@@ -175,8 +177,8 @@ impl Tally {
             )
         };
         let errors: Vec<_> = labelled.iter().filter_map(squared_error).collect();
-        let (correct, count) =
-            (labelled.iter().filter(|asked| asked.is_right()).count(), labelled.len() as f64);
+        let correct = labelled.iter().filter(|asked| asked.is_right()).count();
+        let count = labelled.len() as f64;
         let accuracy = correct as f64 / count;
         let reach = Z * (count * accuracy * (1.0 - accuracy) + Z * Z / 4.0).sqrt();
         let accuracy_interval = [-reach, reach]
@@ -194,7 +196,8 @@ impl Tally {
 /// `records` has one for each case, and some case has a label.
 pub fn score(cases: &[Case], records: &[Record]) -> Scores {
     let labelled: Vec<_> = Asked::all(cases, records).filter(|asked| asked.label.gold.is_some()).collect();
-    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<_>>::new();
+    let mut places = HashMap::new();
     for asked in &labelled {
         let place = *places.entry(&asked.label.question).or_insert(groups.len());
         groups.resize_with(places.len(), Vec::new);

@@ -91,8 +91,8 @@ impl QuestionScores {
             .enumerate()
             .map(|(place, option)| OptionScores::of(option, place, &judged))
             .collect();
-        let (f1, calibration) =
-            (Vec::from_iter(options.iter().filter_map(|option| option.f1)), calibration(labelled));
+        let f1 = Vec::from_iter(options.iter().filter_map(|option| option.f1));
+        let calibration = calibration(labelled);
         let gaps = calibration.iter().map(|bin| bin.cases as f64 * (bin.accuracy - bin.probability).abs());
         Self {
             question: labelled[0].label.question.clone(),

@@ -35,7 +35,8 @@ impl Installation {
     /// Uses the running interpreter. d3pack changes its streams, path and modules, so it must be there for
     /// nothing else, and have been started with `-I -S` to keep other packages from hiding the locked ones.
     pub fn adopt(py: Python) -> PyResult<()> {
-        let (found, program) = (py.version_info(), py.import("sys")?.getattr("executable")?.extract()?);
+        let found = py.version_info();
+        let program = py.import("sys")?.getattr("executable")?.extract()?;
         let version = format!("{}.{}", found.major, found.minor);
         CURRENT.get_or_init(|| Self { version, program, is_adopted: true });
         Ok(())
@@ -45,7 +46,8 @@ impl Installation {
         if SUPPORTED.contains(&self.version.as_str()) {
             return Ok(());
         }
-        let (version, supported) = (&self.version, SUPPORTED.join(", "));
+        let version = &self.version;
+        let supported = SUPPORTED.join(", ");
         let remedy = if self.is_adopted {
             "install it again with a supported Python, as with `uv tool install --python 3.13`"
         } else {

@@ -55,7 +55,8 @@ fn initialise() -> Result<()> {
     use pyo3::ffi;
 
     const HOME: &str = env!("D3PACK_PYTHON_HOME");
-    let (home, program) = (c_string(HOME), c_string(super::PROGRAM));
+    let home = c_string(HOME);
+    let program = c_string(super::PROGRAM);
     // SAFETY: this follows CPython's documented start-up sequence, once per process, and each config is
     // initialised by CPython before it is used. PyO3 has no safe way to give the home or to isolate.
     let status = unsafe {

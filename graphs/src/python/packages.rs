@@ -64,9 +64,11 @@ fn clear_leftovers(root: &Path) {
 }
 
 fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
-    let (start, Installation { version, program, .. }) = (Instant::now(), Installation::current());
+    let start = Instant::now();
+    let Installation { version, program, .. } = Installation::current();
     let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(root).writing(root)?;
-    let (requirements, packages) = (partial.path().join(REQUIREMENTS_FILE), partial.path().join("packages"));
+    let requirements = partial.path().join(REQUIREMENTS_FILE);
+    let packages = partial.path().join("packages");
     fs::write(&requirements, REQUIREMENTS).writing(&requirements)?;
     // As pip's input, this stays locked for as long as pip runs.
     let held_by_pip = fs::File::open(&requirements).reading(&requirements)?;

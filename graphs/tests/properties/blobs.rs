@@ -42,7 +42,8 @@ fn blobs(random: &mut Random) -> Vec<Blob> {
 
 /// The file, and each record's offset.
 fn write_ours(blobs: &[Blob]) -> (Vec<u8>, Vec<u64>) {
-    let (mut file, mut offsets) = (blob::header(blobs.len() as u32).to_vec(), Vec::new());
+    let mut file = blob::header(blobs.len() as u32).to_vec();
+    let mut offsets = Vec::new();
     for Blob { kind, data, .. } in blobs {
         file.resize(file.len().next_multiple_of(BLOCK as usize), 0);
         offsets.push(file.len() as u64);
@@ -73,7 +74,8 @@ fn read_theirs(py: Python, path: &Path, blob: &Blob, offset: u64) -> PyResult<Ve
 #[test]
 fn each_side_reads_what_the_other_writes() {
     let scratch = Scratch::empty();
-    let (our_path, their_path) = (scratch.join("ours.bin"), scratch.join("theirs.bin"));
+    let our_path = scratch.join("ours.bin");
+    let their_path = scratch.join("theirs.bin");
     for case in 0..cases(200) {
         let blobs = blobs(&mut Random::new("blobs", case));
         let (bytes, offsets) = write_ours(&blobs);

@@ -64,7 +64,8 @@ impl Tolerance {
 impl Case {
     /// Whether it ran.
     fn check(&self, name: &str, tolerance: Tolerance, roundings: &[Rounding]) -> bool {
-        let (Self(function, inputs, results, is_foreign), package) = (self, Scratch::empty());
+        let Self(function, inputs, results, is_foreign) = self;
+        let package = Scratch::empty();
         fs::create_dir_all(package.join(WEIGHT_FILE).parent().unwrap()).unwrap();
         fs::write(package.join(MANIFEST_FILE), manifest()).unwrap();
         fs::write(package.join(MODEL_FILE), encode_model(&model_from_function(function, "").unwrap()))

@@ -12,7 +12,8 @@ fn a_json_state_reads_as_python_prints_it() {
     let generator = module("prompt_json", include_str!("prompt_json.py"));
     let model = Model::open_checkpoint(&demo_dir().join("checkpoint")).unwrap();
     let tokens = |request| model.prompter().tokens(&request).unwrap();
-    let (total, mut refused) = (cases(2000), 0);
+    let total = cases(2000);
+    let mut refused = 0;
     for case in 0..total {
         let seed = Random::new("json", case).bits();
         let (text, expected): (String, Option<String>) =

@@ -48,8 +48,10 @@ fn scales_are_equal_and_values_within_one() {
 
 /// Values of one size or of many, with ties, zeros of both signs, and the largest that the converter lets through.
 fn row(random: &mut Random) -> Vec<f32> {
-    let (top, spread) = (random.below(46) as i32 - 30, *random.pick(&[1, 4, 120]));
-    let (longest, has_ties) = (*random.pick(&[4, 70, 600]), random.one_in(4));
+    let top = random.below(46) as i32 - 30;
+    let spread = *random.pick(&[1, 4, 120]);
+    let longest = *random.pick(&[4, 70, 600]);
+    let has_ties = random.one_in(4);
     let value = |index| match random.below(40) {
         _ if has_ties && index == 0 => 127.0 * 2f32.powi(top - 7),
         _ if has_ties => (random.below(254) as f32 - 126.5) * 2f32.powi(top - 7),
@@ -70,12 +72,14 @@ fn each_value_takes_the_nearest_step_and_ties_the_even_one() {
         let row = row(&mut Random::new("row", case));
         let mut quantised = vec![0x55; row.len()];
         let scale = int8_row(&row, &mut quantised);
-        let (step, largest) = (scale.to_f64(), row.iter().fold(0.0, |most, value| value.abs().max(most)));
+        let step = scale.to_f64();
+        let largest = row.iter().fold(0.0, |most, value| value.abs().max(most));
         // Two roundings to fp16, the second of which may be to a subnormal.
         let slack = f64::from(largest) / 1000.0 + 128.0 * 2f64.powi(-25);
         assert!((127.0 * step - f64::from(largest)).abs() <= slack, "case {case}: {scale} for {largest}");
         for (&value, &byte) in row.iter().zip(&quantised).filter(|_| step > 0.0) {
-            let (exact, found) = ((f64::from(value) / step).clamp(-127.0, 127.0), f64::from(byte as i8));
+            let exact = (f64::from(value) / step).clamp(-127.0, 127.0);
+            let found = f64::from(byte as i8);
             let is_tie = exact.fract().abs() == 0.5;
             ties += usize::from(is_tie);
             // The quotient is rounded to f32 first, which can move a near-tie to either side.

@@ -107,7 +107,9 @@ impl Bench {
             padding: padding.transpose()?,
         };
         for (index, Case { options, input, bucket }) in cases.into_iter().enumerate() {
-            let (backend, size, graph) = (name(options.backend), input.size(), bucket.to_string());
+            let backend = name(options.backend);
+            let size = input.size();
+            let graph = bucket.to_string();
             let unit = if matches!(input, Graph::Text(_)) { "tokens" } else { "patches" };
             let label = format!("{size} {unit} on {backend}");
             terminal.begin(&label, 0);

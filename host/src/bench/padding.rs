@@ -47,7 +47,8 @@ impl Padding {
             ))
             .with_hint("leave out `--requests`; `d3run tokens` shows the length of each prompt"));
         }
-        let (mut passes, mut skipped) = (Vec::new(), 0);
+        let mut passes = Vec::new();
+        let mut skipped = 0;
         let mut skip = |cause: String| {
             skipped += 1;
             terminal.warn(&format!("left out of the padding report: {cause}"));
@@ -65,7 +66,8 @@ impl Padding {
         }
         let prompts =
             passes.iter().flat_map(|pass| pass.blocks.iter().map(|(_, ids)| pass.state.len() + ids.len()));
-        let (mut lengths, buckets) = (Vec::from_iter(prompts), &config.text_buckets);
+        let mut lengths = Vec::from_iter(prompts);
+        let buckets = &config.text_buckets;
         let Some(&largest) = buckets.last().filter(|_| !lengths.is_empty()) else {
             return Err(Error::input("the requests hold no question that the bundle can run")
                 .with_hint("`d3run tokens` shows what becomes of each"));
@@ -73,7 +75,8 @@ impl Padding {
         lengths.sort_unstable();
         let packer = Packer::new(config);
         let rated = |buckets| BucketList::of(&packer.with_buckets(buckets), &passes);
-        let (current, mut suggested) = (rated(buckets.clone()), Vec::new());
+        let current = rated(buckets.clone());
+        let mut suggested = Vec::new();
         // Packing fills whatever buckets there are, so prompts' lengths say little about which are best.
         for count in (buckets.len()..=buckets.len() + EXTRA_BUCKETS).filter(|_| !packs) {
             let list = rated(best_buckets(packer.work, &lengths, count, largest));
@@ -106,7 +109,8 @@ impl Padding {
 
 impl BucketList {
     fn of(packer: &Packer, mut passes: &[Pass]) -> Self {
-        let (work, mut calls) = (packer.work, Vec::new());
+        let work = packer.work;
+        let mut calls = Vec::new();
         let needed: f64 = passes.iter().map(|pass| work.at(pass.tokens())).sum();
         while !passes.is_empty() {
             let mut tokens = 0;

@@ -76,7 +76,8 @@ impl Write<'_> {
         if body.digest.sha256 != sha256 {
             return Err(bad("The content does not match its oid"));
         }
-        let (path, reply) = (self.shared.store.join(sha256), Reply::text(200, "").with("ETag", etag(&body)));
+        let path = self.shared.store.join(sha256);
+        let reply = Reply::text(200, "").with("ETag", etag(&body));
         body.path.persist(&path).map_err(|failure| broken(failure.error))?;
         self.repo(repo)?.objects.insert(sha256.into(), (path, body.digest.bytes));
         Ok(reply)

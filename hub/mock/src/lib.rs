@@ -115,7 +115,8 @@ impl MockHub {
             (origin, listener.local_addr().expect("a bound socket has an address"), listener)
         };
         // The official client tells storage from the Hub by host name, and ignores the port.
-        let (hub, storage) = (bind(Origin::Hub, "127.0.0.1"), bind(Origin::Storage, "localhost"));
+        let hub = bind(Origin::Hub, "127.0.0.1");
+        let storage = bind(Origin::Storage, "localhost");
         let store = TempDir::with_prefix("d3pack-mock-hub-").expect("a temporary folder");
         let shared = Arc::new(Shared {
             store: store.path().into(),

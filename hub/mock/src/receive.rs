@@ -29,7 +29,8 @@ pub(crate) fn body(
     shared: &Shared,
 ) -> io::Result<Received> {
     let Request { method, target, .. } = locked(logged).clone();
-    let (mut interruption, mut flip_at) = (None, None);
+    let mut interruption = None;
+    let mut flip_at = None;
     if method == "PUT" || target.contains("/commit/") {
         let faults = &mut locked(&shared.state).faults;
         interruption = faults.interruption(&target, length);
@@ -37,7 +38,8 @@ pub(crate) fn body(
     }
     let stop_after = interruption.map_or(length, |(bytes, _)| bytes);
     let mut file = HashingWriter::new(NamedTempFile::new_in(&shared.store)?);
-    let (mut buffer, mut received) = (vec![0; BLOCK_BYTES as usize], 0);
+    let mut buffer = vec![0; BLOCK_BYTES as usize];
+    let mut received = 0;
     while received < stop_after {
         let count = reader.read(&mut buffer[..BLOCK_BYTES.min(stop_after - received) as usize])?;
         if count == 0 {

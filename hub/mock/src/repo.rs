@@ -95,7 +95,8 @@ pub(crate) fn scan(folder: &Path, commit: &str) -> io::Result<Tree> {
         }
         let relative = entry.path().strip_prefix(folder).map_err(io::Error::other)?;
         let path = relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/");
-        let (bytes, source) = (entry.metadata()?.len(), entry.into_path());
+        let bytes = entry.metadata()?.len();
+        let source = entry.into_path();
         let file = if bytes >= LFS_FROM_BYTES || path.ends_with(".safetensors") {
             let digest = FileDigest::of_file(&source, &Silent).map_err(io::Error::other)?;
             StoredFile::large(source, digest, commit)

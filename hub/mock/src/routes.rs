@@ -105,7 +105,8 @@ impl<'a> Exchange<'a> {
                 Ok(self.list(&self.find(owner, name, revision)?, query))
             }
             (Origin::Hub, ["api", "resolve-cache", "models", owner, name, commit, path @ ..]) => {
-                let (at, path) = (self.find(owner, name, commit)?, path.join("/"));
+                let at = self.find(owner, name, commit)?;
+                let path = path.join("/");
                 self.pass_gate()?;
                 let file = at.file(&path)?;
                 Ok(self.content(&path, file).with("X-Repo-Commit", at.commit).with("ETag", quoted(&file.oid)))
@@ -114,7 +115,8 @@ impl<'a> Exchange<'a> {
                 self.redirect(&self.find(owner, name, revision)?, &path.join("/"))
             }
             (Origin::Storage, [owner, name, commit, path @ ..]) if query == SIGNATURE => {
-                let (at, path) = (self.find(owner, name, commit)?, path.join("/"));
+                let at = self.find(owner, name, commit)?;
+                let path = path.join("/");
                 // Storage has its own idea of an ETag, which looks like a SHA-256 and is not the content's.
                 Ok(self.content(&path, at.file(&path)?).with("ETag", quoted(&"e".repeat(64))))
             }
@@ -196,7 +198,8 @@ impl<'a> Exchange<'a> {
     fn content(&mut self, path: &str, file: &StoredFile) -> Reply {
         let target = &self.request.target;
         if file.lfs.is_none() && self.faults.strikes(target, &Fault::Gzip) {
-            let (source, mut bytes) = (File::open(&file.source).expect("a stored file"), Vec::new());
+            let source = File::open(&file.source).expect("a stored file");
+            let mut bytes = Vec::new();
             GzEncoder::new(source, Compression::fast()).read_to_end(&mut bytes).expect("a stored file");
             return Reply { status: 200, headers: Vec::new(), body: Body::Bytes(bytes) }
                 .with("Content-Encoding", "gzip");
@@ -207,7 +210,9 @@ impl<'a> Exchange<'a> {
         if range.is_some() && start >= end {
             return Reply::text(416, "").with("Content-Range", format!("bytes */{}", file.bytes));
         }
-        let (path, source, length) = (path.into(), file.source.clone(), end - start);
+        let path = path.into();
+        let source = file.source.clone();
+        let length = end - start;
         let mut slice =
             Slice { path, source, start, length, stop_after: length, stall: false, flip_at: None };
         if self.request.method == "GET" {

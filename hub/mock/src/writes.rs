@@ -147,9 +147,12 @@ impl Write<'_> {
     }
 
     fn preupload(&mut self, repo: &str, branch: &str, question: &Value) -> Routed {
-        let (head, mut files) = (self.head(repo, branch)?, Vec::new());
+        let head = self.head(repo, branch)?;
+        let mut files = Vec::new();
         for file in batch(question, "files")? {
-            let (path, bytes, sample) = (text(file, "path")?, size(file)?, decoded(file, "sample")?);
+            let path = text(file, "path")?;
+            let bytes = size(file)?;
+            let sample = decoded(file, "sample")?;
             if sample.len() as u64 != bytes.min(SAMPLE_BYTES) {
                 return Err(bad("`sample` must be the first 512 bytes"));
             }

@@ -45,7 +45,8 @@ impl Api<'_> {
             #[serde(default)]
             private: bool,
         }
-        let (http, url) = (&self.remote.http, self.remote.api_url("revision", branch));
+        let http = &self.remote.http;
+        let url = self.remote.api_url("revision", branch);
         self.retry(|| {
             let mut reply = http.send(&Method::GET, &url, None)?;
             match (reply.status(), reply.header("x-error-code")) {
@@ -132,7 +133,8 @@ impl Api<'_> {
 
     /// Only a verdict counts. A server that gives none will judge the commit itself.
     pub fn validate_card(&self, card: &str) -> Result<()> {
-        let (http, question) = (&self.remote.http, json!({"content": card, "repoType": "model"}));
+        let http = &self.remote.http;
+        let question = json!({"content": card, "repoType": "model"});
         let url = http.url(["api", "validate-yaml"]);
         let answer = self.retry(|| self.send_json(&Outgoing::post(&url, JSON), &question))?;
         let verdict: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
@@ -161,7 +163,8 @@ impl Api<'_> {
             #[serde(default)]
             should_ignore: bool,
         }
-        let (url, mut transfer) = (self.remote.api_url("preupload", branch), Transfer::default());
+        let url = self.remote.api_url("preupload", branch);
+        let mut transfer = Transfer::default();
         let mut ignored = Vec::new();
         for batch in changes.to_send().collect::<Vec<_>>().chunks(BATCH_FILES) {
             let mut files = Vec::new();
@@ -181,7 +184,8 @@ impl Api<'_> {
             }
         }
         if !ignored.is_empty() {
-            let (repo, ignored) = (&self.remote.repo, some_of(&ignored));
+            let repo = &self.remote.repo;
+            let ignored = some_of(&ignored);
             return Err(Error::input(format!("`{repo}` would ignore {ignored}, so nothing was uploaded"))
                 .with_hint("remove the matching pattern from the repository's `.gitignore`"));
         }
@@ -203,7 +207,9 @@ impl Api<'_> {
 
     /// `answer` if it is a success, else why not. A `signed` request did not carry the token.
     pub fn accepted(&self, answer: Answer, signed: bool) -> Attempt<Answer> {
-        let (http, repo, reply) = (&self.remote.http, &self.remote.repo, &answer.reply);
+        let http = &self.remote.http;
+        let repo = &self.remote.repo;
+        let reply = &answer.reply;
         if reply.response.status().is_success() {
             return Ok(answer);
         }

@@ -59,7 +59,8 @@ struct Action {
 impl Uploader<'_> {
     /// Those of `files` whose content the Hub does not have.
     pub fn missing<'a>(&self, files: &[&'a CommitFile]) -> Result<Vec<Missing<'a>>> {
-        let (http, repo) = (&self.api.remote.http, &self.api.remote.repo);
+        let http = &self.api.remote.http;
+        let repo = &self.api.remote.repo;
         let url = http.url(format!("{repo}.git/info/lfs/objects/batch").split('/'));
         let mut missing = Vec::new();
         for files in files.chunks(BATCH_FILES) {
@@ -105,8 +106,10 @@ impl Uploader<'_> {
     }
 
     fn send(&self, object: &Missing, meter: &Meter) -> Result<()> {
-        let (file, url) = (object.file, self.url(&object.upload.href)?);
-        let (mut local, mut hasher) = (Local::open(file)?, Sha256::new());
+        let file = object.file;
+        let url = self.url(&object.upload.href)?;
+        let mut local = Local::open(file)?;
+        let mut hasher = Sha256::new();
         let mut put = |url, range| self.put(url, range, &mut local, &mut hasher, meter);
         if let Some(parts) = self.parts(&object.upload, file.digest.bytes)? {
             let mut receipts = Vec::new();
@@ -143,7 +146,8 @@ impl Uploader<'_> {
             meter.reach(range.start + offset)?;
             local.read_checked(range.start + offset, block, hasher)
         };
-        let (api, length) = (self.api, range.end - range.start);
+        let api = self.api;
+        let length = range.end - range.start;
         let answer = api.retry(|| api.accepted(request.send(&api.remote.http, length, &mut fill)?, true))?;
         Ok(answer.reply.header("etag").filter(|etag| !etag.is_empty()).map(str::to_owned))
     }

@@ -50,7 +50,8 @@ impl<'a> Local<'a> {
 
     /// Hands over all of the file, block by block, and checks it.
     pub fn read_all(&mut self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let (bytes, mut hasher) = (self.source.digest.bytes, Sha256::new());
+        let bytes = self.source.digest.bytes;
+        let mut hasher = Sha256::new();
         // An empty file has one empty block.
         for offset in (0..bytes.max(1)).step_by(BLOCK_BYTES as usize) {
             let mut block = vec![0; BLOCK_BYTES.min(bytes - offset) as usize];
@@ -68,8 +69,8 @@ impl<'a> Local<'a> {
     }
 
     fn check_length(&self) -> Result<()> {
-        let (expected, found) =
-            (self.source.digest.bytes, self.file.metadata().reading(&self.source.local)?.len());
+        let expected = self.source.digest.bytes;
+        let found = self.file.metadata().reading(&self.source.local)?.len();
         if found == expected { Ok(()) } else { Err(self.changed(&wrong_length(expected, found))) }
     }
 

@@ -158,7 +158,8 @@ impl Hub {
         }
         let api = Api { remote: &remote, waiter: &Waiter::new(progress) };
         let found = api.base(commit)?;
-        let (repo_exists, branch_exists) = (found.parent.is_some(), found.branch_exists);
+        let repo_exists = found.parent.is_some();
+        let branch_exists = found.branch_exists;
         let (parent, base) = api.establish(commit, found)?;
         let changes = Changes::between(commit, &base.listing)?;
         let transfer = api.preupload(&commit.branch, &changes)?;

@@ -50,9 +50,11 @@ pub(super) fn check(commit: &Commit) -> Result<()> {
     }
     let folders = commit.replace.iter().filter(|folder| !folder.is_empty());
     folders.chain(&commit.keep).try_for_each(|path| names::check_path(without_slash(path)))?;
-    let (mut paths, mut lengths) = (BTreeSet::new(), HashMap::new());
+    let mut paths = BTreeSet::new();
+    let mut lengths = HashMap::new();
     for file in &commit.files {
-        let (path, digest) = (file.path.as_str(), &file.digest);
+        let path = file.path.as_str();
+        let digest = &file.digest;
         names::check_path(path)?;
         if path.split('/').any(|part| part.eq_ignore_ascii_case(".git")) {
             return Err(Error::input(format!("`{path}` belongs to git itself")).with_hint("leave it out"));

@@ -60,7 +60,8 @@ impl Records {
             #[serde(rename = "commitOid")]
             hash: String,
         }
-        let (url, bytes) = (api.remote.api_url("commit", &commit.branch), self.bytes);
+        let url = api.remote.api_url("commit", &commit.branch);
+        let bytes = self.bytes;
         // Tries that were sent whole and not plainly turned down. Any of them may have been carried out.
         let open_tries = Cell::new(0);
         let mut fill = |offset, block: &mut [u8]| {

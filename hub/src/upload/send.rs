@@ -79,7 +79,8 @@ fn exchange(
     length: u64,
     fill: &mut Fill,
 ) -> Attempt<(Response, Vec<u8>)> {
-    let ((report, events), (feed, blocks)) = (mpsc::channel(), mpsc::channel());
+    let (report, events) = mpsc::channel();
+    let (feed, blocks) = mpsc::channel();
     let body = FedBody { report: report.clone(), blocks, block: Cursor::default() };
     let request = request.timeout(LONGEST_TIMEOUT).body(Body::sized(body, length));
     let no_thread = || Error::environment("the upload's thread could not run").with_hint("try again");

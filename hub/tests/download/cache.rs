@@ -163,7 +163,8 @@ fn a_cache_that_cannot_be_written_is_reported() {
 #[test]
 fn threads_and_separate_clients_download_each_file_once() {
     let world = World::new();
-    let (shared, separate) = (world.snapshot(), [world.snapshot(), world.snapshot(), world.snapshot()]);
+    let shared = world.snapshot();
+    let separate = [world.snapshot(), world.snapshot(), world.snapshot()];
     let jobs = [CONFIG, NESTED, WEIGHTS].map(|path| (&shared, path));
     let jobs = jobs.into_iter().chain(separate.iter().map(|snapshot| (snapshot, WEIGHTS)));
     let downloads = thread::scope(|scope| {
@@ -190,7 +191,8 @@ fn the_official_lock_is_held_during_a_download() {
     }
     let world = World::new();
     let lock = world.cache.path().join(format!(".locks/models--acme--tiny/{WEIGHTS_SHA256}.lock"));
-    let (snapshot, prober) = (world.snapshot(), Prober(lock, AtomicU64::new(0)));
+    let snapshot = world.snapshot();
+    let prober = Prober(lock, AtomicU64::new(0));
     snapshot.fetch(&snapshot.file(WEIGHTS).unwrap().unwrap(), None, &prober).unwrap();
     assert!(prober.1.into_inner() > 0);
     File::open(&prober.0).unwrap().try_lock().unwrap();

@@ -27,7 +27,8 @@ fn a_read_is_checked_and_limited_and_caches_nothing() {
 fn a_read_uses_a_sound_cached_copy_and_leaves_a_damaged_one() {
     let world = World::new();
     world.fetch(&world.snapshot(), CONFIG, None).unwrap();
-    let (online, offline) = (world.snapshot(), world.offline().snapshot(REPO, COMMIT).unwrap());
+    let online = world.snapshot();
+    let offline = world.offline().snapshot(REPO, COMMIT).unwrap();
     let file = listed(&online, CONFIG);
     world.mock.clear_requests();
     for snapshot in [&online, &offline] {
@@ -42,9 +43,11 @@ fn a_read_uses_a_sound_cached_copy_and_leaves_a_damaged_one() {
 
 #[test]
 fn a_download_to_a_path_resumes_and_replaces_the_target_only_when_whole() {
-    let (world, out) = (World::with([Fault::Cut(0.4)]), TempDir::new().unwrap());
+    let world = World::with([Fault::Cut(0.4)]);
+    let out = TempDir::new().unwrap();
     let snapshot = world.hub_with(|settings| settings.retries = 0).snapshot(REPO, COMMIT).unwrap();
-    let (file, target) = (listed(&snapshot, WEIGHTS), out.path().join("w"));
+    let file = listed(&snapshot, WEIGHTS);
+    let target = out.path().join("w");
     fs::write(&target, "old").unwrap();
     assert_fails(snapshot.download_to(&file, None, &target, &Silent), ErrorKind::Environment, &["resume"]);
     assert_eq!(fs::read(&target).unwrap(), b"old");
@@ -60,7 +63,8 @@ fn a_download_to_a_path_resumes_and_replaces_the_target_only_when_whole() {
 
 #[test]
 fn a_wrong_download_to_a_path_leaves_nothing() {
-    let (world, out) = (World::new(), TempDir::new().unwrap());
+    let world = World::new();
+    let out = TempDir::new().unwrap();
     let snapshot = world.snapshot();
     let get = |path, pin| snapshot.download_to(&listed(&snapshot, path), pin, &out.path().join("f"), &Silent);
     for path in [CONFIG, WEIGHTS] {
@@ -76,8 +80,10 @@ fn a_wrong_download_to_a_path_leaves_nothing() {
 
 #[test]
 fn a_download_to_a_path_makes_folders_and_writes_through_no_link() {
-    let (world, out) = (World::new(), TempDir::new().unwrap());
-    let (snapshot, other) = (world.snapshot(), out.path().join("other"));
+    let world = World::new();
+    let out = TempDir::new().unwrap();
+    let snapshot = world.snapshot();
+    let other = out.path().join("other");
     fs::write(&other, "{").unwrap();
     symlink(&other, out.path().join("f")).unwrap();
     symlink(&other, out.path().join(".f.incomplete")).unwrap();
@@ -92,7 +98,8 @@ fn a_download_to_a_path_makes_folders_and_writes_through_no_link() {
 fn a_stream_gives_each_byte_once_whatever_the_server_does_with_ranges() {
     for fault in [None, Some(Fault::IgnoreRange), Some(Fault::Status(416))] {
         let world = World::new();
-        let (snapshot, mut written) = (world.snapshot(), Vec::new());
+        let snapshot = world.snapshot();
+        let mut written = Vec::new();
         world.mock.inject_at(SIGNATURE, 1, Fault::Cut(0.4));
         /// Lets the first request through, and spoils the one that resumes it.
         struct Saboteur<'a>(&'a World, Option<Fault>, &'a mut Vec<u8>);
@@ -107,7 +114,8 @@ fn a_stream_gives_each_byte_once_whatever_the_server_does_with_ranges() {
                 Ok(())
             }
         }
-        let (resent, progress) = (if fault.is_some() { 400_000 } else { 0 }, Recorder::default());
+        let resent = if fault.is_some() { 400_000 } else { 0 };
+        let progress = Recorder::default();
         let mut writer = Saboteur(&world, fault, &mut written);
         let digest = snapshot.stream(&listed(&snapshot, WEIGHTS), None, &mut writer, &progress).unwrap();
         assert!(written == world.content(WEIGHTS));
@@ -120,7 +128,8 @@ fn a_stream_gives_each_byte_once_whatever_the_server_does_with_ranges() {
 #[test]
 fn a_stream_reports_damage_a_wrong_pin_and_a_full_writer() {
     let world = World::new();
-    let (snapshot, mut written) = (world.snapshot(), Vec::new());
+    let snapshot = world.snapshot();
+    let mut written = Vec::new();
     let stream =
         |path, pin, writer: &mut dyn Write| snapshot.stream(&listed(&snapshot, path), pin, writer, &Silent);
     assert_fails(stream(CONFIG, Some(OTHER_SHA256), &mut io::sink()), ErrorKind::Check, &[CONFIG_SHA256]);
@@ -132,7 +141,8 @@ fn a_stream_reports_damage_a_wrong_pin_and_a_full_writer() {
 
 #[test]
 fn offline_mode_refuses_what_needs_the_hub() {
-    let (world, out) = (World::new(), TempDir::new().unwrap());
+    let world = World::new();
+    let out = TempDir::new().unwrap();
     let file = listed(&world.snapshot(), WEIGHTS);
     world.mock.clear_requests();
     let offline = world.offline().snapshot(REPO, COMMIT).unwrap();
@@ -150,10 +160,12 @@ fn offline_mode_refuses_what_needs_the_hub() {
 #[test]
 fn listed_files_are_held_against_bytes_and_download_only_without_a_hash() {
     for faults in [vec![], vec![Fault::NoApi, Fault::NoHubHeaders]] {
-        let (has_hashes, world) = (faults.is_empty(), World::with(faults));
+        let has_hashes = faults.is_empty();
+        let world = World::with(faults);
         let snapshot = world.snapshot();
         for path in [CONFIG, WEIGHTS] {
-            let (file, mut content) = (listed(&snapshot, path), world.content(path));
+            let file = listed(&snapshot, path);
+            let mut content = world.content(path);
             assert_eq!(snapshot.matches(&file, &content), Ok(true));
             assert_eq!(snapshot.matches(&file, &content[1..]), Ok(false));
             content[0] ^= 1;
@@ -165,7 +177,8 @@ fn listed_files_are_held_against_bytes_and_download_only_without_a_hash() {
 
 #[test]
 fn listed_files_are_compared_across_commits_and_kinds_of_hash() {
-    let (world, source) = (World::new(), TempDir::new().unwrap());
+    let world = World::new();
+    let source = TempDir::new().unwrap();
     for (path, digit) in [("same", 1), ("other", 2), ("same.safetensors", 1), ("other.safetensors", 2)] {
         fs::write(source.path().join(path), format!("{{\"a\": {digit}}}\n")).unwrap();
     }

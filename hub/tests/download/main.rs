@@ -59,7 +59,8 @@ impl Progress for Counter {
 
 impl World {
     fn new() -> Self {
-        let (source, cache) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let source = TempDir::new().unwrap();
+        let cache = TempDir::new().unwrap();
         fs::create_dir(source.path().join("sub dir")).unwrap();
         let weights: Vec<u8> = (0..WEIGHTS_BYTES).map(|index| (index % 251) as u8).collect();
         for (path, content) in
@@ -106,7 +107,8 @@ impl World {
 
     /// Fetches, and holds every success to the source's content and to exact progress.
     fn fetch(&self, snapshot: &Snapshot, path: &str, pin: Option<&str>) -> Result<Fetched> {
-        let (file, counter) = (snapshot.file(path)?.expect("the file exists"), Counter::default());
+        let file = snapshot.file(path)?.expect("the file exists");
+        let counter = Counter::default();
         let fetched = snapshot.fetch(&file, pin, &counter)?;
         let content = fs::read(self.source.path().join(path)).unwrap();
         assert!(fs::read(&fetched.path).unwrap() == content, "`{path}` differs from its source");

@@ -15,7 +15,8 @@ fn holding(repo: &str, bytes: u64) -> CachedRepo {
 #[test]
 fn only_our_own_downloads_are_counted_and_cleared() {
     let world = World::new();
-    let (hub, snapshot) = (world.offline(), world.snapshot());
+    let hub = world.offline();
+    let snapshot = world.snapshot();
     fs::create_dir_all(world.cached("blobs")).unwrap();
     fs::write(world.blob(CONFIG_GIT_HASH), world.content(CONFIG)).unwrap();
     fs::write(world.blob(&format!("{OTHER_SHA256}.incomplete")), "theirs").unwrap();
@@ -69,7 +70,8 @@ fn a_blob_that_another_tool_has_replaced_is_no_longer_ours() {
 
 #[test]
 fn one_repository_is_cleared_and_a_locked_blob_is_spared() {
-    let (world, other) = (World::new(), "acme/other-one");
+    let world = World::new();
+    let other = "acme/other-one";
     world.mock.add_folder(other, COMMIT, world.source.path());
     let hub = world.hub();
     for (repo, path) in [(REPO, CONFIG), (REPO, WEIGHTS), (other, CONFIG)] {
@@ -94,7 +96,8 @@ fn a_cache_that_does_not_exist_is_empty_and_stays_absent() {
 
 #[test]
 fn the_disk_folder_exists_and_follows_blobs_kept_elsewhere() {
-    let (world, elsewhere) = (World::new(), TempDir::new().unwrap());
+    let world = World::new();
+    let elsewhere = TempDir::new().unwrap();
     let snapshot = world.snapshot();
     assert_eq!(snapshot.disk_folder(), world.cached(""));
     symlink(elsewhere.path(), world.cached("blobs")).unwrap();

@@ -58,7 +58,8 @@ fn a_read_outlasts_cuts_and_passing_faults() {
 
 #[test]
 fn a_small_file_has_ranges_too() {
-    let (world, mut buffer) = (World::new(), [0; 3]);
+    let world = World::new();
+    let mut buffer = [0; 3];
     reader(&world, CONFIG).read_at(&mut buffer, 1).unwrap();
     assert_eq!(&buffer, b"\"a\"");
 }

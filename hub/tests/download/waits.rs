@@ -6,7 +6,8 @@ use crate::*;
 
 #[test]
 fn a_rate_limit_is_announced_once() {
-    let (world, progress) = (World::new(), Recorder::default());
+    let world = World::new();
+    let progress = Recorder::default();
     let snapshot = world.snapshot();
     world.mock.inject_at(CONFIG, 1, Fault::Status(500));
     world.mock.inject_at(CONFIG, 2, Fault::RateLimit { retry_after: 1 });
@@ -23,7 +24,8 @@ fn another_process_s_lock_is_announced() {
     let lock = File::create(&path).unwrap();
     lock.lock().unwrap();
     let release = |_: &str| lock.unlock().unwrap();
-    let (snapshot, progress) = (world.snapshot(), Recorder::with_hook(&release));
+    let snapshot = world.snapshot();
+    let progress = Recorder::with_hook(&release);
     let file = listed(&snapshot, CONFIG);
     assert_fails(
         snapshot.fetch(&file, None, &Recorder::stopping_at(0)),
@@ -37,7 +39,8 @@ fn another_process_s_lock_is_announced() {
 #[test]
 fn a_stopped_download_keeps_what_arrived() {
     let world = World::new();
-    let (snapshot, progress) = (world.snapshot(), Recorder::stopping_at(1));
+    let snapshot = world.snapshot();
+    let progress = Recorder::stopping_at(1);
     let file = listed(&snapshot, WEIGHTS);
     assert_fails(snapshot.fetch(&file, None, &progress), ErrorKind::Environment, &["stopped"]);
     assert_eq!(snapshot.missing_bytes(&file), WEIGHTS_BYTES - progress.advanced());

@@ -4,7 +4,8 @@ use crate::*;
 
 #[test]
 fn a_first_commit_creates_the_repository_and_sends_each_content_once() {
-    let (world, progress) = (World::new(), Recorder::default());
+    let world = World::new();
+    let progress = Recorder::default();
     let commit = world.bundle();
     let plan = world.hub().plan_commit(&commit).unwrap();
     assert_eq!((plan.repo_exists, &plan.parent, plan.added.len()), (false, &None, 5));

@@ -93,7 +93,8 @@ fn a_rerun_sends_only_what_is_missing() {
 
 #[test]
 fn a_stopped_upload_commits_nothing_and_ends_its_bar() {
-    let (world, progress) = (World::new(), Recorder::stopping_at(200_000));
+    let world = World::new();
+    let progress = Recorder::stopping_at(200_000);
     assert_fails(world.hub().commit(&world.bundle(), &progress), ErrorKind::Environment, &["stopped"]);
     assert_eq!((world.count("/part/4"), world.count("/commit/")), (0, 0));
     assert_eq!(progress.lines().last().unwrap(), "end");
@@ -101,7 +102,8 @@ fn a_stopped_upload_commits_nothing_and_ends_its_bar() {
 
 #[test]
 fn a_rate_limit_is_announced_once() {
-    let (world, progress) = (World::new(), Recorder::default());
+    let world = World::new();
+    let progress = Recorder::default();
     for route in ["/preupload/", "/commit/"] {
         world.mock.inject_at(route, 1, Fault::RateLimit { retry_after: 1 });
     }

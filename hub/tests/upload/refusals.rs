@@ -32,7 +32,8 @@ fn bad_input_is_refused_before_any_request() {
 #[test]
 fn offline_mode_and_a_missing_token_make_no_request() {
     let world = World::new();
-    let (commit, offline) = (world.bundle(), world.hub_with(|settings| settings.offline = true));
+    let commit = world.bundle();
+    let offline = world.hub_with(|settings| settings.offline = true);
     assert_fails(offline.plan_commit(&commit), ErrorKind::Environment, &["HF_HUB_OFFLINE"]);
     assert_fails(offline.commit(&commit, &Silent), ErrorKind::Environment, &["HF_HUB_OFFLINE"]);
     let anonymous = world.hub_with(|settings| settings.token = None);

@@ -54,7 +54,8 @@ impl Product for FloatProduct<'_> {
         if columns.len() < WIDTH {
             panel.fill(Step([0.0; WIDTH]));
         }
-        let (depth, width) = (steps.len(), columns.len());
+        let depth = steps.len();
+        let width = columns.len();
         let rows = match self.right {
             Right::Plain(matrix) => {
                 for (step, packed) in steps.zip(panel) {

@@ -86,14 +86,16 @@ pub(super) fn matmul_int16_with(
     assert_eq!((left.rows, left.columns, output.columns), (output.rows, weights.columns, weights.rows));
     let mut scales = vec![[0.0; WIDTH]; weights.rows.div_ceil(WIDTH)];
     (0..weights.rows).for_each(|row| scales[row / WIDTH][row % WIDTH] = weights.scale(row));
-    let (columns, stride, values) = (output.columns, output.stride, output.values);
+    let columns = output.columns;
+    let stride = output.stride;
+    let values = output.values;
     let output = MatrixMut { values, rows: left.rows, columns, stride };
     schedule::run(&IntegerProduct { simd, left, weights, scales }, left.columns.div_ceil(2), output, update);
     if left.exact_rows.is_empty() {
         return;
     }
-    let (exact, mut products) =
-        (Matrix::new(&left.exact_values, left.columns), vec![0.0; left.exact_rows.len() * columns]);
+    let exact = Matrix::new(&left.exact_values, left.columns);
+    let mut products = vec![0.0; left.exact_rows.len() * columns];
     matmul_with(
         simd,
         exact,
@@ -135,7 +137,9 @@ impl Product for IntegerProduct<'_> {
     const PANEL_STEPS: usize = GROUP / 2;
 
     fn pack(&self, steps: Range<usize>, columns: Range<usize>, panel: &mut [Step], scratch: &mut [f32]) {
-        let (depth, width, inner) = (steps.len(), columns.len(), self.weights.columns);
+        let depth = steps.len();
+        let width = columns.len();
+        let inner = self.weights.columns;
         let widened = &mut scratch[..width * depth];
         vectorised!(for (column, pairs) in columns.zip(widened.chunks_exact_mut(depth)) {
             let bytes = &self.weights.bytes[column * inner..][2 * steps.start..inner.min(2 * steps.end)];

@@ -33,8 +33,8 @@ pub fn integer_tile<const ROWS: usize>(
     for_each_step(left, panel, |row, [first, second], step| {
         let pairs = cast::<_, [int16x8_t; 4]>(*step);
         for half in [0, 2] {
-            let (firsts, seconds) =
-                (vuzp1q_s16(pairs[half], pairs[half + 1]), vuzp2q_s16(pairs[half], pairs[half + 1]));
+            let firsts = vuzp1q_s16(pairs[half], pairs[half + 1]);
+            let seconds = vuzp2q_s16(pairs[half], pairs[half + 1]);
             let low = vmlal_n_s16(sums[row][half], vget_low_s16(firsts), first);
             sums[row][half] = vmlal_n_s16(low, vget_low_s16(seconds), second);
             sums[row][half + 1] =

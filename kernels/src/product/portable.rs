@@ -20,11 +20,13 @@ pub fn fused(a: f32, b: f32, c: f32) -> f32 {
         return a.mul_add(b, c);
     }
     // The product is exact in f64. A sum that is cut short, with its last bit set if any was lost, narrows rightly.
-    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let product = f64::from(a) * f64::from(b);
+    let c = f64::from(c);
     let sum = product + c;
     let share = sum - product;
     let lost = (product - (sum - share)) + (c - share);
-    let (is_inexact, is_too_large) = (lost.abs() > 0.0, lost * sum < 0.0);
+    let is_inexact = lost.abs() > 0.0;
+    let is_too_large = lost * sum < 0.0;
     f64::from_bits((sum.to_bits() - u64::from(is_too_large)) | u64::from(is_inexact)) as f32
 }
 

@@ -52,7 +52,8 @@ pub(super) struct TileAt {
 }
 
 pub(super) fn run<P: Product>(product: &P, steps: usize, output: MatrixMut, update: Update) {
-    let (rows, columns) = (output.rows, output.columns);
+    let rows = output.rows;
+    let columns = output.columns;
     let depth = steps.min(P::PANEL_STEPS);
     let block_columns = BLOCK_STEPS / (SPAN * depth) * SPAN * WIDTH;
     let threads = if rows * columns * steps < THREADED_FROM { 1 } else { rayon::current_num_threads() };
@@ -62,7 +63,8 @@ pub(super) fn run<P: Product>(product: &P, steps: usize, output: MatrixMut, upda
     let block_rows = rows.div_ceil(cuts).next_multiple_of(8 * HEIGHT);
     let output = Shared::new(output);
     let block = |index: usize| {
-        let (row, column) = (index / column_blocks * block_rows, index % column_blocks * block_columns);
+        let row = index / column_blocks * block_rows;
+        let column = index % column_blocks * block_columns;
         // SAFETY: each index is visited once, and different indices give regions that do not overlap.
         let region = unsafe {
             output.region(row..rows.min(row + block_rows), column..columns.min(column + block_columns))
@@ -84,7 +86,8 @@ fn run_block<P: Product>(product: &P, steps: usize, mut region: Region, mut upda
     BUFFERS.with_borrow_mut(|(panels, scratch)| {
         panels.resize(BLOCK_STEPS, Step([0.0; WIDTH]));
         scratch.resize(scratch.len().max(WIDTH * P::PANEL_STEPS), 0.0);
-        let (rows, columns) = (region.rows.clone(), region.columns.clone());
+        let rows = region.rows.clone();
+        let columns = region.columns.clone();
         for step in (0..steps).step_by(P::PANEL_STEPS) {
             let depth = P::PANEL_STEPS.min(steps - step);
             for (column, panel) in columns.clone().step_by(WIDTH).zip(panels.chunks_exact_mut(depth)) {
@@ -166,7 +169,8 @@ impl Region<'_> {
             return product.wide_tile(at, panels, tile, update);
         }
         for (start, panel) in (0..width).step_by(WIDTH).zip(panels.chunks_exact(panels.len() / SPAN)) {
-            let (mut edge, part) = ([[0.0; WIDTH]; ROWS], start..width.min(start + WIDTH));
+            let mut edge = [[0.0; WIDTH]; ROWS];
+            let part = start..width.min(start + WIDTH);
             edge.iter_mut()
                 .zip(&rows)
                 .for_each(|(edge, row)| edge[..part.len()].copy_from_slice(&row[part.clone()]));

@@ -39,8 +39,8 @@ fn check(
 ) {
     let (rows, inner, columns) = shape;
     let left: Vec<f32> = numbers(rows * (inner + 3), 1).iter().map(|value| value * 1.2345).collect();
-    let (left, right) =
-        (Matrix::new(&left, inner + 3).block(0..rows, 2..inner + 2), numbers(columns * inner, 2));
+    let left = Matrix::new(&left, inner + 3).block(0..rows, 2..inner + 2);
+    let right = numbers(columns * inner, 2);
     let before = numbers((rows + 2) * (columns + 2), 3);
     for simd in Simd::available() {
         for update in [Update::Overwrite, Update::Add] {
@@ -48,8 +48,8 @@ fn check(
             let middle = MatrixMut::new(&mut output, columns + 2).block(1..rows + 1, 1..columns + 1);
             product(simd, left, &right, middle, update);
             for (index, (&got, &old)) in output.iter().zip(&before).enumerate() {
-                let (row, column) =
-                    ((index / (columns + 2)).wrapping_sub(1), (index % (columns + 2)).wrapping_sub(1));
+                let row = (index / (columns + 2)).wrapping_sub(1);
+                let column = (index % (columns + 2)).wrapping_sub(1);
                 if row >= rows || column >= columns {
                     assert_eq!(got, old, "{shape:?} wrote outside its block");
                     continue;
@@ -126,13 +126,15 @@ fn integer_products_match_f64_to_sixteen_bits() {
 
 #[test]
 fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
-    let (bytes, scale) = (vec![0x80; 1024], 1f32.to_le_bytes());
+    let bytes = vec![0x80; 1024];
+    let scale = 1f32.to_le_bytes();
     let mut left = vec![-1.0; 2 * 1024];
     left[1500] = f32::NAN;
     let mut rounded = QuantisedRows::default();
     rounded.set(Matrix::new(&left, 1024));
     for simd in Simd::available() {
-        let (weights, mut output) = (Stored::scaled(&bytes, Float::F32, &scale), [0.0; 2]);
+        let weights = Stored::scaled(&bytes, Float::F32, &scale);
+        let mut output = [0.0; 2];
         matmul_int16_with(simd, &rounded, weights, MatrixMut::new(&mut output, 1), Update::Overwrite);
         assert!((output[0] - 128.0 * 1024.0).abs() < 0.1 && output[1].is_nan(), "{output:?}");
     }
@@ -140,9 +142,12 @@ fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
 
 #[test]
 fn an_outlier_does_not_drown_the_rest_of_its_row() {
-    let (mut bytes, mut left) = (vec![1; 512], vec![0.3; 512]);
+    let mut bytes = vec![1; 512];
+    let mut left = vec![0.3; 512];
     (bytes[7], left[7]) = (0, 30_000.0);
-    let (scale, mut rounded, mut output) = (1f32.to_le_bytes(), QuantisedRows::default(), [0.0]);
+    let scale = 1f32.to_le_bytes();
+    let mut rounded = QuantisedRows::default();
+    let mut output = [0.0];
     rounded.set(Matrix::new(&left, 512));
     matmul_int16(
         &rounded,
@@ -157,7 +162,8 @@ fn an_outlier_does_not_drown_the_rest_of_its_row() {
 fn every_instruction_set_gives_the_same_bits() {
     for (rows, inner, columns) in SHAPES {
         let inexact = |count, seed| Vec::from_iter(numbers(count, seed).iter().map(|value| value * 1.2345));
-        let (left, right) = (inexact(rows * inner, 1), inexact(inner * columns, 2));
+        let left = inexact(rows * inner, 1);
+        let right = inexact(inner * columns, 2);
         let product = |simd| {
             let mut output = inexact(rows * columns, 3);
             let right = Right::Plain(Matrix::new(&right, columns));
@@ -179,11 +185,12 @@ fn every_instruction_set_gives_the_same_bits_in_integers_even_at_their_extremes(
     for (rows, inner, columns) in SHAPES {
         let left = Vec::from_iter(numbers(rows * inner, 1).iter().map(|value| value.clamp(-0.3, 0.3)));
         let bytes = Vec::from_iter(numbers(inner * columns, 2).iter().map(|value| (value * 1e3) as i8 as u8));
-        let (scales, mut rounded) = (1f32.to_le_bytes().repeat(columns), QuantisedRows::default());
+        let scales = 1f32.to_le_bytes().repeat(columns);
+        let mut rounded = QuantisedRows::default();
         rounded.set(Matrix::new(&left, inner));
         let product = |simd| {
-            let (weights, mut output) =
-                (Stored::scaled(&bytes, Float::F32, &scales), vec![0.0; rows * columns]);
+            let weights = Stored::scaled(&bytes, Float::F32, &scales);
+            let mut output = vec![0.0; rows * columns];
             matmul_int16_with(
                 simd,
                 &rounded,
@@ -200,12 +207,14 @@ fn every_instruction_set_gives_the_same_bits_in_integers_even_at_their_extremes(
 #[test]
 fn the_portable_kernel_rounds_once_even_beside_a_tie() {
     // The product of the first two is 2^-24 less 2^-70, so in f64 its sum with a value near 1 looks like a tie.
-    let (above, below) = ((1.0 + f32::EPSILON) / 4096.0, (1.0 - f32::EPSILON) / 4096.0);
+    let above = (1.0 + f32::EPSILON) / 4096.0;
+    let below = (1.0 - f32::EPSILON) / 4096.0;
     let values = [above, below, 1.0, 1.0 + f32::EPSILON, 0.0, 0.1, 1e-20, 1e-42, 3e38, f32::INFINITY];
     let signed = || values.iter().flat_map(|&value| [value, -value]);
     for (a, b) in signed().flat_map(|a| signed().map(move |b| (a, b))) {
         for c in signed() {
-            let (ours, exact) = (portable::fused(a, b, c), a.mul_add(b, c));
+            let ours = portable::fused(a, b, c);
+            let exact = a.mul_add(b, c);
             assert!(ours.to_bits() == exact.to_bits() || (ours.is_nan() && exact.is_nan()), "{a} {b} {c}");
         }
     }
@@ -214,8 +223,8 @@ fn the_portable_kernel_rounds_once_even_beside_a_tie() {
 #[test]
 fn nibbles_are_read_from_any_column() {
     // 0x8F holds -1 and then -8, and 0x70 holds 0 and then 7.
-    let (bytes, scales) =
-        ([0x8F, 0x70].repeat(16), [0.5, 2.0, 1.0, 3.0].map(|scale| f16::from_f32(scale).to_le_bytes()));
+    let bytes = [0x8F, 0x70].repeat(16);
+    let scales = [0.5, 2.0, 1.0, 3.0].map(|scale| f16::from_f32(scale).to_le_bytes());
     let stored = Stored::nibbles(&bytes, scales.as_flattened(), 32);
     let expected = [[-1.0, -8.0, 0.0, 7.0].repeat(4), [-3.0, -24.0, 0.0, 21.0].repeat(4)].concat();
     for span in [0..32, 0..19, 3..22, 16..32] {

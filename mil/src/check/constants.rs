@@ -30,7 +30,8 @@ impl Extremes {
             return Some(scan.bounds());
         };
         let file = &package.weight_files()[file];
-        let (data, metadata) = (file.locate(*offset, kind).ok()?, fs::metadata(file.path()).ok()?);
+        let data = file.locate(*offset, kind).ok()?;
+        let metadata = fs::metadata(file.path()).ok()?;
         let key = (metadata.dev(), metadata.ino(), *offset);
         if let Some(&bounds) = self.0.get(&key) {
             return Some(bounds);

@@ -88,7 +88,8 @@ fn stray_bytes(file: &WeightFile, records: &BTreeSet<(u64, u64, u64)>) -> Option
             records.len()
         ));
     }
-    let (zeros, mut next) = ([0; BLOCK as usize], BLOCK);
+    let zeros = [0; BLOCK as usize];
+    let mut next = BLOCK;
     for &(offset, start, end) in records {
         let padding = &zeros[..(end.next_multiple_of(BLOCK) - end) as usize];
         if offset != next

@@ -51,7 +51,8 @@ impl Checker {
     /// The findings, errors first, and the ML Programs that could be opened. Only [`Rules::Format`] allows a
     /// pipeline, which may have any number of them.
     pub fn check(&mut self, folder: &Path, rules: Rules) -> (Vec<Finding>, Vec<Package>) {
-        let (mut findings, mut programs) = (Findings::default(), Vec::new());
+        let mut findings = Findings::default();
+        let mut programs = Vec::new();
         files::links(folder, &mut findings);
         let stages = match rules {
             Rules::Format => Package::open_stages(folder),

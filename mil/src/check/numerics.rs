@@ -46,7 +46,8 @@ pub fn check(package: &Package, graph: &Graph, extremes: &mut Extremes, findings
 }
 
 fn result_bounds(node: &Node, of: impl Fn(&str) -> Bounds) -> Bounds {
-    let (x, y) = (of("x"), of("y"));
+    let x = of("x");
+    let y = of("y");
     let sign = |bounds: Bounds| if bounds.least >= 0.0 { 1 } else { -i32::from(bounds.greatest <= 0.0) };
     let signed = |sign: i32| [NON_POSITIVE, ANY, NON_NEGATIVE][(sign + 1) as usize];
     match node.op.as_str() {

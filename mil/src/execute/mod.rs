@@ -90,7 +90,8 @@ impl Executor {
             pool: Pool::default(),
         };
         for &id in &graph.inputs {
-            let (name, kind) = (&graph.vars[id].name, run.kind(id));
+            let name = &graph.vars[id].name;
+            let kind = run.kind(id);
             let fits = |input: &Input| {
                 input.name == name && input.shape == kind.shape && input.values.len() == kind.elements()
             };

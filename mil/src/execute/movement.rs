@@ -19,7 +19,8 @@ pub fn transpose(source: &[f32], shape: &[usize], order: &[usize], output: &mut 
     let [.., (rows, 1), (columns, stride)] = view.axes[..] else { return copy(&view, source, output) };
     output.par_chunks_mut(rows * columns).enumerate().for_each(|(plane, output)| {
         let offset = view.offset(plane * rows * columns);
-        let (skipped, first) = (offset / stride, offset % stride);
+        let skipped = offset / stride;
+        let first = offset % stride;
         output.par_chunks_mut(BAND * columns).enumerate().for_each(|(band, output)| {
             let start = first + band * BAND;
             let block = Matrix::new(source, stride)

@@ -23,10 +23,14 @@ impl Operand<'_> {
 }
 
 pub fn batched(left: Operand, right: Operand, shape: &[usize], output: &mut [f32], rounding: Rounding) {
-    let (batch, rows, columns) = (&shape[..shape.len() - 2], shape[shape.len() - 2], shape[shape.len() - 1]);
+    let batch = &shape[..shape.len() - 2];
+    let rows = shape[shape.len() - 2];
+    let columns = shape[shape.len() - 1];
     output.par_chunks_mut(rows * columns).enumerate().for_each_init(Vec::new, |turned, (index, output)| {
-        let ((a, a_width), (b, b_width)) = (left.matrix(batch, index), right.matrix(batch, index));
-        let (mut a, b) = (Matrix::new(a, a_width), Matrix::new(b, b_width));
+        let (a, a_width) = left.matrix(batch, index);
+        let (b, b_width) = right.matrix(batch, index);
+        let mut a = Matrix::new(a, a_width);
+        let b = Matrix::new(b, b_width);
         if left.transposed {
             let inner = left.shape[left.shape.len() - 2];
             turned.resize(rows * inner, 0.0);
@@ -57,8 +61,10 @@ pub fn depthwise(
     output: &mut [f32],
     rounding: Rounding,
 ) {
-    let (channels, length) = (shape[1], shape[2]);
-    let (taps, width) = (filters.len() / channels, output.len() / (shape[0] * channels));
+    let channels = shape[1];
+    let length = shape[2];
+    let taps = filters.len() / channels;
+    let width = output.len() / (shape[0] * channels);
     for_pieces(output, width, rounding, |start, piece| {
         piece.fill(0.0);
         vectorised!(for (row, output) in (start / width..).zip(piece.chunks_exact_mut(width)) {

@@ -18,8 +18,11 @@ pub struct Repeats {
 impl Repeats {
     /// The first `exact` rows stand for themselves, as does any row that is not finite.
     pub fn find(input: Matrix, exact: usize) -> Self {
-        let (width, mut distinct, mut sources) = (input.columns(), Vec::new(), Vec::new());
-        let (mut gaps, mut reach) = (vec![0.0; width], 0.0);
+        let width = input.columns();
+        let mut distinct = Vec::new();
+        let mut sources = Vec::new();
+        let mut gaps = vec![0.0; width];
+        let mut reach = 0.0;
         vectorised!(for index in 0..input.rows() {
             let row = input.row(index);
             let is_near = index > exact && {

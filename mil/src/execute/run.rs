@@ -67,7 +67,9 @@ impl<'a> Run<'a> {
 
     pub fn step(&mut self, op: &Op, node: &Node, dying: &[VarId]) -> Result<()> {
         let Some(&id) = node.outputs.first() else { return Ok(()) };
-        let (shape, rounding, width) = (self.shape(id), self.rounding_of(id), self.width(id));
+        let shape = self.shape(id);
+        let rounding = self.rounding_of(id);
+        let width = self.width(id);
         let result = match *op {
             // Products decode weights as they go, so nothing is expanded here.
             Op::Dequantise => return Ok(()),
@@ -82,7 +84,8 @@ impl<'a> Run<'a> {
                 self.update(x, id, width, dying, |_, piece| elementwise::softmax(piece, width))?
             }
             Op::LayerNorm { x, gain, bias, epsilon } => {
-                let (gain, bias) = (self.read(gain)?, self.read(bias)?);
+                let gain = self.read(gain)?;
+                let bias = self.read(bias)?;
                 self.update(x, id, width, dying, |_, piece| {
                     elementwise::layer_norm(piece, &gain, &bias, epsilon)
                 })?
@@ -91,7 +94,8 @@ impl<'a> Run<'a> {
                 let reusable = |id| dying.contains(&id) && self.shape(id) == shape;
                 let swap = matches!(function, Binary::Add | Binary::Mul) && !reusable(x) && reusable(y);
                 let (x, y) = if swap { (y, x) } else { (x, y) };
-                let (right, view) = (self.read(y)?, View::broadcast(self.shape(y), shape));
+                let right = self.read(y)?;
+                let view = View::broadcast(self.shape(y), shape);
                 self.update(x, id, 1, dying, |start, piece| {
                     elementwise::binary(function, &view, &right, start, piece)
                 })?
@@ -101,7 +105,8 @@ impl<'a> Run<'a> {
                 self.fresh(id, |output| elementwise::reduce(&input, mean, output, rounding))?
             }
             Op::Linear { x, weight, bias } => {
-                let (input, bias) = (self.read(x)?, self.read(bias)?);
+                let input = self.read(x)?;
+                let bias = self.read(bias)?;
                 let input = Matrix::new(&input, self.width(x));
                 let weights = Right::Weights(self.stored(weight)?, self.rounding_of(weight));
                 let output = if input.rows() <= self.exact_rows {
@@ -117,23 +122,28 @@ impl<'a> Run<'a> {
                 output
             }
             Op::MatMul { x, y, transpose_x, transpose_y } => {
-                let (left, right) = (self.read(x)?, self.read(y)?);
+                let left = self.read(x)?;
+                let right = self.read(y)?;
                 let left = Operand { values: &left, shape: self.shape(x), transposed: transpose_x };
                 let right = Operand { values: &right, shape: self.shape(y), transposed: transpose_y };
                 self.fresh(id, |output| products::batched(left, right, shape, output, rounding))?
             }
             Op::DepthwiseConv { x, weight, left_pad } => {
-                let (input, shape, filters) = (self.read(x)?, self.shape(x), self.read(weight)?);
+                let input = self.read(x)?;
+                let shape = self.shape(x);
+                let filters = self.read(weight)?;
                 self.fresh(id, |output| {
                     products::depthwise(&input, shape, &filters, left_pad, output, rounding)
                 })?
             }
             Op::Transpose { x, ref order } => {
-                let (input, shape) = (self.read(x)?, self.shape(x));
+                let input = self.read(x)?;
+                let shape = self.shape(x);
                 self.fresh(id, |output| movement::transpose(&input, shape, order, output))?
             }
             Op::Tile { x, ref repeats } => {
-                let (input, shape) = (self.read(x)?, self.shape(x));
+                let input = self.read(x)?;
+                let shape = self.shape(x);
                 self.fresh(id, |output| movement::tile(&input, shape, repeats, output))?
             }
             Op::Concat { ref values, axis } => {
@@ -160,7 +170,8 @@ impl<'a> Run<'a> {
         dying: &[VarId],
         work: impl Fn(usize, &mut [f32]) + Sync,
     ) -> Result<Tensor> {
-        let (mut input, rounding) = (self.read(x)?, self.rounding_of(id));
+        let mut input = self.read(x)?;
+        let rounding = self.rounding_of(id);
         if dying.contains(&x) && input.len() == self.kind(id).elements() {
             self.values[x] = None;
             match input.into_buffer() {
@@ -183,7 +194,8 @@ impl<'a> Run<'a> {
     }
 
     fn split(&mut self, x: VarId, axis: usize, outputs: &[VarId]) -> Result<()> {
-        let (input, outer) = (self.read(x)?, self.shape(x)[..axis].iter().product::<usize>());
+        let input = self.read(x)?;
+        let outer = self.shape(x)[..axis].iter().product::<usize>();
         let mut start = 0;
         for &id in outputs {
             let width = self.kind(id).elements() / outer;

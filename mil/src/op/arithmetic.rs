@@ -8,7 +8,8 @@ use super::{Binary, Inferred, Op, Refusal, Unary, known, require};
 use crate::{DataType, TensorType};
 
 pub fn dequantise(arguments: &Arguments) -> Inferred {
-    let ((_, values), (_, scales)) = (arguments.constant("data")?, arguments.constant("scale")?);
+    let (_, values) = arguments.constant("data")?;
+    let (_, scales) = arguments.constant("scale")?;
     let divides = |(size, blocks): (&usize, &usize)| *blocks > 0 && size.is_multiple_of(*blocks);
     require(
         values.shape.len() == scales.shape.len() && values.shape.iter().zip(&scales.shape).all(divides),
@@ -43,7 +44,8 @@ pub fn unary(arguments: &Arguments, function: Unary) -> Inferred {
 }
 
 pub fn binary(arguments: &Arguments, function: Binary) -> Inferred {
-    let ((x, left), (y, right)) = (arguments.tensor("x")?, arguments.tensor("y")?);
+    let (x, left) = arguments.tensor("x")?;
+    let (y, right) = arguments.tensor("y")?;
     require(left.data_type == right.data_type, || format!("it mixes {left} and {right}"))?;
     Ok((
         Op::Binary(function, x, y),
@@ -70,7 +72,8 @@ fn only_last_axis(axes: &[i64], kind: &TensorType) -> Result<usize, Refusal> {
 }
 
 pub fn reduce(arguments: &Arguments, mean: bool) -> Inferred {
-    let ((x, kind), keep) = (arguments.tensor("x")?, arguments.flag("keep_dims")?);
+    let (x, kind) = arguments.tensor("x")?;
+    let keep = arguments.flag("keep_dims")?;
     known(arguments.has("axes"))?;
     let last = only_last_axis(&arguments.integers("axes")?, kind)?;
     let shape: Vec<_> = kind.shape[..last].iter().copied().chain(keep.then_some(1)).collect();
@@ -84,10 +87,12 @@ pub fn softmax(arguments: &Arguments) -> Inferred {
 }
 
 pub fn layer_norm(arguments: &Arguments) -> Inferred {
-    let ((x, kind), epsilon) = (arguments.tensor("x")?, arguments.float("epsilon")?);
+    let (x, kind) = arguments.tensor("x")?;
+    let epsilon = arguments.float("epsilon")?;
     known(["axes", "gamma", "beta"].into_iter().all(|name| arguments.has(name)))?;
     let last = only_last_axis(&arguments.integers("axes")?, kind)?;
-    let ((gain, gains), (bias, biases)) = (arguments.constant("gamma")?, arguments.constant("beta")?);
+    let (gain, gains) = arguments.constant("gamma")?;
+    let (bias, biases) = arguments.constant("beta")?;
     require(gains.shape == kind.shape[last..] && biases.shape == gains.shape, || {
         format!("a gain of {gains} and a bias of {biases} do not fit {kind}")
     })?;
@@ -108,8 +113,10 @@ pub fn linear(arguments: &Arguments) -> Inferred {
 }
 
 pub fn matmul(arguments: &Arguments) -> Inferred {
-    let ((x, left), (y, right)) = (arguments.tensor("x")?, arguments.tensor("y")?);
-    let (transpose_x, transpose_y) = (arguments.flag("transpose_x")?, arguments.flag("transpose_y")?);
+    let (x, left) = arguments.tensor("x")?;
+    let (y, right) = arguments.tensor("y")?;
+    let transpose_x = arguments.flag("transpose_x")?;
+    let transpose_y = arguments.flag("transpose_y")?;
     if left.data_type != right.data_type {
         // From iOS 17 a constant operand may have another type.
         let has_constant = arguments.graph.is_constant(x) || arguments.graph.is_constant(y);
@@ -126,9 +133,11 @@ pub fn matmul(arguments: &Arguments) -> Inferred {
 }
 
 pub fn conv(arguments: &Arguments) -> Inferred {
-    let ((x, kind), (weight, weights)) = (arguments.tensor("x")?, arguments.tensor("weight")?);
-    let (pad_type, pad, groups) =
-        (arguments.string("pad_type")?, arguments.integers("pad")?, arguments.integer("groups")?);
+    let (x, kind) = arguments.tensor("x")?;
+    let (weight, weights) = arguments.tensor("weight")?;
+    let pad_type = arguments.string("pad_type")?;
+    let pad = arguments.integers("pad")?;
+    let groups = arguments.integer("groups")?;
     let dense = arguments.integers("strides")? == [1] && arguments.integers("dilations")? == [1];
     let (&[batch, channels, length], &[filters, 1, taps], &[left, right]) =
         (&kind.shape[..], &weights.shape[..], &pad[..])

@@ -12,7 +12,8 @@ pub fn identity(arguments: &Arguments) -> Inferred {
 }
 
 pub fn reshape(arguments: &Arguments) -> Inferred {
-    let ((x, kind), sizes) = (arguments.tensor("x")?, arguments.fixed_integers("shape")?);
+    let (x, kind) = arguments.tensor("x")?;
+    let sizes = arguments.fixed_integers("shape")?;
     // A zero copies an input dimension, by rules that differ between opsets.
     known(!sizes.contains(&0))?;
     let mut output =
@@ -50,7 +51,8 @@ pub fn split(arguments: &Arguments) -> Inferred {
     let sizes = if arguments.has("split_sizes") {
         arguments.fixed_integers("split_sizes")?
     } else {
-        let (parts, declared) = (arguments.integer("num_splits")?, arguments.node.outputs.len());
+        let parts = arguments.integer("num_splits")?;
+        let declared = arguments.node.outputs.len();
         require(parts > 0 && parts == declared as i64, || {
             format!("it makes {parts} parts, but declares {declared}")
         })?;
@@ -68,9 +70,11 @@ pub fn concat(arguments: &Arguments) -> Inferred {
     let values = arguments.node.parameters.get("values").cloned().unwrap_or_default();
     let kinds = values.iter().map(|&id| arguments.kind(id)).collect::<Result<Vec<_>, _>>()?;
     let first = *kinds.first().ok_or_else(|| Error::input("it needs `values`"))?;
-    let (index, interleave) = (arguments.integer("axis")?, arguments.flag("interleave")?);
+    let index = arguments.integer("axis")?;
+    let interleave = arguments.flag("interleave")?;
     known(!interleave && !first.shape.is_empty())?;
-    let (axis, mut total) = (axis(index, first)?, 0usize);
+    let axis = axis(index, first)?;
+    let mut total = 0usize;
     for kind in kinds {
         let size = kind.shape.get(axis).copied().unwrap_or_default();
         require(*kind == resized(first, axis, size), || {
@@ -82,7 +86,8 @@ pub fn concat(arguments: &Arguments) -> Inferred {
 }
 
 pub fn tile(arguments: &Arguments) -> Inferred {
-    let ((x, kind), repeats) = (arguments.tensor("x")?, arguments.fixed_integers("reps")?);
+    let (x, kind) = arguments.tensor("x")?;
+    let repeats = arguments.fixed_integers("reps")?;
     let fits = repeats.len() == kind.shape.len() && repeats.iter().all(|&count| count > 0);
     require(fits, || format!("{kind} cannot be repeated {repeats:?} times"))?;
     let repeats: Vec<_> = repeats.into_iter().map(|count| count as usize).collect();

@@ -26,9 +26,11 @@ impl dyn Encoding {
     /// The stored values of these whole rows, rounded for the inputs that `factor` came from. A row's result does not
     /// depend on the others.
     pub fn calibrated(&self, rows: &[f32], factor: &Factor) -> Vec<u8> {
-        let (grid, columns) = (self.grid().expect("only integers are calibrated"), factor.order.len());
+        let grid = self.grid().expect("only integers are calibrated");
+        let columns = factor.order.len();
         let height = rows.len() / columns;
-        let (mut values, mut scales) = (vec![0; height * self.row_bytes(columns)], Vec::new());
+        let mut values = vec![0; height * self.row_bytes(columns)];
+        let mut scales = Vec::new();
         self.encode(rows, columns, &mut values, &mut scales);
         let turned = turn(rows, columns);
         let mut strip = Strip {
@@ -84,7 +86,8 @@ struct Strip<'a> {
 impl Strip<'_> {
     /// Rounds these columns, whose shifts already count every later one.
     fn round(&mut self, columns: Range<usize>) {
-        let (height, feedback) = (self.height, self.factor.feedback());
+        let height = self.height;
+        let feedback = self.factor.feedback();
         if columns.len() <= LEAF {
             return columns.clone().rev().for_each(|column| self.round_one(column, columns.end));
         }
@@ -101,13 +104,14 @@ impl Strip<'_> {
 
     /// The columns after it and before `end` are not in its shifts yet.
     fn round_one(&mut self, column: usize, end: usize) {
-        let (Grid { least, most, reach, .. }, height, own) =
-            (self.grid, self.height, self.factor.order[column]);
+        let Grid { least, most, reach, .. } = self.grid;
+        let height = self.height;
+        let own = self.factor.order[column];
         let shifts = &mut self.shifts[column * height..][..height];
         let (weights, later) = self.remainders[column * height..end * height].split_at_mut(height);
         let steps = &self.steps[own / (self.integers.len() / self.steps.len()) * height..][..height];
-        let (integers, feedback) =
-            (&mut self.integers[own * height..][..height], self.factor.feedback().row(column));
+        let integers = &mut self.integers[own * height..][..height];
+        let feedback = self.factor.feedback().row(column);
         let within = |value: f32, low: f32, high: f32| value.max(low).min(high);
         vectorised!({
             for (remainders, share) in later.chunks_exact(height).zip(&feedback[column + 1..]) {

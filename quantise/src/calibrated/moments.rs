@@ -103,9 +103,11 @@ fn factorise(matrix: &mut [f32], width: usize, rows: Range<usize>) {
 
 /// Adds the first rows of `sign · inputsᵀ inputs`, from the diagonal on, to the last columns of the rows in `target`.
 fn add_products(inputs: Matrix, sign: f32, target: &mut [f32], width: usize) {
-    let (count, columns) = (inputs.rows(), inputs.columns());
+    let count = inputs.rows();
+    let columns = inputs.columns();
     target.par_chunks_mut(STRIPE * width).enumerate().with_max_len(1).for_each(|(index, stripe)| {
-        let (first, height) = (index * STRIPE, stripe.len() / width);
+        let first = index * STRIPE;
+        let height = stripe.len() / width;
         let mut turned = vec![0.0; height * count];
         transpose(inputs.block(0..count, first..first + height), MatrixMut::new(&mut turned, count));
         turned.iter_mut().for_each(|value| *value *= sign);

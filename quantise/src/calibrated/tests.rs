@@ -25,12 +25,11 @@ fn inputs(rows: usize, columns: usize) -> Vec<f32> {
 }
 
 fn calibrate(storage: Storage, weights: &[f32], inputs: &[f32], columns: usize) -> (Vec<f32>, Vec<u8>) {
-    let (encoding, mut moments) = (crate::of(storage), Moments::new(columns));
+    let encoding = crate::of(storage);
+    let mut moments = Moments::new(columns);
     inputs.chunks(100 * columns).for_each(|batch| moments.add(batch));
-    let (values, scales) = (
-        encoding.calibrated(weights, &moments.factor().unwrap()),
-        encoding.round(&mut weights.to_vec(), columns),
-    );
+    let values = encoding.calibrated(weights, &moments.factor().unwrap());
+    let scales = encoding.round(&mut weights.to_vec(), columns);
     (encoding.matrix(&values, &scales, columns).to_vec(), scales)
 }
 
@@ -56,12 +55,13 @@ fn by_the_paper(row: &[f32], steps: &[f32], inputs: &[f32], grid: Grid) -> Vec<f
     }
     let mut order: Vec<_> = (0..size).collect();
     order.sort_by(|&a, &b| diagonal[b].total_cmp(&diagonal[a]));
-    let (mut weights, mut rounded) =
-        (row.iter().map(|&weight| f64::from(weight)).collect::<Vec<_>>(), vec![0.0; size]);
+    let mut weights = row.iter().map(|&weight| f64::from(weight)).collect::<Vec<_>>();
+    let mut rounded = vec![0.0; size];
     for k in order {
         let step = steps[k / (size / steps.len())];
         rounded[k] = ((weights[k] / f64::from(step)).round() as f32).clamp(grid.least, grid.most) * step;
-        let (own, error) = (inverse[k].clone(), (weights[k] - f64::from(rounded[k])) / inverse[k][k]);
+        let own = inverse[k].clone();
+        let error = (weights[k] - f64::from(rounded[k])) / inverse[k][k];
         for (i, other) in inverse.iter_mut().enumerate() {
             weights[i] -= error * own[i];
             other.iter_mut().zip(&own).for_each(|(value, share)| *value -= own[i] * share / own[k]);
@@ -75,14 +75,16 @@ const DAMPINGS: [f64; 2] = [0.01, 0.001];
 #[test]
 fn it_chooses_the_integers_that_the_papers_algorithm_does() {
     // Wider than a stripe, and no multiple of a leaf.
-    let (rows, columns) = (10, 208);
-    let (weights, inputs) = (noise(rows * columns, 2), inputs(450, columns));
+    let rows = 10;
+    let columns = 208;
+    let weights = noise(rows * columns, 2);
+    let inputs = inputs(450, columns);
     for storage in [Storage::Int8, Storage::Int4] {
-        let ((found, scales), grid) =
-            (calibrate(storage, &weights, &inputs, columns), crate::of(storage).grid().unwrap());
+        let (found, scales) = calibrate(storage, &weights, &inputs, columns);
+        let grid = crate::of(storage).grid().unwrap();
         let agrees = |&row: &usize| {
-            let (span, scales) =
-                (row * columns..(row + 1) * columns, scales.chunks(scales.len() / rows).nth(row).unwrap());
+            let span = row * columns..(row + 1) * columns;
+            let scales = scales.chunks(scales.len() / rows).nth(row).unwrap();
             by_the_paper(&weights[span.clone()], &steps(scales), &inputs, grid) == found[span]
         };
         // A near tie can fall either way in f32, and then the rest of its row differs.
@@ -109,10 +111,11 @@ fn inputs_of_zero_leave_the_nearest_values_and_those_beyond_f32_are_refused() {
 #[test]
 fn a_calibrated_row_is_told_from_a_damaged_one() {
     // So few inputs move values far.
-    let (weights, inputs) = (noise(96, 4), inputs(5, 96));
+    let weights = noise(96, 4);
+    let inputs = inputs(5, 96);
     for storage in [Storage::Int8, Storage::Int4] {
-        let ((mut found, mut scales), encoding) =
-            (calibrate(storage, &weights, &inputs, 96), crate::of(storage));
+        let (mut found, mut scales) = calibrate(storage, &weights, &inputs, 96);
+        let encoding = crate::of(storage);
         assert!(encoding.may_be_calibrated(&weights, &found, &scales));
         scales[0] ^= 1;
         assert!(!encoding.may_be_calibrated(&weights, &found, &scales));

@@ -134,7 +134,8 @@ impl Index {
 
     /// The `path` that the index file at `index` records for `folder`. None if it is not valid Unicode.
     pub fn relative_path(index: &Path, folder: &Path) -> Option<String> {
-        let (index, folder) = (resolved(index), resolved(folder));
+        let index = resolved(index);
+        let folder = resolved(folder);
         let home = index.parent()?;
         let shared = home.iter().zip(&folder).take_while(|(a, b)| a == b).count();
         let up = home.iter().skip(shared).map(|_| Some(".."));
@@ -177,7 +178,8 @@ impl Index {
         if path.symlink_metadata().is_err() {
             return Ok(Self::default());
         }
-        let (bytes, name) = (files::read(path, files::MAX_JSON_BYTES)?, path.display().to_string());
+        let bytes = files::read(path, files::MAX_JSON_BYTES)?;
+        let name = path.display().to_string();
         let index = Self::parse(&bytes, &name)?;
         let kept = files::parse_json(&files::json_bytes(&index), &name)?;
         match lost_key(&files::parse_json(&bytes, &name)?, &kept) {

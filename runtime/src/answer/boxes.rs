@@ -47,11 +47,13 @@ fn centre(bin: usize) -> f64 {
 pub(crate) fn locate(distributions: &[Vec<f64>; 4], calibration: &[[f64; 2]]) -> (Edges, f64) {
     let expected = |bins: &Vec<f64>| bins.iter().enumerate().map(|(bin, p)| p * centre(bin)).sum::<f64>();
     let in_order = |near: f64, far: f64| {
-        let (middle, half) = ((near + far) / 2.0, 0.5 / BINS as f64);
+        let middle = (near + far) / 2.0;
+        let half = 0.5 / BINS as f64;
         if near < far { (near, far) } else { ((middle - half).max(0.0), (middle + half).min(1.0)) }
     };
     let [top, bottom, left, right] = distributions.each_ref().map(expected);
-    let ((top, bottom), (left, right)) = (in_order(top, bottom), in_order(left, right));
+    let (top, bottom) = in_order(top, bottom);
+    let (left, right) = in_order(left, right);
     let edges = Edges { top, bottom, left, right };
     (edges, interpolate(calibration, agreement(distributions, edges)))
 }

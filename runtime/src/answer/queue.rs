@@ -96,7 +96,8 @@ impl Queue<'_> {
     }
 
     fn add(&mut self, mut prepared: Prepared) {
-        let (config, waiting) = (self.model.config(), &mut self.waiting);
+        let config = self.model.config();
+        let waiting = &mut self.waiting;
         let tokens = |Scene { state, prompts, .. }: &Scene| {
             let reads = if config.d3pack.attention_mode.shares_state() { 1 } else { prompts.len() };
             state.len() * reads + prompts.iter().map(|prompt| prompt.tokens).sum::<usize>()
@@ -136,7 +137,8 @@ impl Queue<'_> {
 
 impl Waiting {
     fn run(&mut self, model: &mut Model) -> Result<()> {
-        let (input, prompts) = (std::mem::take(&mut self.input), std::mem::take(&mut self.prompts));
+        let input = std::mem::take(&mut self.input);
+        let prompts = std::mem::take(&mut self.prompts);
         if prompts.is_empty() {
             return Ok(());
         }

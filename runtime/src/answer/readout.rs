@@ -106,7 +106,8 @@ fn confidence(is_score: bool, probabilities: &[f64], formula: Confidence) -> f64
     if probabilities.len() == 1 {
         return 1.0;
     }
-    let (count, mode) = (probabilities.len() as f64, mode(probabilities));
+    let count = probabilities.len() as f64;
+    let mode = mode(probabilities);
     let value = match (formula, is_score) {
         (Confidence::Entropy, _) => {
             let entropy: f64 = probabilities.iter().filter(|&&p| p > 0.0).map(|p| -p * p.ln()).sum();

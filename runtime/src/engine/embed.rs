@@ -23,7 +23,8 @@ pub(crate) fn text_input<'a>(
     state: Passage,
     questions: impl IntoIterator<Item = (Passage<'a>, Vec<usize>)>,
 ) -> Result<TextInput> {
-    let (mut hidden, mut blocks) = (Vec::new(), Vec::new());
+    let mut hidden = Vec::new();
+    let mut blocks = Vec::new();
     state.embed(config, tables, &mut hidden)?;
     let (mut places, after_state) = state.positions(config, 0);
     let shared = 0..places.len();
@@ -40,7 +41,8 @@ pub(crate) fn text_input<'a>(
 
 impl Passage<'_> {
     fn embed(&self, config: &BundleConfig, tables: &dyn Tables, hidden: &mut Vec<f32>) -> Result<()> {
-        let (pads, start) = ([config.image_token_id, config.d3pack.video_token_id], hidden.len());
+        let pads = [config.image_token_id, config.d3pack.video_token_id];
+        let start = hidden.len();
         let mut media_rows = self.media_rows.chunks_exact(config.hidden_size);
         hidden.resize(start + self.ids.len() * config.hidden_size, 0.0);
         for (&id, row) in self.ids.iter().zip(hidden[start..].chunks_exact_mut(config.hidden_size)) {

@@ -110,7 +110,8 @@ impl Engine for GraphEngine {
         let no_graph = || no_graph(input.segments.iter().copied().max().unwrap_or(0), "patches");
         let vision = self.config.vision.clone().ok_or_else(no_graph)?;
         let calls = plan(&input.segments, &self.config.vision_buckets, &vision).ok_or_else(no_graph)?;
-        let (mut merged, mut first) = (Vec::new(), 0);
+        let mut merged = Vec::new();
+        let mut first = 0;
         for Call { segments, bucket } in calls {
             let segments = &input.segments[segments];
             let patches: usize = segments.iter().sum();
@@ -189,7 +190,8 @@ fn plan(segments: &[usize], buckets: &[usize], vision: &Vision) -> Option<Vec<Ca
         });
         cheapest[start] = choices.min_by_key(|&(total, ..)| total)?;
     }
-    let (mut calls, mut start) = (Vec::new(), 0);
+    let mut calls = Vec::new();
+    let mut start = 0;
     while start < segments.len() {
         let (_, end, bucket) = cheapest[start];
         calls.push(Call { segments: start..end, bucket });

@@ -35,8 +35,8 @@ impl MilRunner {
 impl GraphRunner for MilRunner {
     fn load(&mut self, graph: Graph) -> Result<()> {
         if let Entry::Vacant(slot) = self.loaded.entry(graph) {
-            let (executor, folder) =
-                (Executor::open(&self.bundle.join(graph.package()))?, graph.package() + "/");
+            let executor = Executor::open(&self.bundle.join(graph.package()))?;
+            let folder = graph.package() + "/";
             self.guard.iter().try_for_each(|guard| guard.admit(|path| path.starts_with(&folder)))?;
             slot.insert(executor);
         }

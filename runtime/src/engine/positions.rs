@@ -37,7 +37,8 @@ pub(crate) fn token_positions(
     first: usize,
 ) -> (Vec<[usize; 3]>, usize) {
     let mut grids = grids.peekable();
-    let (mut positions, mut next) = (Vec::with_capacity(ids.len()), first);
+    let mut positions = Vec::with_capacity(ids.len());
+    let mut next = first;
     while let Some(id) = ids.get(positions.len()) {
         let (rows, columns) = grids.next_if(|(pad, _)| pad == id).map_or((1, 1), |(_, grid)| grid.merged());
         positions
@@ -71,7 +72,8 @@ pub(crate) fn vision_rotation(grid: Grid, vision: &Vision) -> Rotation {
 
 /// The square table of learned positions, sampled bilinearly at each patch with the corners aligned.
 pub(crate) fn position_rows(grid: Grid, table: &[f32], vision: &Vision) -> Vec<f32> {
-    let (side, width) = (vision.num_position_embeddings.isqrt(), vision.hidden_size);
+    let side = vision.num_position_embeddings.isqrt();
+    let width = vision.hidden_size;
     let neighbours = |index: usize, count: usize| {
         let place = (index * (side - 1)) as f64 / (count - 1).max(1) as f64;
         let lower = place as usize;
@@ -81,8 +83,8 @@ pub(crate) fn position_rows(grid: Grid, table: &[f32], vision: &Vision) -> Vec<f
     for ((row, column), sums) in grid.patch_order().zip(rows.chunks_exact_mut(width)) {
         for (y, y_weight) in neighbours(row, grid.rows) {
             for (x, x_weight) in neighbours(column, grid.columns) {
-                let (weight, values) =
-                    ((y_weight * x_weight) as f32, &table[(y * side + x) * width..][..width]);
+                let weight = (y_weight * x_weight) as f32;
+                let values = &table[(y * side + x) * width..][..width];
                 sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
             }
         }

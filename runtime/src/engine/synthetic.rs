@@ -36,7 +36,8 @@ pub(crate) fn vision_input(patches: usize, vision: &Vision) -> VisionInput {
     let noise =
         |width| (0..patches * width).map(|index| (scatter(index) % 256) as f32 / 127.5 - 1.0).collect();
     let (cos, sin) = no_rotation(patches * vision.head_dim());
-    let (pixels, pos_embeds) = (noise(vision.patch_values()), noise(vision.hidden_size));
+    let pixels = noise(vision.patch_values());
+    let pos_embeds = noise(vision.hidden_size);
     VisionInput { segments: vec![patches], patches: pixels, pos_embeds, cos, sin }
 }
 

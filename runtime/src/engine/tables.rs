@@ -33,9 +33,12 @@ enum Embeddings {
 
 impl FileTables {
     pub fn of_bundle(bundle: &Path, config: &BundleConfig) -> Result<Self> {
-        let ((name, storage), shape) = (config.layout.embeddings(), [config.vocab_size, config.hidden_size]);
-        let (path, encoding) = (bundle.join(name), d3pack_quantise::of(storage));
-        let (file, scales) = (open_matrix(&path, shape, encoding)?, shape[0] * encoding.row_bytes(shape[1]));
+        let (name, storage) = config.layout.embeddings();
+        let shape = [config.vocab_size, config.hidden_size];
+        let path = bundle.join(name);
+        let encoding = d3pack_quantise::of(storage);
+        let file = open_matrix(&path, shape, encoding)?;
+        let scales = shape[0] * encoding.row_bytes(shape[1]);
         let position_rows = config.vision.as_ref().map(|vision| {
             read_f32(
                 &bundle.join(layout::POSITION_ROWS),
@@ -66,7 +69,8 @@ impl FileTables {
 
 impl Tables for FileTables {
     fn embedding(&self, token: u32, row: &mut [f32]) -> Result<()> {
-        let (token, columns) = (token as usize, row.len());
+        let token = token as usize;
+        let columns = row.len();
         match &self.embeddings {
             Embeddings::Checkpoint(tensor) => tensor.read(token * columns, &mut Vec::new(), row),
             Embeddings::Bundle { file, path, encoding, scales } => {
@@ -95,10 +99,8 @@ impl Tables for FileTables {
 
 fn open_matrix(path: &Path, [rows, columns]: [usize; 2], encoding: &dyn Encoding) -> Result<File> {
     let file = files::open(path)?;
-    let (found, expected) = (
-        file.metadata().reading(path)?.len(),
-        encoding.parts(&[rows, columns]).iter().map(Part::bytes).sum::<u64>(),
-    );
+    let found = file.metadata().reading(path)?.len();
+    let expected = encoding.parts(&[rows, columns]).iter().map(Part::bytes).sum::<u64>();
     if found == expected {
         return Ok(file);
     }

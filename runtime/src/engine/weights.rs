@@ -144,7 +144,8 @@ impl Weights {
     }
 
     fn span(&self, file: usize, offset: u64, bytes: u64, name: &str) -> Result<Range<usize>> {
-        let ((path, map), end) = (&self.files[file], bytes.saturating_add(offset));
+        let (path, map) = &self.files[file];
+        let end = bytes.saturating_add(offset);
         if end <= map.len() as u64 {
             return Ok(offset as usize..end as usize);
         }

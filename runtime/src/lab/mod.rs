@@ -90,15 +90,16 @@ impl Stimulus {
 impl Lab {
     /// On the source's weights.
     pub fn of_checkpoint(checkpoint: &Checkpoint, tokenizer: Tokenizer) -> Result<Self> {
-        let (tables, weights) = (FileTables::of_checkpoint(checkpoint)?, Weights::of_checkpoint(checkpoint)?);
+        let tables = FileTables::of_checkpoint(checkpoint)?;
+        let weights = Weights::of_checkpoint(checkpoint)?;
         Ok(Self::new(checkpoint.config().clone(), tokenizer, tables, weights, None))
     }
 
     /// On the weights of the bundle in `folder`.
     pub fn of_bundle(folder: &Path) -> Result<Self> {
         let config = BundleConfig::read(folder)?;
-        let (tables, weights) =
-            (FileTables::of_bundle(folder, &config)?, Weights::of_bundle(folder, &config)?);
+        let tables = FileTables::of_bundle(folder, &config)?;
+        let weights = Weights::of_bundle(folder, &config)?;
         Ok(Self::new(config, read_tokenizer(folder)?, tables, weights, Some(folder.to_owned())))
     }
 
@@ -166,7 +167,8 @@ impl Lab {
 
     /// What the text model would be given for a request.
     fn passes(&mut self, request: &Request) -> Result<Vec<TextInput>> {
-        let (model, mut passes) = (&mut self.model, Vec::new());
+        let model = &mut self.model;
+        let mut passes = Vec::new();
         let prepared = model
             .check(request)
             .and_then(|checked| model.prepare(request, checked))
@@ -246,7 +248,8 @@ impl Lab {
         let mut config = BundleConfig::read(self.bundle()?)?;
         (config.text_buckets, config.vision_buckets) = (vec![graph.size()], vec![graph.size()]);
         let engine = GraphEngine::new(&config, &*self.model.tables, runner)?;
-        let (depth, packer) = (config.d3pack.text.layer_types.len(), Some(Packer::new(&config)));
+        let depth = config.d3pack.text.layer_types.len();
+        let packer = Some(Packer::new(&config));
         let engine: Box<dyn Engine> =
             Box::new(Tapped { engine: Box::new(engine), tap: self.tap.clone(), depth, packer });
         let native = std::mem::replace(&mut self.model.engine, engine);

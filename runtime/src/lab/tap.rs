@@ -164,7 +164,8 @@ impl Engine for Tapped {
             Some(Some(calls)) if calls.len() == 1 => calls[0].places().collect(),
             Some(_) => return Err(Error::input("a traced input must fit one call of its graph")),
         };
-        let (watch, mut input) = (self.tap.watch().clone(), input.clone());
+        let watch = self.tap.watch().clone();
+        let mut input = input.clone();
         watch.shake(&mut input.hidden);
         let trace = Trace {
             width: input.hidden.len() / input.tokens,
@@ -178,9 +179,12 @@ impl Engine for Tapped {
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
-        let (rows, watch, mut input) = (input.segments.iter().sum(), self.tap.watch().clone(), input.clone());
+        let rows = input.segments.iter().sum();
+        let watch = self.tap.watch().clone();
+        let mut input = input.clone();
         watch.shake(&mut input.patches);
-        let (width, kept) = (input.pos_embeds.len() / rows, watch.rows(rows).collect());
+        let width = input.pos_embeds.len() / rows;
+        let kept = watch.rows(rows).collect();
         let trace = Trace { width, kept, used: rows, ..Trace::default() };
         self.tap.around(trace, || self.engine.vision(&input))
     }

@@ -18,7 +18,8 @@ pub struct Walk {
 impl Walk {
     /// With no prompts yet.
     pub fn new(source: &Checkpoint) -> Result<Self> {
-        let (config, weights) = (source.config().clone(), Weights::of_checkpoint(source)?);
+        let config = source.config().clone();
+        let weights = Weights::of_checkpoint(source)?;
         Ok(Self { engine: NativeEngine::new(config, weights, true), batches: Vec::new() })
     }
 

@@ -46,7 +46,8 @@ impl Request {
         response: &Response,
         mut each: impl FnMut(Drawing) -> Result<()> + Send,
     ) -> Result<()> {
-        let (checked, sources) = (self.check(None)?, &self.media);
+        let checked = self.check(None)?;
+        let sources = &self.media;
         let mut marks: Vec<Vec<Mark>> = sources.videos.iter().map(|_| Vec::new()).collect();
         for (question, ((_, asked), (_, answer))) in
             checked.questions.iter().zip(&response.answers).enumerate()
@@ -119,13 +120,14 @@ impl<F: FnMut(Drawing) -> Result<()> + Send> FrameSink for Painter<'_, F> {
 
 /// The line lies just inside the box.
 fn outlined(mut image: RgbImage, edges: Edges, colour: [u8; 3]) -> RgbImage {
-    let (width, height) = (image.width(), image.height());
+    let width = image.width();
+    let height = image.height();
     let span = |near: f64, far: f64, size: usize| {
         let first = ((near * size as f64) as usize).min(size - 1);
         (first, ((far * size as f64).ceil() as usize).clamp(first + 1, size) - 1)
     };
-    let ((top, bottom), (left, right)) =
-        (span(edges.top, edges.bottom, height), span(edges.left, edges.right, width));
+    let (top, bottom) = span(edges.top, edges.bottom, height);
+    let (left, right) = span(edges.left, edges.right, width);
     let thickness = (width.min(height) / 200).max(2) as isize;
     let pixels = Arc::make_mut(&mut image.pixels).as_chunks_mut().0;
     for y in top.saturating_sub(1)..(bottom + 2).min(height) {

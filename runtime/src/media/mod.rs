@@ -158,7 +158,8 @@ pub(crate) fn load_asset(
 
 /// The same for the videos, each sampled as a whole.
 pub(crate) fn load_videos(sources: &Sources, config: &BundleConfig) -> Result<Vec<Visual>> {
-    let (mut visuals, mut video_tokens) = (Vec::new(), 0);
+    let mut visuals = Vec::new();
+    let mut video_tokens = 0;
     for (index, source) in sources.videos.iter().enumerate() {
         let name = format!("videos[{index}]");
         let mut admit = |visual: Visual| {
@@ -197,7 +198,8 @@ fn load_image(
 }
 
 fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {
-    let (patches, largest) = (grid.patches(), config.vision_buckets.last());
+    let patches = grid.patches();
+    let largest = config.vision_buckets.last();
     let has_no_graphs = config.graphs().next().is_none();
     if has_no_graphs || largest.is_some_and(|&largest| patches <= largest) {
         return Ok(());

@@ -81,7 +81,8 @@ impl Grid {
     pub fn patch_order(self) -> impl Iterator<Item = (usize, usize)> {
         let (_, across) = self.merged();
         (0..self.patches()).map(move |index| {
-            let (token, within) = (index / (MERGE * MERGE), index % (MERGE * MERGE));
+            let token = index / (MERGE * MERGE);
+            let within = index % (MERGE * MERGE);
             (token / across * MERGE + within / MERGE, token % across * MERGE + within % MERGE)
         })
     }
@@ -92,7 +93,8 @@ pub(super) fn patches(frames: &[RgbImage], grid: Grid, image: &Image) -> Vec<f32
     // In f32, with the rescaling folded into the mean and the deviation, as Transformers does it.
     let unscale = (1.0 / image.rescale) as f32;
     let levels: [[f32; 256]; 3] = std::array::from_fn(|channel| {
-        let (mean, deviation) = (image.mean[channel] as f32 * unscale, image.std[channel] as f32 * unscale);
+        let mean = image.mean[channel] as f32 * unscale;
+        let deviation = image.std[channel] as f32 * unscale;
         std::array::from_fn(|byte| (byte as f32 - mean) / deviation)
     });
     let mut values = Vec::with_capacity(frames.iter().map(|frame| frame.pixels.len()).sum());

@@ -28,10 +28,12 @@ struct Filter {
 impl Filter {
     fn new(inputs: usize, outputs: usize) -> Self {
         let ratio = inputs as f64 / outputs as f64;
-        let (reach, shrink) = (2.0 * ratio.max(1.0), 1.0 / ratio.max(1.0));
+        let reach = 2.0 * ratio.max(1.0);
+        let shrink = 1.0 / ratio.max(1.0);
         let exact_taps = |output: usize| {
             let centre = ratio * (output as f64 + 0.5);
-            let (first, end) = ((centre - reach + 0.5) as usize, inputs.min((centre + reach + 0.5) as usize));
+            let first = (centre - reach + 0.5) as usize;
+            let end = inputs.min((centre + reach + 0.5) as usize);
             let weights = (first..end).map(|input| cubic((input as f64 - centre + 0.5) * shrink));
             let total: f64 = weights.clone().sum();
             (first, weights.map(|weight| weight / total).collect::<Vec<_>>())
@@ -55,7 +57,9 @@ impl Filter {
         let mut resized = Vec::with_capacity(pixels.len() / width * self.taps.len());
         for row in pixels.as_chunks::<3>().0.chunks_exact(width) {
             for (first, weights) in &self.taps {
-                let (mut red, mut green, mut blue) = (0, 0, 0);
+                let mut red = 0;
+                let mut green = 0;
+                let mut blue = 0;
                 for (&[r, g, b], &weight) in row[*first..].iter().zip(weights) {
                     red += i32::from(weight) * i32::from(r);
                     green += i32::from(weight) * i32::from(g);

@@ -117,7 +117,8 @@ impl Sources {
 
     /// Each item's place in the request, with the SHA-256 of its content.
     pub fn hashes(&self) -> Result<Vec<(String, String)>> {
-        let (policy, limits) = (&self.policy, self.policy.limits());
+        let policy = &self.policy;
+        let limits = self.policy.limits();
         let of_named = |name: &str, types, limit| match locate::locate(name, policy, types, limit)? {
             Location::Bytes(bytes) => Ok(sha256_hex(&bytes)),
             Location::File(path) => FileDigest::of_file(&path, &Silent).map(|file| file.sha256),

@@ -131,7 +131,8 @@ impl Prompter {
     /// Why a prompt of this length cannot run, if it cannot.
     pub(crate) fn length_problem(&self, length: Length, long_context: bool) -> Option<(String, Fault)> {
         let (Length::Exact(tokens) | Length::About(tokens)) = length;
-        let (decision, buckets) = (&self.config.d3pack.decision, &self.config.text_buckets);
+        let decision = &self.config.d3pack.decision;
+        let buckets = &self.config.text_buckets;
         let largest = buckets.last().filter(|&&largest| tokens > largest);
         let fits_no_bundle = largest.is_some() && tokens > MAX_BUCKET;
         let (whose, limit, advice) =

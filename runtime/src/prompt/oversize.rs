@@ -27,7 +27,8 @@ impl Demand {
 
     /// The `--max-pixels` with which every prompt and image fits, if there is one.
     pub fn max_pixels(&self, prompter: &Prompter) -> Option<usize> {
-        let (limit, patches) = (prompter.max_input_tokens()?, prompter.config().vision_buckets.last()?);
+        let limit = prompter.max_input_tokens()?;
+        let patches = prompter.config().vision_buckets.last()?;
         let share = |(tokens, images): &(usize, Vec<Grid>)| {
             let text = tokens - images.iter().map(|grid| grid.tokens()).sum::<usize>();
             limit.checked_sub(text).map_or(Some(0), |room| room.checked_div(images.len()))

@@ -61,7 +61,8 @@ impl Prompter {
         with_reversed: bool,
         depth: Depth,
     ) -> Result<Prepared<'a>> {
-        let (config, sources) = (self.config(), &request.media);
+        let config = self.config();
+        let sources = &request.media;
         let Checked { state, state_assets, mut questions, is_composed, counted, mut budget } = checked;
         let decision = &config.d3pack.decision;
         let has_header = decision.prompt_layout.is_some()
@@ -108,7 +109,8 @@ impl Prompter {
             }
         };
 
-        let (with_reversed, long_context) = (with_reversed && !is_composed, request.long_context);
+        let with_reversed = with_reversed && !is_composed;
+        let long_context = request.long_context;
         let mut script = Script {
             prompter: self,
             cancellation: &sources.cancellation,

@@ -206,7 +206,8 @@ impl Script<'_> {
 
     /// A question's prompt and, under permutation averaging, the same with its options in reverse.
     fn texts(&self, question: &Question, time: Option<f64>) -> Vec<OwnText> {
-        let (Question { instructions, options, .. }, codes) = (question, &self.prompter.config().codes);
+        let Question { instructions, options, .. } = question;
+        let codes = &self.prompter.config().codes;
         if question.locates() {
             return vec![wording::box_text(question, time, codes)];
         }

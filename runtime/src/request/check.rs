@@ -64,8 +64,9 @@ impl Request {
             }
             media::check_counts(&self.media, config)?;
         }
-        let (references, after, mut state_assets) =
-            (References::new(&references)?, self.media.image_count(), Vec::new());
+        let references = References::new(&references)?;
+        let after = self.media.image_count();
+        let mut state_assets = Vec::new();
         let state = match &self.state {
             Json::Null => Text::wording("(empty)"),
             Json::String(text) if text.is_empty() => Text::wording("(empty)"),
@@ -85,7 +86,8 @@ impl Request {
             videos: self.media.video_count(),
         };
         // Spent as they are read, since an image's markers are far longer than a reference need be.
-        let (mut questions, mut budget) = (Questions::new(), Budget::default());
+        let mut questions = Questions::new();
+        let mut budget = Budget::default();
         for (id, value) in &self.questions {
             let question = context.admit(value, &references);
             question.iter().try_for_each(|question| budget.spend_on(question, 1))?;

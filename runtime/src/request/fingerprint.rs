@@ -20,7 +20,8 @@ impl Request {
     /// This reads its media files, but decodes none. Not a stable API.
     #[doc(hidden)]
     pub fn fingerprint(&self) -> Result<Fingerprint> {
-        let (state, media) = (Json::Array(vec![self.state.clone()]).text(), self.media.hashes()?);
+        let state = Json::Array(vec![self.state.clone()]).text();
+        let media = self.media.hashes()?;
         let questions = Json::Object(Box::new(self.questions.clone())).text();
         let hash = |parts: serde_json::Value| sha256_hex(parts.to_string().as_bytes());
         let whole = hash(json!([state, media, questions, self.long_context]));

@@ -282,7 +282,8 @@ fn refuse_meant_as_input(others: &Object, questions: &Object, state: &Json, medi
             .with_hint("remove those that are not input, or put them under one key")
             .because(Fault::OverLimit { unit: "keys", limit: MOST_OTHER_KEYS as u64 }));
     }
-    let (state, media) = (texts([state]), texts(media));
+    let state = texts([state]);
+    let media = texts(media);
     let rules = KeyRules::new((!state.is_empty()).then_some(&state[..]).as_slice(), !media.is_empty());
     let shown = Shown::new(&media);
     let unshown = |value| Vec::from_iter(texts([value]).into_iter().filter(|text| !shown.has(text)));

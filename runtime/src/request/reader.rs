@@ -180,7 +180,8 @@ impl<R: BufRead> RequestReader<R> {
     fn close_value(&mut self) {
         let lines = self.take_open();
         let Some(first) = lines.first() else { return };
-        let (number, is_array) = (first.number, starts_with(first, '['));
+        let number = first.number;
+        let is_array = starts_with(first, '[');
         let text =
             lines.into_iter().map(|line| line.text).collect::<Result<Vec<_>>>().map(|own| own.join("\n"));
         if !is_array {
@@ -236,7 +237,8 @@ fn starts_with(line: &Line, bracket: char) -> bool {
 
 /// How many more brackets a line opens than it closes, and whether it ends inside a string.
 fn brackets(text: &str) -> (isize, bool) {
-    let (mut change, mut in_string) = (0, false);
+    let mut change = 0;
+    let mut in_string = false;
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {

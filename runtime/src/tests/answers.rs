@@ -41,7 +41,8 @@ fn the_engine_is_given_what_transformers_gives_its_layers() {
     assert_eq!(model.prompter().tokens(&request).unwrap().questions[0].1.as_ref(), Ok(&ids));
     assert_eq!(model.answer(&request).unwrap().input_tokens, 2 * ids.len());
 
-    let (calls, config) = (calls.lock().unwrap(), model.config());
+    let calls = calls.lock().unwrap();
+    let config = model.config();
     let segments: Vec<_> = calls.vision.iter().map(|input| input.segments.clone()).collect();
     assert_eq!(segments, recorded::<Vec<usize>>("mixed_request.json", "segments"));
     let joined =

@@ -75,8 +75,8 @@ fn unusable_assets_fail_the_request() {
     ] {
         assert_says(&answer(turbo(), &request).unwrap_err(), &[cause]);
     }
-    let (asset, track) =
-        (with("", json!({"@": "rgb.png"})), request(json!({"questions": {"q": {"type": "track"}}})));
+    let asset = with("", json!({"@": "rgb.png"}));
+    let track = request(json!({"questions": {"q": {"type": "track"}}}));
     assert_says(&answer(BundleConfig { vision: None, ..turbo() }, &asset).unwrap_err(), &["reads only text"]);
     for request in [asset, track] {
         assert_says(&answer(config(), &request).unwrap_err(), &["d3-test takes no `assets`"]);
@@ -96,7 +96,9 @@ fn refusals_have_upstreams_reasons() {
         "spelled": {"type": "noul", "criteria": {"true": "@<|image_pad|>"}},
         "crowded": {"type": "noul", "criteria": {"true": "@".repeat(257)}},
     }}));
-    let (bad, none, two) = ("question_malformed", "video_needed", "video_target_ambiguous");
+    let bad = "question_malformed";
+    let none = "video_needed";
+    let two = "video_target_ambiguous";
     assert_eq!(reasons(turbo(), &asked), ["ok", none, none, none, bad, "ok", "ok", bad]);
     let filmed = asked.with_frames(greys(4));
     assert_eq!(reasons(turbo(), &filmed)[..4], ["ok", "ok", "ok", bad]);
@@ -174,7 +176,8 @@ fn nothing_runs_strictly_beside_a_box_past_the_videos_end() {
     let asked = request(
         json!({"questions": {"n": {"type": "noul"}, "b": {"type": "box", "instructions": "cat", "at": 9}}}),
     );
-    let (asked, (mut model, calls)) = (asked.with_frames(greys(4)), model(turbo(), &[]));
+    let asked = asked.with_frames(greys(4));
+    let (mut model, calls) = model(turbo(), &[]);
     let invalid = model.answer_if_valid(&asked).unwrap().unwrap_err();
     assert!(invalid.iter().map(|(id, _)| *id).eq(["b"]));
     assert!(calls.lock().unwrap().vision.is_empty());
@@ -250,7 +253,8 @@ fn boxes_are_drawn_on_the_pictures_that_they_mean() {
     let mut found = Vec::new();
     let keep = |drawing: crate::Drawing| {
         let at = |x: usize, y: usize| drawing.image.pixels()[3 * (y * 80 + x) + 1];
-        let (grey, line) = (at(0, 0), at(40, 10));
+        let grey = at(0, 0);
+        let line = at(40, 10);
         assert_eq!([at(79, 29), at(39, 20), at(38, 20), at(60, 20), at(60, 31)], [line, 0, grey, grey, grey]);
         found.push((drawing.question, drawing.number, grey, line));
         Ok(())

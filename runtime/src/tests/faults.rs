@@ -18,7 +18,8 @@ fn fault<T>(result: Result<T, Error>) -> Fault {
 fn a_caller_gets_the_facts_of_what_does_not_fit() {
     let mut config = fakes::config();
     (config.text_buckets, config.vision_buckets) = (vec![64], vec![256]);
-    let (long, picture) = (request(&"word ".repeat(100)), request("").with_image(noise_image(320, 320, 1)));
+    let long = request(&"word ".repeat(100));
+    let picture = request("").with_image(noise_image(320, 320, 1));
     let prompter = fakes::prompter(config.clone());
     assert_eq!(fault(prompter.tokens(&picture)), Fault::PictureTooLarge { patches: 400, largest: Some(256) });
     let refused = prompter.tokens(&long).unwrap().questions.remove(0).1.unwrap_err();
@@ -47,7 +48,8 @@ fn a_caller_gets_the_place_of_bad_json_and_of_a_bad_bundle() {
 fn lengths_are_checked_before_media_is_decoded() {
     let mut config = fakes::config();
     (config.text_buckets, config.vision_buckets) = (vec![192], vec![1024]);
-    let (prompter, folder) = (fakes::prompter(config), tempfile::tempdir().unwrap());
+    let prompter = fakes::prompter(config);
+    let folder = tempfile::tempdir().unwrap();
     // Its header is whole, and its pixels are not.
     let png = std::fs::read(super::fixture("media/rgb.png")).unwrap();
     std::fs::write(folder.path().join("cut.png"), &png[..png.len() / 2]).unwrap();

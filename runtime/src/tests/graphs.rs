@@ -45,8 +45,9 @@ fn rows(values: impl IntoIterator<Item = i32>, width: usize) -> Vec<f32> {
 }
 
 fn text(tokens: i32) -> TextInput {
-    let (hidden, cos, sin) =
-        (rows(1..=tokens, HIDDEN), rows(11..=10 + tokens, 64), rows(21..=20 + tokens, 64));
+    let hidden = rows(1..=tokens, HIDDEN);
+    let cos = rows(11..=10 + tokens, 64);
+    let sin = rows(21..=20 + tokens, 64);
     let tokens = tokens as usize;
     TextInput {
         tokens,
@@ -154,7 +155,8 @@ fn an_output_of_another_size_is_refused() {
 
 #[test]
 fn tables_are_read_with_their_sizes_checked() {
-    let (folder, config) = (tempfile::tempdir().unwrap(), config());
+    let folder = tempfile::tempdir().unwrap();
+    let config = config();
     let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
     let refusal = || FileTables::of_bundle(folder.path(), &config).err().unwrap();
     // In f16, 0xC100 is -2.5.
@@ -167,7 +169,8 @@ fn tables_are_read_with_their_sizes_checked() {
     assert!(FileTables::of_bundle(folder.path(), &BundleConfig { vision: None, ..config.clone() }).is_ok());
     write(layout::POSITION_ROWS, &3f32.to_le_bytes().repeat(2304 * 16));
 
-    let (tables, mut row) = (FileTables::of_bundle(folder.path(), &config).unwrap(), [0.0; HIDDEN]);
+    let tables = FileTables::of_bundle(folder.path(), &config).unwrap();
+    let mut row = [0.0; HIDDEN];
     tables.embedding(config.vocab_size as u32 - 1, &mut row).unwrap();
     assert_eq!(row, [-2.5; HIDDEN]);
     assert!(tables.embedding(config.vocab_size as u32, &mut row).is_err());

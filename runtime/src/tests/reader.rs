@@ -31,7 +31,8 @@ fn assert_items(found: &[(usize, String)], expected: &[(usize, &str)]) {
 
 #[test]
 fn every_layout_in_every_encoding_gives_the_same_requests() {
-    let (a, b) = (request(AWKWARD), request("b"));
+    let a = request(AWKWARD);
+    let b = request("b");
     let layouts = [
         (format!("{a}\n{b}"), [1, 2]),
         (format!("\n{a}\n \t\n\u{feff}{b}\n\n"), [2, 4]),

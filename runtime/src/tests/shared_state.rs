@@ -52,7 +52,8 @@ fn many_questions_go_in_batches_and_the_state_counts_once() {
     let (mut model, calls) = model(turbo(), &[]);
     let response = model.answer(&ask("Look.", nouls(200))).unwrap();
     let calls = &calls.lock().unwrap().text;
-    let (state, block) = (calls[0].blocks[0].state.len(), calls[0].blocks[0].rows.len());
+    let state = calls[0].blocks[0].state.len();
+    let block = calls[0].blocks[0].rows.len();
     let sizes: Vec<_> = calls.iter().map(|input| input.blocks.len()).collect();
     assert_eq!(sizes, [16_384 / block, 200 - 16_384 / block]);
     assert_eq!((response.has_errors(), response.input_tokens), (false, state + 200 * block));
@@ -132,7 +133,8 @@ fn the_header_lists_valid_questions_and_only_for_text() {
             tokenizer().decode(&prompter(ultra()).tokens(request).unwrap().passes[0].state, false).unwrap();
         text.split_once("user\n").unwrap().1.to_owned()
     };
-    let (request, image) = (ask("Look.", questions), noise_image(8, 8, 0));
+    let request = ask("Look.", questions);
+    let image = noise_image(8, 8, 0);
     assert_eq!(
         state(&request),
         "Questions in this request:\n1. Which?\n   - x\n   - y: why\n2. Choose the best matching option.\n\nState:\nLook."
@@ -154,7 +156,8 @@ fn the_table_counts_invalid_questions_only_beside_assets() {
         response.get("0").unwrap().unwrap().probabilities()[1]
     };
     let with = |other: Value| ask("Look.", json!({"0": {"type": "noul"}, "other": other}));
-    let (invalid, image) = (with(json!({"type": "choice"})), noise_image(8, 8, 0));
+    let invalid = with(json!({"type": "choice"}));
+    let image = noise_image(8, 8, 0);
     let found = [
         yes(&invalid),
         yes(&with(json!({"type": "box", "instructions": "cat"}))),

@@ -26,8 +26,8 @@ pub fn split(headers: &HeaderMap, body: Vec<u8>) -> Result<(Bytes, Parts), Error
         Ok(boundary) => boundary,
     };
     let read = async {
-        let (mut multipart, mut parts) =
-            (Multipart::new(Body::from(body).into_data_stream(), boundary), Parts::new());
+        let mut multipart = Multipart::new(Body::from(body).into_data_stream(), boundary);
+        let mut parts = Parts::new();
         while let Some(field) = multipart.next_field().await.map_err(unusable)? {
             if parts.len() > MAX_IMAGES {
                 return Err(Error::input(format!(

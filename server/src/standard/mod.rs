@@ -47,7 +47,8 @@ pub fn parse(
     require_shapes(field)?;
     let assets = assets::data_urls(serde_json::from_str(field("assets")).map_err(not_json)?, &mut parts)?;
     body::require_none_left(&parts)?;
-    let (state, questions) = (field("state"), field("questions"));
+    let state = field("state");
+    let questions = field("questions");
     let own = match assets::in_front(&assets, state, questions)? {
         Ok((images, state)) => {
             format!(r#"{{"state": {state}, "questions": {questions}, "images": {}}}"#, json!(images))

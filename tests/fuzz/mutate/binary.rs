@@ -11,7 +11,8 @@ impl Mutator<'_> {
         if self.random.one_in(4) {
             return self.bytes(content);
         }
-        let (mut bytes, mut blocks) = (content.to_vec(), positions(content, &0xDEAD_BEEF_u32.to_le_bytes()));
+        let mut bytes = content.to_vec();
+        let mut blocks = positions(content, &0xDEAD_BEEF_u32.to_le_bytes());
         blocks.push(0);
         for _ in 0..self.edits() {
             // The fields of a record, and its first values.

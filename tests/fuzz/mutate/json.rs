@@ -25,12 +25,14 @@ impl Mutator<'_> {
             return self.bytes(content);
         }
         let original: Value = serde_json::from_slice(content).unwrap();
-        let (mut value, mut leaves) = (original.clone(), BTreeMap::new());
+        let mut value = original.clone();
+        let mut leaves = BTreeMap::new();
         list(&original, "", String::new(), &mut leaves);
         let groups: Vec<_> = leaves.into_values().collect();
         for _ in 0..self.edits() {
             let alike = self.random.pick(&groups);
-            let (place, other) = (self.random.pick(alike), self.random.pick(alike));
+            let place = self.random.pick(alike);
+            let other = self.random.pick(alike);
             let donor = original.pointer(other).unwrap().clone();
             match value.pointer_mut(place).filter(|_| !self.random.one_in(3)) {
                 Some(leaf) if *leaf != donor && self.random.one_in(3) => *leaf = donor,

@@ -62,7 +62,8 @@ impl Mutator<'_> {
     /// A path out to the decoy that `old` would name, or else to any.
     fn escape(&mut self, old: &str) -> String {
         let (prefix, rest) = old.split_at(if old.starts_with("@model_path/") { 12 } else { 0 });
-        let (decoys, rest) = (&self.sandbox.decoys, rest.rsplit('*').next().unwrap_or(rest));
+        let decoys = &self.sandbox.decoys;
+        let rest = rest.rsplit('*').next().unwrap_or(rest);
         let decoy = decoys.iter().find(|decoy| decoy.ends_with(rest)).unwrap_or(self.random.pick(decoys));
         match self.random.below(DEPTH + 2) {
             0 => format!("{prefix}{}", self.sandbox.join("outside").join(decoy).display()),
@@ -92,14 +93,16 @@ impl Mutator<'_> {
     pub fn bytes(&mut self, content: &[u8]) -> Vec<u8> {
         let mut bytes = content.to_vec();
         for _ in 0..self.edits() {
-            let (at, longest) = (self.random.below(bytes.len() + 1), *self.random.pick(&[2, 8, 200]));
+            let at = self.random.below(bytes.len() + 1);
+            let longest = *self.random.pick(&[2, 8, 200]);
             let end = bytes.len().min(at + 1 + self.random.below(longest));
             match self.random.below(8) {
                 0 => bytes.truncate(at),
                 1 => drop(bytes.drain(at..end)),
                 2 => bytes[at..end].fill(*self.random.pick(&[0, 0x7F, 0x80, 0xFF])),
                 3 => {
-                    let (piece, to) = (bytes[at..end].to_vec(), self.random.below(bytes.len() + 1));
+                    let piece = bytes[at..end].to_vec();
+                    let to = self.random.below(bytes.len() + 1);
                     bytes.splice(to..to, piece);
                 }
                 4 => {

@@ -36,9 +36,11 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
 
 /// Bytes are taken for a message if they come back the same as one. An ML Program has no fixed-width field.
 fn decode(all: &[u8]) -> Option<Vec<Field>> {
-    let (mut bytes, mut fields) = (all, Vec::new());
+    let mut bytes = all;
+    let mut fields = Vec::new();
     while !bytes.is_empty() {
-        let (key, integer) = (read_varint(&mut bytes).filter(|&key| key >= 8)?, read_varint(&mut bytes)?);
+        let key = read_varint(&mut bytes).filter(|&key| key >= 8)?;
+        let integer = read_varint(&mut bytes)?;
         let value = match key & 7 {
             0 => Value::Integer(integer),
             2 => {
@@ -87,7 +89,8 @@ type Places = BTreeMap<Vec<u64>, Vec<Vec<usize>>>;
 
 fn list(fields: &[Field], numbers: &[u64], positions: &[usize], places: &mut Places) {
     for (position, field) in fields.iter().enumerate() {
-        let (numbers, positions) = ([numbers, &[field.number]].concat(), [positions, &[position]].concat());
+        let numbers = [numbers, &[field.number]].concat();
+        let positions = [positions, &[position]].concat();
         if let Value::Message(inner) = &field.value {
             list(inner, &numbers, &positions, places);
         }

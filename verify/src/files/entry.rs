@@ -173,7 +173,8 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
 }
 
 fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {
-    let (recipe, own) = (&entry.recipe, d3pack_quantise::choice(entry.recipe.weights));
+    let recipe = &entry.recipe;
+    let own = d3pack_quantise::choice(entry.recipe.weights);
     let is_due = |(name, stored): (&String, &StoredTensor)| match name.as_str() {
         tensors::EMBEDDINGS => stored.storage == recipe.layout.embeddings().1,
         name => stored.storage == own.storage_of(name) || !d3pack_quantise::of(stored.storage).is_quantised(),

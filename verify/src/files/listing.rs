@@ -59,8 +59,8 @@ pub(crate) fn check(
     if !present.contains(layout::CHECKSUMS) {
         findings.push(Cause::Files.finding(layout::CHECKSUMS, "missing"));
     } else {
-        let (found, expected) =
-            (contents.read(layout::CHECKSUMS, files::MAX_JSON_BYTES)?, entry.checksums(entry_file));
+        let found = contents.read(layout::CHECKSUMS, files::MAX_JSON_BYTES)?;
+        let expected = entry.checksums(entry_file);
         if found != expected.as_bytes() {
             // The entry's own line endings may have changed too, and it is listed there.
             let restored =

@@ -22,7 +22,8 @@ pub struct Checked {
 }
 
 pub fn check(folder: &Path, config: &BundleConfig) -> Checked {
-    let (mut checker, mut checked) = (Checker::default(), Checked::default());
+    let mut checker = Checker::default();
+    let mut checked = Checked::default();
     let mut has_links = false;
     for graph in config.graphs() {
         let name = graph.package();

@@ -162,7 +162,8 @@ fn record(
     response: Response,
     mut sketches: Option<&mut impl Iterator<Item = Vec<Vec<f32>>>>,
 ) -> Result<Vec<Recorded>> {
-    let (tokens, is_probe) = (lab.model().prompter().tokens(&case.request)?, sketches.is_some());
+    let tokens = lab.model().prompter().tokens(&case.request)?;
+    let is_probe = sketches.is_some();
     let mut recorded = Vec::new();
     for ((question, ids), (_, answer)) in tokens.questions.into_iter().zip(response.answers) {
         let options = answer.as_ref().map(option_names).unwrap_or_default();

@@ -41,10 +41,8 @@ pub struct Audit {
 
 impl Audit {
     pub fn open(folder: &Path, config: &BundleConfig, is_calibrated: bool) -> Result<Self> {
-        let (weights, map) = (
-            Weights::of_bundle(folder, config)?,
-            files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?,
-        );
+        let weights = Weights::of_bundle(folder, config)?;
+        let map = files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?;
         let tensors = architecture::tensors(config).into_iter().filter_map(|expected| {
             let stored = map.tensors.get(&expected.name)?.clone();
             Some((expected, stored))
@@ -128,8 +126,11 @@ impl Audit {
         name: &str,
         stored: &StoredTensor,
     ) -> (Gap, bool) {
-        let (mut size, mut error, mut is_faithful) = (0.0, 0.0, true);
-        let (encoding, scales) = (d3pack_quantise::of(stored.storage), self.weights.bytes(name)[1]);
+        let mut size = 0.0;
+        let mut error = 0.0;
+        let mut is_faithful = true;
+        let encoding = d3pack_quantise::of(stored.storage);
+        let scales = self.weights.bytes(name)[1];
         let is_calibrated = self.is_calibrated && is_quantised_projection(stored);
         let mut scales = scales.chunks((scales.len() / stored.shape[0]).max(1));
         let mut add = |expected: &[f32], found: &mut [f32]| {
@@ -147,7 +148,8 @@ impl Audit {
         if stored.shape.len() == 1 {
             add(&source.values(name), &mut self.weights.values(name));
         } else {
-            let (expected, found) = (source.matrix(name), self.weights.matrix(name));
+            let expected = source.matrix(name);
+            let found = self.weights.matrix(name);
             let mut rows = [(); 2].map(|()| vec![0.0; expected.columns()]);
             for row in 0..expected.rows() {
                 expected.read(row, 0, &mut rows[0]);

@@ -72,7 +72,8 @@ impl<'a> Comparison<'a> {
         original: Option<&mut Original>,
         report: &mut Report,
     ) -> Result<()> {
-        let (is_fresh, progress) = (original.is_some(), self.progress);
+        let is_fresh = original.is_some();
+        let progress = self.progress;
         let mut parity = self.check_weights(reference, is_fresh, report);
         let Some((mut bundle, found)) = self.check_host_files(reference, report)? else { return Ok(()) };
         // With a weight or a host file wrong, answers differ for that reason and not because of rounding.
@@ -96,7 +97,8 @@ impl<'a> Comparison<'a> {
                 progress,
             );
         } else {
-            let (family, readiness) = (self.options.family, reference.readiness.as_deref());
+            let family = self.options.family;
+            let readiness = reference.readiness.as_deref();
             parity.upstream = upstream::check(self.entry, family, readiness, &mut bundle, report, progress)?;
             match self.audit.is_quantised() {
                 true => arithmetic::check(&mut bundle, &probes::parse(&reference.probes)?, report, progress)?,
@@ -190,7 +192,8 @@ impl<'a> Comparison<'a> {
         earlier: Option<Cause>,
         report: &mut Report,
     ) {
-        let (limit, drift) = (self.limit(report), answers.drift());
+        let limit = self.limit(report);
+        let drift = answers.drift();
         let finding = limit.failure(&answers.questions).map(|(id, message)| match earlier {
             Some(cause) => cause.finding(id, message),
             None => gate::too_coarse(&id, message, &drift, &self.audit),

@@ -69,7 +69,8 @@ impl Device<'_> {
         let Some(output) = self.run(DEVICE_STEP, ["ask", "-"], &input, report)? else { return Ok(None) };
         let mut responses =
             output.lines().map(|line| serde_json::from_str::<Value>(line).unwrap_or_default());
-        let (mut with_source, mut with_bundle) = (Vec::new(), Vec::new());
+        let mut with_source = Vec::new();
+        let mut with_bundle = Vec::new();
         for (_, probe) in &probes {
             let response = responses.next().unwrap_or_default();
             for question in probe.request.question_ids() {
@@ -92,7 +93,8 @@ impl Device<'_> {
             failure = against_cpu
                 .map(|(id, message)| (id, format!("against the same weights on the CPU, {message}")));
         }
-        let (detail, answers) = (limit.summary(&Drift::of(&with_source)), limit.answers(with_source));
+        let detail = limit.summary(&Drift::of(&with_source));
+        let answers = limit.answers(with_source);
         let finding = failure
             .or_else(|| limit.failure(&answers.questions))
             .map(|(id, message)| Cause::Device.finding(id, message));
@@ -108,7 +110,8 @@ impl Device<'_> {
         expected: &[f32],
         report: &mut Report,
     ) -> Result<Option<GraphRun>> {
-        let (graph, input) = (trial.graph.to_string(), json!(trial.stimulus).to_string());
+        let graph = trial.graph.to_string();
+        let input = json!(trial.stimulus).to_string();
         let step = format!("{graph} on {DEVICE_STEP}");
         let Some(output) = self.run(&step, ["run-graph", &graph], &input, report)? else { return Ok(None) };
         // NaN is printed as null, and then nothing is read, which fails too.

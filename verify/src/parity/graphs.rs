@@ -82,7 +82,8 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn run(&mut self, rounding: Rounding) -> Result<Option<Finding>> {
-        let (Trial { graph, stimulus, .. }, is_exact) = (self.trial, rounding == Rounding::None);
+        let Trial { graph, stimulus, .. } = self.trial;
+        let is_exact = rounding == Rounding::None;
         self.progress.begin(&format!("Running {graph} in {}", precision(rounding)), 0);
         let found = self.lab.run_graph(*graph, rounding, stimulus, self.watch.clone())?;
         let mut run = self.compare(rounding, &found);
@@ -114,7 +115,8 @@ impl Judge<'_> {
             (Some(at), _) => {
                 let layer = Some(at).filter(|&at| at < run.layer_errors.len());
                 let who = if layer.is_some() { "a layer" } else { "the part after the last layer" };
-                let (own, limit) = (blame.own_errors[at], blame.limit);
+                let own = blame.own_errors[at];
+                let limit = blame.limit;
                 let what = format!(
                     "{who} errs by {own} on the same input as the native engine, over the limit of {limit}"
                 );

@@ -45,7 +45,8 @@ pub fn trials(config: &BundleConfig, layout: Layout, prompts: &[&[u32]], level: 
     };
     let mut trials = Vec::new();
     for (index, &bucket) in config.text_buckets.iter().enumerate() {
-        let (graph, longest) = (Graph::Text(bucket), bucket.saturating_sub(PADDING_TOKENS).max(1));
+        let graph = Graph::Text(bucket);
+        let longest = bucket.saturating_sub(PADDING_TOKENS).max(1);
         if index == 0 {
             let roundings: &[_] = if is_full { &[Exact, Half, HalfFlushed] } else { &[Half] };
             let stimulus =
@@ -81,7 +82,8 @@ fn packed(config: &BundleConfig, mut ids: &[u32]) -> Option<Stimulus> {
         true => (&[SHARED_CHUNKS * CHUNK - PADDING_TOKENS, 3 * CHUNK, 2 * CHUNK][..], 0, 2),
         false => (&[QUESTION_TOKENS[1], CHUNK - gap, CHUNK, QUESTION_TOKENS[0]][..], gap, 1),
     };
-    let (mut prompts, mut free) = (Vec::new(), ids.len() / CHUNK);
+    let mut prompts = Vec::new();
+    let mut free = ids.len() / CHUNK;
     for wanted in lengths.iter().cycle() {
         // The first leaves room for a second.
         let room = free.saturating_sub(if prompts.is_empty() { least } else { 0 });
@@ -100,7 +102,8 @@ fn shared(ids: &[u32]) -> Stimulus {
     let chunks = ids.len().div_ceil(CHUNK);
     let state_chunks = chunks.div_ceil(3);
     let (state, mut rest) = ids.split_at((state_chunks * CHUNK - QUESTION_TOKENS[0]).min(ids.len() / 2));
-    let (mut questions, mut free) = (Vec::new(), (chunks - state_chunks).max(1));
+    let mut questions = Vec::new();
+    let mut free = (chunks - state_chunks).max(1);
     for wanted in QUESTION_TOKENS.into_iter().cycle() {
         let length = wanted.min(free * CHUNK).min(rest.len());
         let Some(question) = rest.split_off(..length).filter(|ids| !ids.is_empty()) else { break };

@@ -165,7 +165,8 @@ pub const DEVICE_STEP: &str = "Core ML";
 impl Report {
     /// One with nothing checked yet.
     pub fn new(name: &str, bundle_digest: &str, level: CheckLevel) -> Self {
-        let (name, bundle_digest) = (name.into(), bundle_digest.into());
+        let name = name.into();
+        let bundle_digest = bundle_digest.into();
         Self {
             passed: true,
             level,

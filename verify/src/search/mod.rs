@@ -54,9 +54,11 @@ pub fn search(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Choice> {
-    let (config, tolerance) = (BundleConfig::read(folder)?, options.tolerance_for(recipe));
+    let config = BundleConfig::read(folder)?;
+    let tolerance = options.tolerance_for(recipe);
     let built_in = |level| probes::parse(&probes::built_in(level, config.vision.is_some()));
-    let (all_probes, checked_probes) = (built_in(CheckLevel::Full)?, built_in(options.level)?);
+    let all_probes = built_in(CheckLevel::Full)?;
+    let checked_probes = built_in(options.level)?;
     let probes = |probes| Exam { set: Set::probes(probes), limit: tolerance.mean_for(Questions::Probes) };
     let cases = options.cases.as_ref().map(|cases| original.sort(cases, &config)).transpose()?;
     let pool = cases.map_or(probes(&all_probes), |cases| Exam { set: cases.fitting, limit: tolerance.mean });
@@ -150,7 +152,9 @@ impl Search<'_, '_> {
             return Ok(0);
         }
         self.rank(tuning)?;
-        let (mut kept, mut too_few, mut enough) = (0, 0, None);
+        let mut kept = 0;
+        let mut too_few = 0;
+        let mut enough = None;
         for _ in 0..TUNING_RUNS {
             let most = enough.map_or(self.ranking.len(), |enough| enough - 1);
             if too_few >= most {
@@ -178,7 +182,8 @@ impl Search<'_, '_> {
             self.bundle.forget();
         }
         let drift = self.drift(exam)?;
-        let (what, questions) = (self.ranking.describe(kept), text::count(drift.questions, "question"));
+        let what = self.ranking.describe(kept);
+        let questions = text::count(drift.questions, "question");
         self.progress.end();
         self.progress
             .status("Tried", &format!("{what}: mean change {} on {questions} ({purpose})", drift.mean));

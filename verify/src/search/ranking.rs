@@ -51,7 +51,8 @@ impl Ranking {
         let all_values = all.iter().map(|tensor| tensor.elements()).sum();
         let projections = all.into_iter().filter_map(|tensor| {
             let encoding = d3pack_quantise::of(stored.get(&tensor.name)?.storage);
-            let (values, layer) = (tensor.elements(), tensor.layer().filter(|_| encoding.is_quantised())?);
+            let values = tensor.elements();
+            let layer = tensor.layer().filter(|_| encoding.is_quantised())?;
             let cost = 2.0 * values as f64 - encoding.parts(&tensor.shape)[0].bytes() as f64;
             Some(Projection { name: tensor.name, layer, values, cost })
         });
@@ -96,7 +97,8 @@ impl Ranking {
         if !self.predicted.is_empty() {
             return Ok(());
         }
-        let (start, mut sweep) = (Instant::now(), self.sweep(lab, source, prompts)?);
+        let start = Instant::now();
+        let mut sweep = self.sweep(lab, source, prompts)?;
         let plain = scores(lab, &sweep.states(0, BTreeSet::new()));
         let mut effects = Vec::new();
         for (index, Projection { name, layer, .. }) in self.projections.iter().enumerate() {
@@ -111,7 +113,8 @@ impl Ranking {
         self.projections = order.into_iter().filter_map(|index| unsorted[index].take()).collect();
         self.predicted = predicted;
         progress.end();
-        let (projections, time) = (text::count(self.len(), "projection"), text::duration(start.elapsed()));
+        let projections = text::count(self.len(), "projection");
+        let time = text::duration(start.elapsed());
         progress.status("Ranked", &format!("{projections} on {} tokens in {time}", sweep.tokens()));
         Ok(())
     }
@@ -168,7 +171,8 @@ fn scores(lab: &Lab, states: &[f32]) -> Vec<f64> {
 fn order(effects: &[Vec<f64>], costs: &[f64]) -> (Vec<usize>, Vec<f64>) {
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     let mut left: Vec<_> = (0..effects.len()).collect();
-    let (mut order, mut predicted) = (Vec::new(), Vec::new());
+    let mut order = Vec::new();
+    let mut predicted = Vec::new();
     loop {
         let width = effects.first().map_or(0, Vec::len);
         let sum: Vec<f64> = (0..width).map(|at| left.iter().map(|&index| effects[index][at]).sum()).collect();
@@ -176,7 +180,8 @@ fn order(effects: &[Vec<f64>], costs: &[f64]) -> (Vec<usize>, Vec<f64>) {
         predicted.push((CANCELLATION * dot(&sum, &sum) + squares).sqrt());
         // Without e, |sum|² falls by 2 sum·e − |e|², and the squares by |e|².
         let gain = |at: usize| {
-            let (effect, cost) = (&effects[left[at]], costs[left[at]]);
+            let effect = &effects[left[at]];
+            let cost = costs[left[at]];
             (2.0 * CANCELLATION * dot(&sum, effect) + (1.0 - CANCELLATION) * dot(effect, effect)) / cost
         };
         match (0..left.len()).max_by(|&a, &b| gain(a).total_cmp(&gain(b))) {

@@ -60,7 +60,8 @@ impl Package {
     /// is a clone. The copy is hashed, or a damaged package would be cached under the name of a sound one.
     fn stage(&self, staged: &Path) -> Result<()> {
         for (path, expected) in &self.files {
-            let (source, copy) = (self.folder.join(path), staged.join(path));
+            let source = self.folder.join(path);
+            let copy = staged.join(path);
             copy_file(&source, &copy)?;
             if FileDigest::of_file(&copy, &Silent)? != *expected {
                 let message = format!("`{}` does not match {}", source.display(), layout::ENTRY);
@@ -102,7 +103,8 @@ impl Cache {
     /// Compiles the package, and publishes the result by a rename so that no process sees half of it.
     pub fn insert(&self, package: &Package, compile: impl FnOnce(&Path) -> Result<PathBuf>) -> Result<()> {
         let work = self.work_folder()?;
-        let (staged, ready) = (work.path().join(package.graph.package()), work.path().join("ready.mlmodelc"));
+        let staged = work.path().join(package.graph.package());
+        let ready = work.path().join("ready.mlmodelc");
         package.stage(&staged)?;
         move_folder(&compile(&staged)?, &ready)?;
         fs::write(ready.join(HASHES), files::json_bytes(&hash_files(&ready)?)).writing(&ready)?;
@@ -127,7 +129,8 @@ impl Cache {
 
     /// Removes the package's compiled model, likewise in one step.
     pub fn discard(&self, package: &Package) -> Result<()> {
-        let (path, work) = (self.path(package), self.work_folder()?);
+        let path = self.path(package);
+        let work = self.work_folder()?;
         match fs::rename(&path, work.path().join("discarded")) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
             renamed => renamed.writing(&path),

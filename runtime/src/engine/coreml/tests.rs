@@ -84,7 +84,8 @@ impl Framework for Fake {
 
     /// Gives the input back, through an array with padded rows.
     fn predict(&self, _: &FakeModel, inputs: &[Input], _: &str) -> Result<Vec<f32>, Complaint> {
-        let (mut bytes, strides) = ([0xFF; 64], [32, 16, 1]);
+        let mut bytes = [0xFF; 64];
+        let strides = [32, 16, 1];
         inputs[0].write(&strides, &mut bytes)?;
         Layout { element: Element::F16, shape: &[1, 2, 3], strides: &strides }.read(&bytes)
     }
@@ -110,7 +111,8 @@ impl Rig {
     /// By its entry the host takes 1 GB and each graph 3 GB, or 5 GB with its weights expanded.
     fn new() -> Self {
         let rig = Self::without_entry();
-        let (mut records, mut graphs) = (BTreeMap::new(), BTreeMap::new());
+        let mut records = BTreeMap::new();
+        let mut graphs = BTreeMap::new();
         for graph in (1..=3).map(Graph::Text) {
             for path in [WEIGHTS, "Manifest.json"].map(|file| format!("{}/{file}", graph.package())) {
                 let digest = FileDigest::of_file(&rig.path("bundle").join(&path), &Silent).unwrap();
@@ -139,7 +141,8 @@ impl Rig {
     }
 
     fn fake(&self) -> Fake {
-        let (log, temporary) = (Arc::clone(&self.log), self.root.path().into());
+        let log = Arc::clone(&self.log);
+        let temporary = self.root.path().into();
         Fake {
             log,
             os_build: "Version 15.1 (Build 24B83)",
@@ -328,7 +331,8 @@ fn every_type_is_written_and_read_where_the_strides_say() {
         (Element::I32, [&[1, 0, 0, 0], &[0xFE, 0xFF, 0xFF, 0xFF]]),
     ];
     for (element, [one, minus_two]) in one_and_minus_two {
-        let (values, gap) = (vec![1.0, -2.0, 1.0, 1.0], &vec![0xAA; one.len()][..]);
+        let values = vec![1.0, -2.0, 1.0, 1.0];
+        let gap = &vec![0xAA; one.len()][..];
         let input = Input { feed: Feed { name: "x", shape: vec![2, 2], values: values.clone() }, element };
         let padded_rows = ([3, 1], [one, minus_two, gap, one, one]);
         let padded_columns = ([1, 3], [one, one, gap, minus_two, one]);

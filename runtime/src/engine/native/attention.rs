@@ -35,7 +35,8 @@ pub struct Attention<'a> {
 
 impl Attention<'_> {
     pub fn run(&self, output: &mut [f32]) {
-        let (dim, heads) = (self.head_dim, self.queries.columns() / self.query_stride);
+        let dim = self.head_dim;
+        let heads = self.queries.columns() / self.query_stride;
         let group = heads / (self.keys.columns() / dim);
         // A larger tile only adds zeros to the end of a sum, so the threads change no bit.
         let tile = self.queries.rows().div_ceil(2 * rayon::current_num_threads()).clamp(48, 192);
@@ -43,15 +44,16 @@ impl Attention<'_> {
             Vec::new,
             |scores, (index, output)| {
                 let rows = index * tile..index * tile + output.len() / (heads * dim);
-                let (own, shared) = (self.first_own..(self.own_end)(rows.end - 1), self.shared.len());
+                let own = self.first_own..(self.own_end)(rows.end - 1);
+                let shared = self.shared.len();
                 let seen = shared + own.len();
                 // Runs of keys, each with its columns among the scores.
                 let runs = [(own, shared..seen), (self.shared.clone(), 0..shared)];
                 let runs = &runs[..if shared == 0 { 1 } else { 2 }];
                 let scores = reuse(scores, rows.len() * seen);
                 for head in 0..heads {
-                    let (query, key) =
-                        (head * self.query_stride, head / group * dim..(head / group + 1) * dim);
+                    let query = head * self.query_stride;
+                    let key = head / group * dim..(head / group + 1) * dim;
                     for (keys, columns) in runs {
                         matmul(
                             self.queries.block(rows.clone(), query..query + dim),

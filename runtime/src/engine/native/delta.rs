@@ -26,11 +26,14 @@ pub fn mix(pass: &mut Pass, layer: &str) {
         normed,
         buffers: [raw, mixed, gate, outputs, gated, a, b],
     } = pass;
-    let (heads, key_dim, dim) =
-        (text.linear_num_value_heads, text.linear_key_head_dim, text.linear_value_head_dim);
-    let (key_width, value_width) = (text.linear_key_width(), text.linear_value_width());
-    let (channels, strips, group) =
-        (2 * key_width + value_width, dim.div_ceil(STRIP), heads / text.linear_num_key_heads);
+    let heads = text.linear_num_value_heads;
+    let key_dim = text.linear_key_head_dim;
+    let dim = text.linear_value_head_dim;
+    let key_width = text.linear_key_width();
+    let value_width = text.linear_value_width();
+    let channels = 2 * key_width + value_width;
+    let strips = dim.div_ceil(STRIP);
+    let group = heads / text.linear_num_key_heads;
     let [filters, log_rates, biases, gain] = ["conv1d.weight", "A_log", "dt_bias", "norm.weight"]
         .map(|name| projector.weights.values(&format!("{layer}.{name}")));
     let taps = text.linear_conv_kernel_dim;
@@ -43,14 +46,17 @@ pub fn mix(pass: &mut Pass, layer: &str) {
     let spans = input.spans();
     let span_at = |token: usize| &spans[spans.partition_point(|span| span.rows.end <= token)];
     // The rows that end each state, by where it ends.
-    let (mut state_tails, no_tail) = (BTreeMap::new(), vec![0.0; tail]);
+    let mut state_tails = BTreeMap::new();
+    let no_tail = vec![0.0; tail];
     let rates: Vec<_> = log_rates.into_iter().map(activation::exp).collect();
 
     for batch in batches(input.tokens) {
         let count = batch.len();
-        let (raw, mixed) = (reuse(raw, tail + count * channels), reuse(mixed, count * channels));
-        let (gate, a, b) =
-            (reuse(gate, count * value_width), reuse(a, count * heads), reuse(b, count * heads));
+        let raw = reuse(raw, tail + count * channels);
+        let mixed = reuse(mixed, count * channels);
+        let gate = reuse(gate, count * value_width);
+        let a = reuse(a, count * heads);
+        let b = reuse(b, count * heads);
         let targets =
             [("in_proj_qkv", &mut raw[tail..]), ("in_proj_z", gate), ("in_proj_a", a), ("in_proj_b", b)];
         projector.project(
@@ -87,7 +93,8 @@ pub fn mix(pass: &mut Pass, layer: &str) {
         let cuts: Vec<_> = [0].into_iter().chain(inside).chain([count]).collect();
         states.par_iter_mut().zip(outputs.par_chunks_mut(count)).enumerate().for_each(
             |(index, ((state, shared), outputs))| {
-                let (head, column) = (index / strips, index % strips * STRIP);
+                let head = index / strips;
+                let column = index % strips * STRIP;
                 for rows in cuts.windows(2).map(|cuts| cuts[0]..cuts[1]) {
                     match span_at(batch.start + rows.start) {
                         span if span.rows.start < batch.start + rows.start => {}
@@ -123,7 +130,8 @@ pub fn mix(pass: &mut Pass, layer: &str) {
             dim,
             #[inline(always)]
             |index, row| {
-                let (token, head) = (finishing[first + index / heads] - batch.start, index % heads);
+                let token = finishing[first + index / heads] - batch.start;
+                let head = index % heads;
                 for (strip, part) in row.chunks_mut(STRIP).enumerate() {
                     part.copy_from_slice(&outputs[(head * strips + strip) * count + token][..part.len()]);
                 }
@@ -144,7 +152,8 @@ fn convolve<'a>(
     filters: &[f32],
     mixed: &mut [f32],
 ) {
-    let (channels, dim) = (filters.len() / text.linear_conv_kernel_dim, text.linear_key_head_dim);
+    let channels = filters.len() / text.linear_conv_kernel_dim;
+    let dim = text.linear_key_head_dim;
     for_rows(
         mixed,
         channels,
@@ -185,16 +194,20 @@ impl<G: Fn(usize) -> (f32, f32)> Tokens<'_, G> {
             recalled.iter_mut().zip(row).for_each(|(sum, value)| *sum += key * value);
         }
         for (token, output) in outputs.iter_mut().enumerate() {
-            let ((decay, strength), mut written) = ((self.gates)(token), [0.0; STRIP]);
+            let (decay, strength) = (self.gates)(token);
+            let mut written = [0.0; STRIP];
             written[..self.values.columns()].copy_from_slice(self.values.row(token));
             let written: Strip =
                 std::array::from_fn(|lane| strength * (written[lane] - decay * recalled[lane]));
             let next_keys = self.keys.row((token + 1).min(self.keys.rows() - 1));
-            let (mut read, mut next) = ([0.0; STRIP], [0.0; STRIP]);
+            let mut read = [0.0; STRIP];
+            let mut next = [0.0; STRIP];
             for (((row, key), query), next_key) in
                 state.iter_mut().zip(self.keys.row(token)).zip(self.queries.row(token)).zip(next_keys)
             {
-                let (key, query, next_key) = (*key, *query, *next_key);
+                let key = *key;
+                let query = *query;
+                let next_key = *next_key;
                 for lane in 0..STRIP {
                     let value = decay * row[lane] + key * written[lane];
                     row[lane] = value;

@@ -19,9 +19,13 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
         normed,
         buffers: [queries, mixed, keys, values, ..],
     } = pass;
-    let (tokens, spans) = (input.tokens, input.spans());
-    let (dim, epsilon, rotary) = (text.head_dim, text.rms_norm_eps as f32, input.cos.len() / tokens);
-    let (key_width, mixed_width) = (text.num_key_value_heads * dim, text.num_attention_heads * dim);
+    let tokens = input.tokens;
+    let spans = input.spans();
+    let dim = text.head_dim;
+    let epsilon = text.rms_norm_eps as f32;
+    let rotary = input.cos.len() / tokens;
+    let key_width = text.num_key_value_heads * dim;
+    let mixed_width = text.num_attention_heads * dim;
     // A query head is followed by its gate.
     let place = |rows: &mut [f32], row_width: usize, head_stride: usize, tokens: &[usize], gain: &[f32]| {
         for_rows(
@@ -37,7 +41,8 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
             },
         );
     };
-    let (keys, values) = (reuse(keys, tokens * key_width), reuse(values, tokens * key_width));
+    let keys = reuse(keys, tokens * key_width);
+    let values = reuse(values, tokens * key_width);
     projector.project(normed, layer, [("k_proj", keys), ("v_proj", values)], Update::Overwrite);
     place(
         keys,
@@ -50,12 +55,14 @@ pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
     let mut query_gain = offset_gain(projector.weights, &format!("{layer}.q_norm"));
     query_gain.iter_mut().for_each(|gain| *gain /= (dim as f32).sqrt());
     for rows in batches(finishing.len()) {
-        let (span, own) = (rows.start * *width..rows.end * *width, &finishing[rows.clone()]);
-        let (queries, mixed) =
-            (reuse(queries, rows.len() * 2 * mixed_width), reuse(mixed, rows.len() * mixed_width));
+        let span = rows.start * *width..rows.end * *width;
+        let own = &finishing[rows.clone()];
+        let queries = reuse(queries, rows.len() * 2 * mixed_width);
+        let mixed = reuse(mixed, rows.len() * mixed_width);
         projector.project(&gather(normed, own, *width), layer, [("q_proj", queries)], Update::Overwrite);
         place(queries, 2 * mixed_width, 2 * dim, own, &query_gain);
-        let (mut parts, mut unclaimed) = (Vec::new(), &mut *mixed);
+        let mut parts = Vec::new();
+        let mut unclaimed = &mut *mixed;
         for span in &spans {
             let [first, end] =
                 [span.rows.start, span.rows.end].map(|bound| own.partition_point(|&token| token < bound));

@@ -47,8 +47,8 @@ impl<'a> Projector<'a> {
                 matmul(Matrix::new(&low, a.rows()), exact(b), MatrixMut::new(output, b.rows()), update);
                 Update::Add
             });
-            let (input, output) =
-                (Matrix::new(input, weights.columns()), MatrixMut::new(output, weights.rows()));
+            let input = Matrix::new(input, weights.columns());
+            let output = MatrixMut::new(output, weights.rows());
             match self.rounded.as_mut().filter(|_| weights.is_quantised()) {
                 Some(rounded) => {
                     if !std::mem::replace(&mut is_rounded, true) {

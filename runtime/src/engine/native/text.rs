@@ -34,7 +34,8 @@ pub fn run(
     x: Vec<f32>,
     observer: Option<Observer>,
 ) -> Vec<f32> {
-    let (text, width) = (&engine.config.d3pack.text, engine.config.hidden_size);
+    let text = &engine.config.d3pack.text;
+    let width = engine.config.hidden_size;
     let mut pass = Pass {
         text,
         projector: engine.projector(),
@@ -85,8 +86,9 @@ pub fn gather<'a>(matrix: &'a [f32], rows: &[usize], width: usize) -> Cow<'a, [f
 
 impl Pass<'_> {
     fn normalise(&mut self, norm: &str) {
-        let (gain, epsilon, width) =
-            (offset_gain(self.projector.weights, norm), self.text.rms_norm_eps as f32, self.width);
+        let gain = offset_gain(self.projector.weights, norm);
+        let epsilon = self.text.rms_norm_eps as f32;
+        let width = self.width;
         let x = &self.x;
         self.normed.truncate(x.len());
         for_rows(
@@ -101,10 +103,12 @@ impl Pass<'_> {
     }
 
     fn feed_forward(&mut self, mlp: &str) {
-        let (inner, [gate, up, ..]) = (self.text.intermediate_size, &mut self.buffers);
+        let inner = self.text.intermediate_size;
+        let [gate, up, ..] = &mut self.buffers;
         for rows in batches(self.finishing.len()) {
             let span = rows.start * self.width..rows.end * self.width;
-            let (gate, up) = (reuse(gate, rows.len() * inner), reuse(up, rows.len() * inner));
+            let gate = reuse(gate, rows.len() * inner);
+            let up = reuse(up, rows.len() * inner);
             self.projector.project(
                 &self.normed[span.clone()],
                 mlp,

@@ -11,12 +11,16 @@ const EPSILON: f32 = 1e-6;
 
 pub fn run(engine: &NativeEngine, input: &VisionInput) -> Vec<f32> {
     let vision = engine.config.vision.as_ref().expect("media is refused without a tower");
-    let (width, dim, inner_width) = (vision.hidden_size, vision.head_dim(), vision.intermediate_size);
+    let width = vision.hidden_size;
+    let dim = vision.head_dim();
+    let inner_width = vision.intermediate_size;
     let mut tower = Tower { projector: engine.projector() };
     let mut x = input.pos_embeds.clone();
     tower.linear(&input.patches, "visual", "patch_embed.proj", &mut x, Update::Add);
-    let (patches, mut normed, mut qkv, mut inner) =
-        (x.len() / width, x.clone(), vec![0.0; 3 * x.len()], Vec::new());
+    let patches = x.len() / width;
+    let mut normed = x.clone();
+    let mut qkv = vec![0.0; 3 * x.len()];
+    let mut inner = Vec::new();
 
     for index in 0..vision.depth {
         if engine.cancellation.is_cancelled() {
@@ -58,8 +62,8 @@ pub fn run(engine: &NativeEngine, input: &VisionInput) -> Vec<f32> {
         tower.linear(&normed, &block, "attn.proj", &mut x, Update::Add);
         tower.norm(&x, &format!("{block}.norm2"), &mut normed);
         for rows in batches(patches) {
-            let (span, inner) =
-                (rows.start * width..rows.end * width, reuse(&mut inner, rows.len() * inner_width));
+            let span = rows.start * width..rows.end * width;
+            let inner = reuse(&mut inner, rows.len() * inner_width);
             tower.linear(&normed[span.clone()], &block, "mlp.linear_fc1", inner, Update::Overwrite);
             for_rows(
                 inner,

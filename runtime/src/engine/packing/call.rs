@@ -27,7 +27,8 @@ impl<'a> Prompt<'a> {
     pub fn split(pass: &'a [Block], bucket: usize) -> Option<Vec<Self>> {
         let state = pass[0].state.len();
         let after_state = state.next_multiple_of(CHUNK);
-        let (mut prompts, mut next) = (Vec::<Self>::new(), bucket);
+        let mut prompts = Vec::<Self>::new();
+        let mut next = bucket;
         for block in pass {
             let span = block.rows.len().next_multiple_of(CHUNK);
             if let Some(prompt) = prompts.last_mut().filter(|_| next + span <= bucket) {
@@ -121,7 +122,8 @@ impl Call<'_> {
 
     /// The input's `matrix` as the graph takes it, with the row `padding` wherever there is no token.
     pub fn spread(&self, matrix: &[f32], padding: &[f32]) -> Vec<f32> {
-        let (width, mut values) = (padding.len(), padding.repeat(self.bucket));
+        let width = padding.len();
+        let mut values = padding.repeat(self.bucket);
         for (rows, start) in self.runs() {
             values[start * width..][..rows.len() * width]
                 .copy_from_slice(&matrix[rows.start * width..rows.end * width]);
@@ -146,8 +148,8 @@ impl Call<'_> {
             numbers
         };
         let angles = |all: &[f32]| {
-            let (width, last) =
-                (length / self.bucket, self.runs().last().map_or(0, |(rows, _)| rows.end - 1));
+            let width = length / self.bucket;
+            let last = self.runs().last().map_or(0, |(rows, _)| rows.end - 1);
             self.spread(all, &all[last * width..][..width])
         };
         let prompts = self.prompts.iter();

@@ -35,7 +35,8 @@ pub struct Packer {
 impl Packer {
     /// For the bundle with this config.
     pub fn new(config: &BundleConfig) -> Self {
-        let (own, text) = (&config.d3pack, &config.d3pack.text);
+        let own = &config.d3pack;
+        let text = &config.d3pack.text;
         // A graph that shares a state is told what lies before each chunk.
         let reaches_back =
             text.layer_types.contains(&LayerType::LinearAttention) && !own.attention_mode.shares_state();
@@ -59,7 +60,8 @@ impl Packer {
 
     /// The bucket of each call that these passes take together. None if one fits no bucket.
     pub fn buckets_for(&self, passes: &[Pass]) -> Option<Vec<usize>> {
-        let (mut blocks, mut tokens) = (Vec::new(), 0);
+        let mut blocks = Vec::new();
+        let mut tokens = 0;
         for pass in passes {
             let state = tokens..tokens + pass.state.len();
             tokens = state.end;

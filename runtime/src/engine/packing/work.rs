@@ -16,8 +16,8 @@ impl Work {
     /// For a model with this config.
     pub fn of(config: &BundleConfig) -> Self {
         let text = &config.d3pack.text;
-        let (queries, keys) =
-            (text.num_attention_heads * text.head_dim, text.num_key_value_heads * text.head_dim);
+        let queries = text.num_attention_heads * text.head_dim;
+        let keys = text.num_key_value_heads * text.head_dim;
         let mut work = Self { per_token: 0.0, per_pair: 0.0 };
         for layer in &text.layer_types {
             let (mixer, per_pair) = match layer {

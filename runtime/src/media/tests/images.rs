@@ -105,7 +105,8 @@ fn a_cut_off_image_is_never_filled_in() {
     for name in
         ["rgb.png", "turned.jpg", "progressive.jpg", "lossy.webp", "lossless.webp", "animated.gif", "rgb.bmp"]
     {
-        let (whole, image) = (bytes(name), decoded(name));
+        let whole = bytes(name);
+        let image = decoded(name);
         for end in 0..whole.len() {
             // A PNG's pixels are complete before its last chunk.
             assert!(decode(&whole[..end]).ok().is_none_or(|cut| cut == image), "{name} at {end}");
@@ -117,7 +118,8 @@ fn a_cut_off_image_is_never_filled_in() {
 #[test]
 fn a_bad_image_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (good, policy) = (data_url("image/png", &bytes("rgb.png")), files_in(folder.path()));
+    let good = data_url("image/png", &bytes("rgb.png"));
+    let policy = files_in(folder.path());
     for (content, cause) in [
         (&b""[..], "an empty file"),
         (b"<html>", "an HTML page"),
@@ -155,7 +157,9 @@ fn an_oversized_image_is_refused_from_its_header() {
 #[test]
 fn the_servers_policy_takes_only_strict_data_urls() {
     let frames = |source: &str, policy| load(json!({"images": [source]}), policy).remove(0).frames().unwrap();
-    let (server, local, png) = (MediaPolicy::DataUrls, fixtures(), bytes("rgb.png"));
+    let server = MediaPolicy::DataUrls;
+    let local = fixtures();
+    let png = bytes("rgb.png");
     let expected = frames("rgb.png", &local);
     assert_eq!(frames(&data_url("image/jpeg", &png), &server), expected);
     for (source, cause) in [

@@ -17,7 +17,9 @@ pub(crate) fn parse(text: &str, first_line: usize) -> Result<Json> {
 /// Parses an array into its items, each with the line that it starts on.
 pub(crate) fn parse_items(text: &str, first_line: usize) -> Result<Vec<(usize, Json)>> {
     let mut parser = Parser { text, first_line, at: 0, values: 0 };
-    let (mut items, mut line, mut counted) = (Vec::new(), first_line, 0);
+    let mut items = Vec::new();
+    let mut line = first_line;
+    let mut counted = 0;
     parser.expect(b'[')?;
     parser.sequence(b']', |parser| {
         line += text[counted..parser.at].matches('\n').count();

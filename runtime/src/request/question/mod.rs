@@ -53,7 +53,8 @@ impl Question {
             let message = format!("a question must be an object, not {}", value.sort());
             return Err(invalid(serde_json::Value::Null, message));
         };
-        let (instructions, criteria) = (field(fields, "instructions"), field(fields, "criteria"));
+        let instructions = field(fields, "instructions");
+        let criteria = field(fields, "criteria");
         let invalid = |message: String| invalid(field(fields, "type").to_value(), message);
         keys::check(fields).map_err(invalid)?;
         let mut assets = Vec::new();
