@@ -4,7 +4,7 @@ usage: convert.py BIN_DIR CHECKPOINT... [--runs N] [--check LEVEL] [--flags FLAG
                   [--baseline COMMAND] [--scratch DIR]
 
 LEVEL is the conversion's own check: by default `none`, as the floor and the baseline check nothing.
-FLAGS are more of its flags. `--beside` names another build, such as the last release, to time in turn with this one.
+FLAGS are more of its flags. `--beside` names another build to time in turn with this one.
 Start-up is `d3run tokens` on one short request, and a warm `d3run ask` of it on the native engine.
 COMMAND is another converter, such as conventional.py, run once for each text bucket of the first checkpoint;
 {config}, {length} and {out} in it are filled in. One line of JSON is printed for each checkpoint. Times are
