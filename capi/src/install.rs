@@ -9,13 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use d3pack_base::hash::{FileDigest, pasted_sha256};
 use d3pack_base::{Error, Fault, IoContext, Progress, Result, files};
+use d3pack_bundle::Contents;
 use d3pack_packager::install::{Installation, Wanted};
 use d3pack_packager::inventory::{Inventory, require_same};
 use d3pack_packager::subset::Selection;
 use d3pack_registry::format::{Entry, bundle_digest};
 use d3pack_registry::layout;
 use d3pack_runtime::Cancellation;
-use d3pack_verify::files::Contents;
 use serde::Deserialize;
 
 use crate::cancellation::{d3_cancellation, switch};

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::{FileDigest, HashingWriter};
 use d3pack_base::{Error, IoContext, Progress, Result, Silent, files};
+use d3pack_bundle::{Contents, DAMAGED_HINT, Folder, is_outside_entry};
 use d3pack_registry::layout;
-use d3pack_verify::files::{Contents, DAMAGED_HINT, Folder, is_outside_entry};
 use rayon::prelude::*;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};

@@ -2,26 +2,30 @@
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::text::{self, markdown};
-use d3pack_eval::{DECISIVE_LEAD, Drift};
-use d3pack_registry::format::{Adapter, CheckLevel, Entry, FileRecord};
+use d3pack_registry::format::{Adapter, Entry, FileRecord};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::{GraphMemory, Need};
-use d3pack_verify::Report;
-use d3pack_verify::report::{Step, Tolerance};
 
-/// The card of a bundle whose entry lists all its other files. `licence` is the source's SPDX identifier, where it
-/// states one.
-pub fn render(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
+const CHECKS_HEADING: &str = "## Checks\n\n";
+
+/// The card of a bundle whose entry lists all its other files. `checks` is Markdown, and `licence` is the
+/// source's SPDX identifier, where it states one.
+pub fn render(entry: &Entry, checks: &str, licence: Option<&str>) -> String {
     // The download's size counts the card too.
-    let draft = FileDigest::of_bytes(compose(entry, report, licence).as_bytes());
+    let draft = FileDigest::of_bytes(compose(entry, checks, licence).as_bytes());
     let mut entry = entry.clone();
     entry.files.insert(layout::CARD.into(), FileRecord::new(layout::CARD, draft));
-    compose(&entry, report, licence)
+    compose(&entry, checks, licence)
 }
 
-fn compose(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
-    let sections =
-        [front_matter(entry, licence), about(entry), memory(entry), parity(entry, report), usage(entry)];
+fn compose(entry: &Entry, checks: &str, licence: Option<&str>) -> String {
+    let sections = [
+        front_matter(entry, licence),
+        about(entry),
+        memory(entry),
+        format!("{CHECKS_HEADING}{checks}"),
+        usage(entry),
+    ];
     sections.join("\n")
 }
 
@@ -29,6 +33,12 @@ fn compose(entry: &Entry, report: &Report, licence: Option<&str>) -> String {
 pub fn licence(card: &str) -> Option<String> {
     let mut front_matter = card.lines().skip(1).take_while(|line| *line != "---");
     front_matter.find_map(|line| serde_json::from_str(line.strip_prefix("license: ")?).ok())
+}
+
+/// What a card that [`render`] wrote says of the bundle's checks.
+pub fn checks(card: &str) -> &str {
+    let rest = card.split_once(CHECKS_HEADING).map_or("", |(_, rest)| rest);
+    rest.split_once("\n## ").map_or(rest, |(section, _)| section)
 }
 
 /// The Hub's word for how a bundle stands to its source.
@@ -130,43 +140,6 @@ fn memory(entry: &Entry) -> String {
         Need::EXPANDED,
         row("One graph at a time, with all its parts (`d3run`)", &entry.memory.d3run),
         entry.memory.d3manager.map(|need| row("All at once (`D3Manager`)", &need)).unwrap_or_default(),
-    )
-}
-
-fn parity(entry: &Entry, report: &Report) -> String {
-    let verdict = match (entry.check.passed, entry.check.level) {
-        (false, _) => "**This bundle failed its checks and was kept only for study. Do not use it.**".into(),
-        (true, CheckLevel::None) => {
-            "It was converted with `--check none`, so its answers have not been compared with the source's."
-                .into()
-        }
-        (true, level) => format!("It passed `--check {level}` when it was converted."),
-    };
-    let device =
-        if report.passed_on_device() { "Core ML ran the probes." } else { "Core ML itself has not run it." };
-    let step = |step: &Step| {
-        format!("| {} | {:?} | {} |\n", markdown(&step.name), step.outcome, markdown(&step.detail))
-    };
-    format!(
-        "## Checks\n\n{verdict} {device}\n\n{}| Check | Outcome | Figures |\n|---|---|---|\n{}",
-        drift(report),
-        report.steps.iter().map(step).collect::<String>()
-    )
-}
-
-fn drift(report: &Report) -> String {
-    let caveat = report.tolerance.and_then(Tolerance::caveat);
-    let caveat = caveat.map(|caveat| format!("**It was held to {caveat}.**\n\n")).unwrap_or_default();
-    let Some(Drift { questions, mean, p99, max, flips, decisive_flips }) = report.drift else {
-        return caveat;
-    };
-    let whose = if report.cases.is_some() { "the publisher's " } else { "" };
-    format!(
-        "Drift from the source, on {whose}{}. A question's change is the largest difference of any of its probabilities.\n\
-         A flip is another likeliest option, and is decisive if the source's led by more than {DECISIVE_LEAD}.\n\n\
-         | Questions | Mean change | 99th percentile | Largest | Flips | Decisive flips |\n|---:|---:|---:|---:|---:|---:|\n\
-         | {questions} | {mean} | {p99} | {max} | {flips} | {decisive_flips} |\n\n{caveat}",
-        report.drift_subject()
     )
 }
 

@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files};
+use d3pack_bundle::{COMPILED, Contents, Folder, GIT_PATHS, compiled_graph, is_compiled, is_outside_entry};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
-use d3pack_verify::files::{
-    COMPILED, Contents, Folder, GIT_PATHS, compiled_graph, is_compiled, is_outside_entry,
-};
 use walkdir::WalkDir;
 
 use crate::inventory::Inventory;

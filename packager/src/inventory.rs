@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::{FileDigest, is_hex};
-use d3pack_base::{Error, Result, Silent, files, text};
-use d3pack_registry::format::{CheckLevel, Entry, Role, bundle_digest};
+use d3pack_base::{Error, Result, files, text};
+use d3pack_bundle::{Contents, DAMAGED_HINT, entry, is_outside_entry, listing, require_none};
+use d3pack_registry::format::{Entry, Role, bundle_digest};
 use d3pack_registry::layout;
-use d3pack_verify::Report;
-use d3pack_verify::files::{Contents, DAMAGED_HINT, entry, is_outside_entry, listing};
 
 /// An entry whose paths, hashes and sizes are safe to act on.
 #[derive(Clone, Debug)]
@@ -75,9 +74,8 @@ impl Inventory {
         for path in [layout::CONFIG, layout::TENSORS] {
             self.read_file(contents, path)?;
         }
-        let mut report = Report::new(&self.entry.name, &self.entry.bundle_digest, CheckLevel::None);
-        report.step("entry", "", entry::check(contents, &self.entry, None, |_| false), &Silent);
-        report.outcome(format!("`{}`", contents.location()))
+        let findings = entry::check(contents, &self.entry, None, |_| false);
+        require_none(&findings, format!("`{}`", contents.location()))
     }
 
     /// Each distinct content with its paths, the largest first.

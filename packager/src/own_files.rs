@@ -5,12 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{IoContext, Result, files};
+use d3pack_bundle::parent::{PARENT_CONFIG, PARENT_TENSORS};
+use d3pack_bundle::{compiled_graph, is_finders};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::layout::{self, Graph};
-use d3pack_verify::files::parent::{PARENT_CONFIG, PARENT_TENSORS};
-use d3pack_verify::files::{compiled_graph, is_finders};
-use d3pack_verify::parity::{PROBES_FILE, REFERENCE_FILE};
-use d3pack_verify::report::REPORT_FILE;
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -45,7 +43,8 @@ impl OwnFiles {
 
 /// Whether d3pack makes a file of this name, as against copying one from the source.
 pub fn has_usual_name(path: &str) -> bool {
-    const CHECKS: [&str; 5] = [PROBES_FILE, REFERENCE_FILE, REPORT_FILE, PARENT_CONFIG, PARENT_TENSORS];
+    const CHECKS: [&str; 5] =
+        [layout::PROBES, layout::REFERENCE, layout::REPORT, PARENT_CONFIG, PARENT_TENSORS];
     let (top, rest) = path.split_once('/').unwrap_or((path, ""));
     [layout::CARD, layout::COMPACT_EMBEDDINGS].contains(&path)
         || layout::HOST_FILES.contains(&path)

@@ -6,10 +6,9 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
-use d3pack_registry::format::CheckLevel;
+use d3pack_bundle::{Cause, Finding};
+use d3pack_bundle::{Contents, Folder, GIT_PATHS, is_compiled, is_finders, is_outside_entry};
 use d3pack_registry::layout;
-use d3pack_verify::files::{Contents, Folder, GIT_PATHS, is_compiled, is_finders, is_outside_entry};
-use d3pack_verify::{Cause, Finding, Report};
 use serde_json::{Value, json};
 
 use crate::BundleWriter;
@@ -55,18 +54,18 @@ pub fn sign(key: &PrivateKey, folder: &Path, inventory: &Inventory) -> Result<()
     std::fs::rename(scratch.path().join(layout::SIGNATURE), &target).writing(&target)
 }
 
-/// A report whose one step is whether `key` signed the inventory, and any compiled model that lies beside it.
+/// No finding, if `key` signed the inventory and any compiled model that lies beside it.
 /// The inventory's own files are not read.
-pub fn report(
+pub fn check(
     key: &PublicKey,
     contents: &dyn Contents,
     inventory: &Inventory,
     progress: &dyn Progress,
-) -> Result<Report> {
+) -> Result<Vec<Finding>> {
     let fingerprint = key.fingerprint();
     let fingerprint = text::short_hash(&fingerprint);
     let fault = |message: &str| vec![Cause::Signature.finding(layout::SIGNATURE, message)];
-    let findings = match read(contents)?.as_deref().map(Envelope::parse) {
+    Ok(match read(contents)?.as_deref().map(Envelope::parse) {
         None if inventory.entry.parent.is_some() => {
             fault("missing: a subset has no signature of its own, and `pull --key` checks its parent's")
         }
@@ -79,10 +78,7 @@ pub fn report(
             Some(mismatch) => fault(&mismatch),
             None => envelope.unsigned_compiled(contents, progress)?,
         },
-    };
-    let mut report = Report::new(&inventory.entry.name, &inventory.entry.bundle_digest, CheckLevel::None);
-    report.step("signature", format!("key {fingerprint}"), findings, progress);
-    Ok(report)
+    })
 }
 
 fn top_of(path: &str) -> &str {

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
+use d3pack_bundle::{Contents, parent};
 use d3pack_registry::format::{Entry, FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::gpu_working_set;
 use d3pack_registry::{BundleConfig, Memory};
-use d3pack_verify::files::{Contents, parent};
-use d3pack_verify::report::REPORT_FILE;
 
 use crate::card;
 use crate::inventory::Inventory;
@@ -98,16 +97,16 @@ impl Selection {
         written.push((layout::CONFIG, config.to_file()));
         kept.extend(written.iter().map(|(path, content)| record(path, content)));
         entry.set_files(kept);
-        let report = read(REPORT_FILE)?;
-        let licence = card::licence(&String::from_utf8_lossy(&read(layout::CARD)?));
-        let card =
-            card::render(&entry, &files::parse_json(&report, REPORT_FILE)?, licence.as_deref()).into_bytes();
+        let whole_card = read(layout::CARD)?;
+        let whole_card = String::from_utf8_lossy(&whole_card);
+        let licence = card::licence(&whole_card);
+        let card = card::render(&entry, card::checks(&whole_card), licence.as_deref()).into_bytes();
         entry.files.extend([record(layout::CARD, &card)]);
 
         let entry_file = files::json_bytes(&entry);
         let mut subset = Inventory::new(entry, entry_file)?;
         let written = written.into_iter().map(|(_, content)| content);
-        written.chain([card, report]).for_each(|content| subset.hold(content));
+        written.chain([card]).for_each(|content| subset.hold(content));
         Ok(Some(subset))
     }
 

@@ -31,6 +31,12 @@ pub const TENSORS: &str = "tensors.json";
 
 /// The probe requests, the source's answers and the parity report.
 pub const CHECKS: &str = "checks";
+/// The probe requests, as `d3run ask` takes them.
+pub const PROBES: &str = "checks/probes.jsonl";
+/// What a bundle records of its source: its answers to the probes, and a summary of each tensor.
+pub const REFERENCE: &str = "checks/reference.json";
+/// The report of the conversion's own check.
+pub const REPORT: &str = "checks/report.json";
 /// The host runtime, in a folder per target triple.
 pub const BINARIES: &str = "bin";
 

@@ -10,8 +10,8 @@ use d3pack_registry::format::Entry;
 use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
+use d3pack_verify::checked_entry;
 use d3pack_verify::diff::{self, Change, Tensors};
-use d3pack_verify::files::checked_entry;
 use serde::Serialize;
 use serde_json::Value;
 

@@ -14,7 +14,7 @@ use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, Model, Options};
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
-use d3pack_verify::files::checked_entry;
+use d3pack_verify::checked_entry;
 use d3pack_verify::parity::open_source;
 use serde_json::json;
 

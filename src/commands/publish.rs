@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Fault, IoContext, Progress, Result, files, text};
+use d3pack_bundle::Folder;
 use d3pack_hub::{Commit, CommitFile, CommitPlan, Hub, Settings};
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
@@ -14,7 +15,6 @@ use d3pack_registry::format::{CheckLevel, Entry, Index, Publication};
 use d3pack_registry::{HubLocation, layout};
 use d3pack_terminal::check_flags::{DeviceFlag, local_options};
 use d3pack_terminal::{self as terminal, Terminal};
-use d3pack_verify::files::Folder;
 use d3pack_verify::parity::Reference;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{check_history, verify};

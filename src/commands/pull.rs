@@ -18,6 +18,7 @@ use d3pack_terminal::{self as terminal, Terminal};
 use serde_json::json;
 
 use crate::place::published::Published;
+use crate::place::signature::signature_report;
 use crate::source::DOWNLOADS_AT_ONCE;
 
 #[derive(clap::Args)]
@@ -76,7 +77,7 @@ impl Pull {
         let published = Published::open(&location, terminal)?;
         let whole = Inventory::read(&published)?;
         if let Some(key) = &key {
-            signature::report(key, &published, &whole, terminal)?
+            signature_report(key, &published, &whole, terminal)?
                 .outcome(format!("`{}`", published.location))?;
         }
         let mut inventory = selection.apply(&whole, &published, expect_digest.as_deref())?;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
+use d3pack_bundle::{Contents, Folder};
 use d3pack_checkpoint::Adapter;
 use d3pack_converter::calibration::{BUILTIN, Calibrated, Requests};
 use d3pack_converter::{Plan, recipe};
@@ -14,7 +15,6 @@ use d3pack_registry::layout;
 use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::QuestionsFlag;
 use d3pack_terminal::{self as terminal, Terminal};
-use d3pack_verify::files::{Contents, Folder};
 use d3pack_verify::{Options, verify_listing};
 use serde::Serialize;
 use serde_json::json;

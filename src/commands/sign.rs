@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use d3pack_base::{Result, text};
+use d3pack_bundle::Folder;
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::keys::PrivateKey;
 use d3pack_packager::signature;
 use d3pack_registry::format::CheckLevel;
 use d3pack_terminal::{self as terminal, Terminal};
-use d3pack_verify::files::Folder;
 use d3pack_verify::{Options, verify};
 
 #[derive(clap::Args)]

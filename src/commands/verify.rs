@@ -3,22 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
+use d3pack_bundle::Cause;
+use d3pack_bundle::{Contents, Folder};
 use d3pack_packager::archive::Archive;
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::keys::PublicKey;
-use d3pack_packager::signature;
 use d3pack_packager::staging::Staging;
 use d3pack_registry::format::{CheckLevel, Entry, Index};
 use d3pack_registry::{HubLocation, layout};
 use d3pack_terminal::Terminal;
 use d3pack_terminal::check_flags::VerifyFlags;
-use d3pack_verify::files::{Contents, Folder};
 use d3pack_verify::report::html;
-use d3pack_verify::{Cause, Options, Report, UNPINNED, verify, verify_listing};
+use d3pack_verify::{Options, Report, UNPINNED, verify, verify_listing};
 
 use crate::place::Place;
 use crate::place::published::Published;
+use crate::place::signature::signature_report;
 use crate::place::subject::label;
 
 #[derive(clap::Args)]
@@ -212,7 +213,7 @@ fn signed(
         }
         Err(error) => return Err(error),
     };
-    let signature = signature::report(key, contents, &inventory, progress)?;
+    let signature = signature_report(key, contents, &inventory, progress)?;
     let (mut report, entry) = if signature.passed {
         rest()?
     } else {

@@ -8,6 +8,7 @@ use std::time::Instant;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::jobs::{self, Job};
 use d3pack_base::{Progress, Result, files, text};
+use d3pack_bundle::memory::{Footprints, footprint_of_model};
 use d3pack_checkpoint::Checkpoint;
 use d3pack_converter::Plan;
 use d3pack_converter::calibration::Calibrated;
@@ -17,7 +18,6 @@ use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, manifest};
 use d3pack_packager::BundleWriter;
 use d3pack_registry::format::{Storage, Weights};
 use d3pack_registry::layout;
-use d3pack_verify::files::memory::{Footprints, footprint_of_model};
 
 /// Writes one file's content.
 pub type Produce<'a> = &'a dyn Fn(&mut (dyn Write + Send)) -> Result<()>;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use d3pack_base::{Progress, Result, files};
+use d3pack_bundle::memory;
 use d3pack_checkpoint::{Description, names};
 use d3pack_converter::{Plan, calibration};
 use d3pack_graphs::GraphBuilder;
@@ -10,7 +11,6 @@ use d3pack_hub::{Hub, Settings};
 use d3pack_packager::BundleWriter;
 use d3pack_registry::format::Recipe;
 use d3pack_registry::{Family, HubLocation, Member, Memory};
-use d3pack_verify::files::memory;
 use serde::Serialize;
 
 use super::{Conversion, adapted, model_files, room};

@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
 use d3pack_base::{Result, files};
+use d3pack_bundle::Contents;
 use d3pack_converter::Plan;
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::{decode_model, proto};
 use d3pack_packager::BundleWriter;
 use d3pack_registry::format::FileRecord;
-use d3pack_verify::files::Contents;
 use serde_json::Value;
 
 use super::model_files::{Produce, Sink};

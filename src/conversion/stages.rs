@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{IoContext, Progress, Result, files, text};
+use d3pack_bundle::memory::{self, Footprints};
 use d3pack_checkpoint::{Adapter, Checkpoint, names};
 use d3pack_converter::calibration::Calibrated;
 use d3pack_converter::{Plan, survival};
@@ -17,9 +18,7 @@ use d3pack_packager::staging::Staging;
 use d3pack_packager::{BundleWriter, card};
 use d3pack_registry::format::{self, CheckRecord, Entry, Index, Toolchain};
 use d3pack_registry::{Family, layout};
-use d3pack_verify::files::memory::{self, Footprints};
 use d3pack_verify::parity::{Original, Reference};
-use d3pack_verify::report::REPORT_FILE;
 use d3pack_verify::search::search;
 use d3pack_verify::{Report, check_history, check_new};
 
@@ -264,9 +263,10 @@ impl Fetched<'_> {
                 io::copy(&mut files::open(&original)?, output).map(drop).writing(Path::new(&path))
             })?;
         }
-        writer.add_bytes(REPORT_FILE, &files::json_bytes(report))?;
+        writer.add_bytes(layout::REPORT, &files::json_bytes(report))?;
         let entry = Entry { files: writer.records(), ..entry.clone() };
-        writer.add_bytes(layout::CARD, card::render(&entry, report, outline.licence()).as_bytes())
+        let checks = d3pack_verify::report::card::checks(&entry.check, report);
+        writer.add_bytes(layout::CARD, card::render(&entry, &checks, outline.licence()).as_bytes())
     }
 }
 

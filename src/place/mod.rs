@@ -2,15 +2,16 @@
 
 pub mod published;
 pub mod repository;
+pub mod signature;
 pub mod subject;
 pub mod visibility;
 
 use std::path::PathBuf;
 
 use d3pack_base::Result;
+use d3pack_bundle::{Contents, Folder};
 use d3pack_packager::archive::Archive;
 use d3pack_registry::HubLocation;
-use d3pack_verify::files::{Contents, Folder};
 
 use self::published::Published;
 

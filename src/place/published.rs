@@ -7,11 +7,11 @@ use std::{fs, io};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
+use d3pack_bundle::{Contents, scan_blocks};
 use d3pack_hub::{Hub, RemoteFile, Settings, Snapshot, blame_network};
 use d3pack_packager::inventory::{missing, require_same};
 use d3pack_registry::format::Entry;
 use d3pack_registry::{HubLocation, layout};
-use d3pack_verify::files::{Contents, scan_blocks};
 
 /// The Hub lists the SHA-256 of every file from 10 MB up, so only a mirror leaves a larger one without.
 const SMALL_FILE_BYTES: u64 = 16 << 20;

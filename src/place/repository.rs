@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::text::{self, markdown};
 use d3pack_base::{Error, Result, files};
+use d3pack_bundle::{GIT_PATHS, is_finders};
 use d3pack_hub::{Commit, Hub, RemoteFile, Snapshot, blame_network};
 use d3pack_packager::card;
 use d3pack_packager::own_files::OwnFiles;
 use d3pack_registry::format::Entry;
 use d3pack_registry::{HubLocation, layout};
-use d3pack_verify::files::{GIT_PATHS, is_finders};
 
 use super::published::{bundle_folders, within};
 

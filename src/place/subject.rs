@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Result, files, text};
+use d3pack_bundle::Contents;
 use d3pack_registry::format::{Entry, Index, IndexItem};
 use d3pack_registry::{HubLocation, layout};
-use d3pack_verify::files::Contents;
 
 use super::Place;
 use super::published::Published;

@@ -1,8 +1,9 @@
+use d3pack_bundle::Cause;
 use d3pack_registry::Family;
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_runtime::Model;
 use d3pack_verify::parity::Original;
-use d3pack_verify::{Cause, Options, check_new, verify};
+use d3pack_verify::{Options, check_new, verify};
 
 use super::bundles::distance_from_peft;
 use super::*;

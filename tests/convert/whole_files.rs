@@ -11,7 +11,7 @@ use d3pack_registry::format::{Entry, Role};
 use d3pack_runtime::{Backend, Fault, Model, Options, Prompter, Request};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
-use d3pack_verify::files::checked_entry;
+use d3pack_verify::checked_entry;
 use serde_json::{Value, json};
 
 use crate::support::{edit_json, names};

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use d3pack_base::{Error, Result, Silent, files};
+use d3pack_bundle::Folder;
 use d3pack_packager::archive::{Archive, pack};
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::subset::Selection;
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::layout;
 use d3pack_runtime::{Backend, Model, Options, Request, RgbImage};
-use d3pack_verify::files::Folder;
 use d3pack_verify::{verify, verify_listing};
 use serde_json::json;
 

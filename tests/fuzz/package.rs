@@ -5,11 +5,11 @@ use std::fs;
 use std::path::Path;
 
 use d3pack_base::{Error, Result};
+use d3pack_bundle::memory::footprint;
 use d3pack_mil::check::{Checker, Rules};
 use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
 use d3pack_mil::proto::{Block, Bound, Function, Model, Operation};
 use d3pack_mil::{Executor, Input, Rounding, decode_model, encode_model};
-use d3pack_verify::files::memory::footprint;
 
 use crate::harness::{Sample, fuzz};
 use crate::sandbox::{Sandbox, TEXT, VISION};

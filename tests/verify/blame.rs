@@ -1,8 +1,9 @@
 //! A layer's own error, against what it inherits and amplifies.
 
+use d3pack_bundle::Cause;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
-use d3pack_verify::{Cause, Report};
+use d3pack_verify::Report;
 use serde_json::json;
 
 use crate::specimen::{Specimen, bind, float};

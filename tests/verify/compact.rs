@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use d3pack_bundle::Cause;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
-use d3pack_verify::Cause;
 use serde_json::json;
 
 use crate::honest::passes_in_full;

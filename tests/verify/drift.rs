@@ -2,9 +2,9 @@
 
 use std::fs;
 
+use d3pack_bundle::Cause;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Requests, probabilities};
-use d3pack_verify::Cause;
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 

@@ -2,11 +2,11 @@
 
 use std::fs;
 
+use d3pack_bundle::Cause;
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_registry::format::{Entry, Role, Weights};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
-use d3pack_verify::Cause;
 use serde_json::json;
 
 use crate::specimen::Specimen;

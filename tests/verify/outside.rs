@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use d3pack_base::Silent;
+use d3pack_bundle::Cause;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::layout::Graph;
@@ -12,7 +13,7 @@ use d3pack_registry::{BundleConfig, Family};
 use d3pack_testkit::cli::{Run, Scratch, d3run};
 use d3pack_testkit::{Recipe, Requests};
 use d3pack_verify::parity::{Original, compiled_bytes};
-use d3pack_verify::{Cause, Options, Report, check_new, verify};
+use d3pack_verify::{Options, Report, check_new, verify};
 use serde_json::json;
 
 use crate::specimen::Specimen;

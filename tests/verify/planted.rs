@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::fs;
 
+use d3pack_bundle::Cause;
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::proto::{Bound, Elements, Strings};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
-use d3pack_verify::Cause;
 use half::f16;
 use serde_json::json;
 

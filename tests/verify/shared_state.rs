@@ -1,7 +1,7 @@
 //! Graphs that answer several questions from one read of the state.
 
+use d3pack_bundle::Cause;
 use d3pack_testkit::Recipe;
-use d3pack_verify::Cause;
 use serde_json::json;
 
 use crate::honest::passes_in_full;

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Silent, files};
+use d3pack_bundle::memory;
+use d3pack_bundle::{Cause, Finding};
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::proto::{self, Binding, Bound, Elements, Operation};
 use d3pack_mil::{Package, decode_model, encode_model};
@@ -15,8 +17,7 @@ use d3pack_registry::format::{Entry, FileRecord, TensorMap};
 use d3pack_registry::{BundleConfig, tensors};
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
-use d3pack_verify::files::memory;
-use d3pack_verify::{Cause, Finding, Report};
+use d3pack_verify::Report;
 use serde_json::Value;
 use walkdir::WalkDir;
 

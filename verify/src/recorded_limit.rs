@@ -1,12 +1,14 @@
 //! Which limit a check holds drift to: the one asked for, else the one recorded in the bundle, else the default.
 
 use d3pack_base::{Progress, files};
+use d3pack_bundle::Contents;
+use d3pack_bundle::{Cause, Finding};
 use d3pack_registry::format::{CheckLevel, Entry};
+use d3pack_registry::layout;
 use serde::Deserialize;
 
-use crate::files::Contents;
 use crate::options::Options;
-use crate::report::{Cause, Finding, Questions, REPORT_FILE, Report, Tolerance};
+use crate::report::{Questions, Report, Tolerance};
 
 /// That of the conversion's own report, which in format 1 may have none. Its word is not taken for the default.
 pub fn recorded(
@@ -18,16 +20,16 @@ pub fn recorded(
     struct Record {
         tolerance: Option<Tolerance>,
     }
-    if !entry.files.contains_key(REPORT_FILE) || is_damaged(REPORT_FILE) {
+    if !entry.files.contains_key(layout::REPORT) || is_damaged(layout::REPORT) {
         return Ok(None);
     }
     let read = || -> d3pack_base::Result<_> {
         let record: Record =
-            files::parse_json(&contents.read(REPORT_FILE, files::MAX_JSON_BYTES)?, REPORT_FILE)?;
+            files::parse_json(&contents.read(layout::REPORT, files::MAX_JSON_BYTES)?, layout::REPORT)?;
         let Some(Tolerance { mean, covers, .. }) = record.tolerance else { return Ok(None) };
         Ok(Some(Tolerance::new(Some(Tolerance::check_mean(mean)?), &entry.recipe, covers)))
     };
-    read().map_err(|error| Cause::Entry.finding(REPORT_FILE, error))
+    read().map_err(|error| Cause::Entry.finding(layout::REPORT, error))
 }
 
 /// Sets the report's tolerance, and says what a reader must know of the recorded one.

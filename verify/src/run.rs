@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use d3pack_base::{Progress, Result, text};
+use d3pack_bundle::Cause;
+use d3pack_bundle::{Contents, Folder, entry, is_compiled, listing};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::{CheckLevel, Entry};
 
-use crate::files::{Contents, Folder, entry, is_compiled, listing, packages};
 use crate::options::Options;
+use crate::packages;
 use crate::parity::{self, Original, Reference};
 use crate::recorded_limit;
-use crate::report::{Cause, Report};
+use crate::report::Report;
 
 /// What is taken on trust without a digest or a signature to hold the entry to.
 pub const UNPINNED: &str =

@@ -1,12 +1,13 @@
 //! The native engine's 16-bit products, which `d3run` uses by default where there is no Core ML.
 
 use d3pack_base::{Progress, Result};
+use d3pack_bundle::Cause;
 use d3pack_eval::{Case, Drift};
 use d3pack_registry::format::CheckLevel;
 
 use super::asking::{self, CachedModel, Set};
 use super::gate::Limit;
-use crate::report::{Cause, Report, Tolerance};
+use crate::report::{Report, Tolerance};
 
 pub const STEP: &str = "16-bit products";
 /// The requests that `quick` asks. Every projection takes part in each.

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use d3pack_base::hash::HashingWriter;
 use d3pack_base::{Progress, Result, files};
+use d3pack_bundle::{Cause, Finding};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_checkpoint::{Checkpoint, Factors};
 use d3pack_eval::Gap;
@@ -18,7 +19,7 @@ use d3pack_runtime::lab::Weights;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::report::{Cause, Finding, TensorError};
+use crate::report::TensorError;
 
 /// Mapped pages are given back after this many values or bytes.
 const CHUNK_BYTES: usize = 32 << 20;

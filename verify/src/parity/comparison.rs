@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use d3pack_base::{ErrorKind, Progress, Result, text};
+use d3pack_bundle::{Cause, Finding};
 use d3pack_eval::Gap;
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::{BundleConfig, layout};
@@ -17,7 +18,7 @@ use super::trials::{Trial, trials};
 use super::{Reference, arithmetic, graphs, probes, source, upstream};
 use crate::limits;
 use crate::options::Options;
-use crate::report::{Answers, Cause, DEVICE_STEP, Finding, Parity, Questions, Report};
+use crate::report::{Answers, DEVICE_STEP, Parity, Questions, Report};
 
 const HOST_STEP: &str = "host files";
 

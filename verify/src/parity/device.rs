@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use d3pack_base::{IoContext, Progress, Result};
+use d3pack_bundle::{Cause, Finding};
 use d3pack_eval::{AnswerPair, Drift};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::CheckLevel;
@@ -16,7 +17,7 @@ use super::gate::Limit;
 use super::trials::Trial;
 use super::{graphs, probes};
 use crate::limits;
-use crate::report::{Answers, Cause, DEVICE_STEP, Finding, GraphRun, Report, Tolerance};
+use crate::report::{Answers, DEVICE_STEP, GraphRun, Report, Tolerance};
 
 /// A `d3run` that can use Core ML, and the bundle to give it.
 pub struct Device<'a> {

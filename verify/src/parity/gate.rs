@@ -1,11 +1,12 @@
 //! Whether answers have drifted too far.
 
 use d3pack_base::text;
+use d3pack_bundle::{Cause, Finding};
 use d3pack_eval::{AnswerPair, DECISIVE_LEAD, Drift};
 
 use super::audit::Audit;
 use crate::limits;
-use crate::report::{Answers, Cause, Finding};
+use crate::report::Answers;
 
 /// What one set of answers is held to.
 #[derive(Clone, Copy, Debug)]

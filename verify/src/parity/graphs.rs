@@ -1,6 +1,7 @@
 //! Each graph on the MIL executor, against the native engine on the same weights and input.
 
 use d3pack_base::{Progress, Result, text};
+use d3pack_bundle::{Cause, Finding};
 use d3pack_eval::Gap;
 use d3pack_registry::format::{CheckLevel, Weights};
 use d3pack_registry::layout::Graph;
@@ -10,7 +11,7 @@ use super::blame;
 use super::gate::rounded_up;
 use super::trials::Trial;
 use crate::limits;
-use crate::report::{Cause, Finding, GraphRun, Report, Tolerance};
+use crate::report::{GraphRun, Report, Tolerance};
 
 /// Runs one trial as a step of `report`. It gives the runs, and the output that the native engine expects.
 pub fn check(

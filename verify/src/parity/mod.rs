@@ -31,6 +31,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, text};
+use d3pack_bundle::Cause;
 use d3pack_checkpoint::{Adapter, Checkpoint, Outline, names};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
@@ -40,10 +41,9 @@ pub use self::asking::Original;
 use self::asking::Set;
 use self::comparison::Comparison;
 pub use self::device::compiled_bytes;
-pub use self::probes::PROBES_FILE;
-pub use self::reference::{REFERENCE_FILE, Reference};
+pub use self::reference::Reference;
 use crate::options::Options;
-use crate::report::{Cause, Report};
+use crate::report::Report;
 
 /// Opens the checkpoint in `folder` with its adapter, and refuses them unless they are what `entry` was converted from.
 pub fn open_source(
@@ -120,7 +120,7 @@ pub(crate) fn replay(
     report: &mut Report,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let recorded = match entry.files.contains_key(REFERENCE_FILE) {
+    let recorded = match entry.files.contains_key(layout::REFERENCE) {
         true => Reference::read(folder),
         false => {
             Err(Error::input("the bundle has no recorded answers, as it was converted with `--check none`"))
@@ -131,7 +131,7 @@ pub(crate) fn replay(
             .map_or(Ok(()), |comparison| comparison.run(&reference, None, report)),
         Err(error) => {
             let finding = Cause::Entry
-                .finding(REFERENCE_FILE, error)
+                .finding(layout::REFERENCE, error)
                 .then("pass `--checkpoint DIR` to compare with the source, or use `--check none`");
             report.step("answers", "there is nothing to compare with", vec![finding], progress);
             Ok(())

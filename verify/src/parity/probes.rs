@@ -2,12 +2,12 @@
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, Result};
+use d3pack_bundle::parent::has_media;
 use d3pack_eval::Case;
 use d3pack_registry::format::CheckLevel;
+use d3pack_registry::layout;
 use d3pack_runtime::{MediaPolicy, Request};
 
-/// Where a bundle records them, as `d3run ask` takes them.
-pub const PROBES_FILE: &str = "checks/probes.jsonl";
 /// Every question type, JSON states, several scripts, text that tells the two split patterns apart, an image and
 /// a video.
 const QUICK: &str = include_str!("../../probes/quick.jsonl");
@@ -28,11 +28,6 @@ pub fn are_a_releases(probes: &str, level: CheckLevel, has_tower: bool) -> bool 
         || sha256_hex(probes.as_bytes()) == FORMAT_1_PROBES[usize::from(!has_tower)]
 }
 
-/// Whether a request has images or videos.
-pub fn has_media(request: &serde_json::Value) -> bool {
-    request.get("images").is_some() || request.get("videos").is_some()
-}
-
 /// Those of this level that a model with or without a tower can answer, as JSON Lines.
 pub fn built_in(level: CheckLevel, has_tower: bool) -> String {
     let applies =
@@ -48,7 +43,7 @@ pub fn parse(lines: &str) -> Result<Vec<Case>> {
         let name = request.extra("id").and_then(|id| id.as_str().map(String::from)).unwrap_or_default();
         Ok(Case { name, request })
     };
-    lines.lines().map(parse).collect::<Result<_>>().map_err(|error: Error| error.at(PROBES_FILE))
+    lines.lines().map(parse).collect::<Result<_>>().map_err(|error: Error| error.at(layout::PROBES))
 }
 
 #[cfg(test)]

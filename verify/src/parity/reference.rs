@@ -6,14 +6,12 @@ use std::path::Path;
 use d3pack_base::{Error, Result, files};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::Entry;
+use d3pack_registry::layout;
 use serde::{Deserialize, Serialize};
 
 use super::asking::Recorded;
 use super::audit::Audited;
-use super::probes::{self, PROBES_FILE};
-
-/// See [`Reference`].
-pub const REFERENCE_FILE: &str = "checks/reference.json";
+use super::probes;
 
 /// All that is needed to hold a bundle against its source when the source is not at hand.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,8 +33,9 @@ pub struct Reference {
 impl Reference {
     /// Reads the one recorded in the bundle in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
-        let probes = String::from_utf8_lossy(&files::read(&folder.join(PROBES_FILE), 1 << 20)?).into_owned();
-        Ok(Self { probes, ..files::read_json(&folder.join(REFERENCE_FILE))? })
+        let probes =
+            String::from_utf8_lossy(&files::read(&folder.join(layout::PROBES), 1 << 20)?).into_owned();
+        Ok(Self { probes, ..files::read_json(&folder.join(layout::REFERENCE))? })
     }
 
     /// Refuses a record that a conversion of `entry`'s source would not have written, since replaying it proves little.
@@ -49,7 +48,8 @@ impl Reference {
         }
         if !probes::are_a_releases(&self.probes, entry.check.level, !entry.recipe.patches.is_empty()) {
             return Err(Error::input(format!(
-                "{PROBES_FILE} is not what this or an earlier release records, so it may have been chosen to pass"
+                "{} is not what this or an earlier release records, so it may have been chosen to pass",
+                layout::PROBES
             )));
         }
         let asked: usize =
@@ -66,6 +66,6 @@ impl Reference {
     /// Its files in a bundle.
     pub fn files(&self) -> [(&'static str, Vec<u8>); 2] {
         let json = serde_json::to_vec(self).expect("a reference has only string keys");
-        [(PROBES_FILE, self.probes.clone().into_bytes()), (REFERENCE_FILE, json)]
+        [(layout::PROBES, self.probes.clone().into_bytes()), (layout::REFERENCE, json)]
     }
 }

@@ -1,5 +1,6 @@
 //! The bundle's host files and layers, against the source's.
 
+use d3pack_bundle::{Cause, Finding};
 use d3pack_eval::Gap;
 use d3pack_registry::format::Entry;
 use d3pack_registry::{BundleConfig, layout};
@@ -7,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::Reference;
 use super::asking::Recorded;
-use crate::report::{Cause, Finding};
 
 /// The keys in which the bundle's config is not its source's.
 pub fn config_findings(bundle: &BundleConfig, source: &BundleConfig) -> Vec<Finding> {

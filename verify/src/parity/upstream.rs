@@ -1,6 +1,8 @@
 //! Whether the checkpoint was read as upstream reads it, going by the answers that upstream published.
 
 use d3pack_base::{Progress, Result};
+use d3pack_bundle::Cause;
+use d3pack_bundle::parent::has_media;
 use d3pack_eval::AnswerPair;
 use d3pack_registry::format::Entry;
 use d3pack_registry::{Family, Member};
@@ -9,7 +11,7 @@ use super::asking::{CachedModel, Recorded, Set};
 use super::gate::Limit;
 use super::probes;
 use crate::limits;
-use crate::report::{Answers, Cause, Report};
+use crate::report::{Answers, Report};
 
 const STEP: &str = "upstream's answers";
 
@@ -24,8 +26,7 @@ pub fn member<'a>(entry: &Entry, family: &'a Family) -> Result<&'a Member, &'sta
 /// The model's answers to upstream's readiness requests, under their questions' ids.
 pub fn ask(model: &mut CachedModel, family: &Family, progress: &dyn Progress) -> Result<Vec<Recorded>> {
     let has_tower = model.lab.model().config().vision.is_some();
-    let requests =
-        family.readiness_requests.iter().filter(|request| has_tower || !probes::has_media(request));
+    let requests = family.readiness_requests.iter().filter(|request| has_tower || !has_media(request));
     let mut cases = probes::parse(&requests.map(|request| format!("{request}\n")).collect::<String>())?;
     cases.iter_mut().enumerate().for_each(|(index, case)| case.name = format!("readiness {index}"));
     let bare = |answer: Recorded| {

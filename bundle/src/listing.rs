@@ -9,8 +9,7 @@ use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout;
 use d3pack_runtime::lab::FILE_CHECK_HINT;
 
-use super::{COMPILED, Contents, compiled_graph, is_outside_entry};
-use crate::report::{Cause, Finding};
+use crate::{COMPILED, Cause, Contents, Finding, compiled_graph, is_outside_entry};
 
 /// The entry with its file's bytes, or why that file is damaged.
 pub fn read_entry(contents: &dyn Contents) -> Result<Result<(Entry, Vec<u8>), Finding>> {
@@ -25,7 +24,7 @@ pub fn read_entry(contents: &dyn Contents) -> Result<Result<(Entry, Vec<u8>), Fi
         .map_err(|error| Cause::Files.finding(layout::ENTRY, error)))
 }
 
-pub(crate) fn check(
+pub fn check(
     contents: &dyn Contents,
     entry: &Entry,
     entry_file: &[u8],
@@ -125,11 +124,7 @@ fn changed(contents: &dyn Contents, path: &str, record: &FileRecord, found: &Fil
 }
 
 /// Fails unless the model files are those of the entry's digest. Attachments may differ, as an edited card does.
-pub(super) fn require_model_files(
-    contents: &dyn Contents,
-    entry: &Entry,
-    progress: &dyn Progress,
-) -> Result<()> {
+pub fn require_model_files(contents: &dyn Contents, entry: &Entry, progress: &dyn Progress) -> Result<()> {
     let mismatch = |name: &str| {
         Error::check(format!("`{name}` of `{}` is not what the bundle's entry says", contents.location()))
             .with_hint(FILE_CHECK_HINT)

@@ -10,9 +10,8 @@ use d3pack_runtime::lab::model_files;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Contents;
-use super::memory::Footprints;
-use crate::report::{Cause, Finding};
+use crate::memory::Footprints;
+use crate::{Cause, Contents, Finding};
 
 fn fault(message: impl std::fmt::Display) -> Finding {
     Cause::Entry.finding(layout::ENTRY, message)
@@ -67,7 +66,7 @@ pub fn check(
             .and_then(|bytes| BundleConfig::parse(&bytes))
         {
             Ok(config) => {
-                findings.extend(super::parent::faults(contents, entry, &config).into_iter().map(fault));
+                findings.extend(crate::parent::faults(contents, entry, &config).into_iter().map(fault));
                 findings.extend(against_config(entry, &config));
                 findings.extend(misleads_d3manager(contents, &config));
             }
@@ -187,8 +186,8 @@ fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {
 }
 
 /// The overhead is taken as the entry states it, since a later release may assume another.
-pub(crate) fn check_memory(entry: &Entry, config: &BundleConfig, footprints: &Footprints) -> Option<Finding> {
-    let fresh = super::memory::estimate(config, footprints, None);
+pub fn check_memory(entry: &Entry, config: &BundleConfig, footprints: &Footprints) -> Option<Finding> {
+    let fresh = crate::memory::estimate(config, footprints, None);
     let figures = |memory: &Memory| {
         let graphs: Vec<_> =
             memory.graphs.iter().map(|(name, graph)| (name.clone(), graph.measured)).collect();

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use d3pack_base::{Progress, Result, files};
+use d3pack_bundle::{Contents, Folder, listing, memory};
 use d3pack_registry::format::{
     CheckLevel, CheckRecord, Entry, FileRecord, Recipe, Source, Storage, TensorMap, Toolchain, Weights,
 };
 use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::{model_files, read_whole_entry};
 
-use super::{Contents, Folder, listing, memory, packages};
+use crate::packages;
 
 /// The entry of the bundle in `folder`, once every model file has been compared with it.
 ///

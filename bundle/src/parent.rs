@@ -10,8 +10,7 @@ use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::tensors::VISION_WEIGHTS;
 use serde_json::Value;
 
-use super::Contents;
-use crate::parity::{PROBES_FILE, REFERENCE_FILE, Reference, probes};
+use crate::Contents;
 
 /// In a subset that leaves out the vision tower: the config that it had with the tower.
 pub const PARENT_CONFIG: &str = "checks/parent_config.json";
@@ -31,21 +30,32 @@ pub fn without_tower(
         (PARENT_TENSORS, tensors_file),
         (PARENT_CONFIG, read(layout::CONFIG)?),
     ];
-    if whole.files.contains_key(REFERENCE_FILE) {
-        let mut reference: Reference = files::parse_json(&read(REFERENCE_FILE)?, REFERENCE_FILE)?;
-        reference.tensors.retain(|name, _| map.tensors.contains_key(name));
-        for line in String::from_utf8_lossy(&read(PROBES_FILE)?).split_inclusive('\n') {
-            let probe: Value = files::parse_json(line.as_bytes(), PROBES_FILE)?;
-            if probes::has_media(&probe) {
+    if whole.files.contains_key(layout::REFERENCE) {
+        let mut reference: Value = files::parse_json(&read(layout::REFERENCE)?, layout::REFERENCE)?;
+        if let Some(tensors) = reference.get_mut("tensors").and_then(Value::as_object_mut) {
+            tensors.retain(|name, _| map.tensors.contains_key(name));
+        }
+        let mut probes = String::new();
+        for line in String::from_utf8_lossy(&read(layout::PROBES)?).split_inclusive('\n') {
+            let probe: Value = files::parse_json(line.as_bytes(), layout::PROBES)?;
+            if !has_media(&probe) {
+                probes += line;
+            } else if let Some(answers) = reference.get_mut("answers").and_then(Value::as_array_mut) {
                 let prefix = format!("{}/", probe["id"].as_str().unwrap_or_default());
-                reference.answers.retain(|answer| !answer.id.starts_with(&prefix));
-            } else {
-                reference.probes += line;
+                answers.retain(|answer| !answer["id"].as_str().is_some_and(|id| id.starts_with(&prefix)));
             }
         }
-        written.extend(reference.files());
+        written.extend([
+            (layout::PROBES, probes.into_bytes()),
+            (layout::REFERENCE, reference.to_string().into_bytes()),
+        ]);
     }
     Ok(written)
+}
+
+/// Whether a request has images or videos, and so needs the tower.
+pub fn has_media(request: &Value) -> bool {
+    request.get("images").is_some() || request.get("videos").is_some()
 }
 
 fn tensors_without_tower(tensors_file: &[u8]) -> Result<TensorMap> {

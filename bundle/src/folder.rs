@@ -9,7 +9,7 @@ use d3pack_base::{Error, IoContext, Progress, Result, files};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::{Contents, scan_blocks};
+use crate::{Contents, scan_blocks};
 
 /// A folder's listing. Links to files are followed, as the Hub's cache needs; links to folders are not.
 pub struct Folder {

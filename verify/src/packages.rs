@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use d3pack_base::{Progress, text};
+use d3pack_bundle::memory::{Footprints, footprint};
+use d3pack_bundle::{Cause, Finding};
 use d3pack_mil::check::{Checker, Rules, Severity};
 use d3pack_mil::{Data, DataType, TensorType, Var, VarId};
 use d3pack_registry::format::{Layout, Storage};
 use d3pack_registry::layout::Graph;
 use d3pack_registry::{BundleConfig, GraphSpec};
 
-use super::memory::{Footprints, footprint};
-use crate::report::{Cause, Finding, Report};
+use crate::report::Report;
 
 #[derive(Default)]
 pub struct Checked {
