@@ -62,7 +62,7 @@ class Cases:
     def ask(self, before: str = "", megabytes: int = 0, **request: Any) -> Command:
         """`before` is raw JSON text, and `megabytes` the size of a key that is read but not used."""
         with (self.folder / "request.json").open("w") as file:
-            file.write('{"unused": "')
+            file.write('{"meta_unused": "')
             file.writelines("x" * 1_000_000 for _ in range(megabytes))
             file.write(f'", {before}{json.dumps({"questions": QUESTIONS, **request})[1:]}')
         return [self.programs / "d3run", "ask", self.bundle, file.name]

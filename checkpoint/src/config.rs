@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::decision::{host_settings, setting};
-use crate::names;
+use crate::names::{self, RESTORE};
 
 /// The most layers or vision blocks. The largest member has 64.
 const MAX_DEPTH: usize = 1024;
@@ -153,8 +153,6 @@ impl Vision {
         }
     }
 }
-
-pub(crate) const RESTORE: &str = "restore the file from the model's repository, or correct it";
 
 pub(crate) fn typed<T: DeserializeOwned>(value: &Value, file: &str) -> Result<T> {
     T::deserialize(value)

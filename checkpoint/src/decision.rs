@@ -6,8 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::config::RESTORE;
-use crate::names;
+use crate::names::{self, RESTORE};
 
 /// What `long_context` allows when there is no `max_length`: all of the model's positions.
 const LONGEST_CONTEXT: usize = 262_144;

@@ -1,5 +1,7 @@
 //! The files of a checkpoint.
 
+use std::path::Path;
+
 pub const CONFIG: &str = "config.json";
 pub const DECISION_CONFIG: &str = "decision_config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
@@ -31,3 +33,11 @@ pub const CONDITIONAL: [&str; 4] =
 /// Read or recorded where the source has them.
 pub const OPTIONAL: [&str; 7] =
     [INDEX, MANIFEST, CHAT_TEMPLATE, PREPROCESSOR_CONFIG, VIDEO_PREPROCESSOR_CONFIG, NOTICES[0], NOTICES[1]];
+
+/// The advice for one that is damaged.
+pub(crate) const RESTORE: &str = "restore the file from the model's repository, or correct it";
+
+/// A dangling link counts, so that it is reported and not passed over.
+pub(crate) fn is_there(folder: &Path, file: &str) -> bool {
+    folder.join(file).symlink_metadata().is_ok()
+}

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::config::refuse_other_architectures;
 use crate::manifest::Manifest;
+use crate::names::is_there;
 use crate::processor::Processors;
 use crate::shard::refuse_format;
 use crate::tokenizer::TokenizerSettings;
@@ -199,10 +200,6 @@ impl Outline {
             _ => parts.last().map(|name| name.to_string()).unwrap_or_default(),
         }
     }
-}
-
-pub(crate) fn is_there(folder: &Path, file: &str) -> bool {
-    folder.join(file).symlink_metadata().is_ok()
 }
 
 pub(crate) fn missing(folder: &Path, file: &str) -> Error {

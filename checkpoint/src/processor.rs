@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{invalid, typed};
-use crate::outline::is_there;
+use crate::names::is_there;
 use crate::{Description, names};
 
 /// The settings for images and for videos, each with the name of its file.

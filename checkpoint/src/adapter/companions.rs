@@ -6,8 +6,8 @@ use d3pack_base::{Error, Result, files};
 use serde_json::Value;
 
 use super::{Adapter, MERGE_YOURSELF};
+use crate::names::is_there;
 use crate::names::{ADDED_TOKENS, SPECIAL_TOKENS_MAP};
-use crate::outline::is_there;
 use crate::tokenizer::TokenizerSettings;
 use crate::{EffectiveTokenizer, Outline, assumptions, names};
 

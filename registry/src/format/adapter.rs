@@ -55,7 +55,7 @@ impl Adapter {
     /// The merged model's identity: the SHA-256 of a `sha256sum` listing of the files and of the base as `base`.
     pub fn identity(&self) -> String {
         let files = self.files.iter().map(|(name, file)| (name.as_str(), file.sha256.as_str()));
-        let listing = super::entry::listing(files.chain([("base", self.base_sha256.as_str())]).collect());
+        let listing = super::checksums::listing(files.chain([("base", self.base_sha256.as_str())]).collect());
         d3pack_base::hash::sha256_hex(listing.as_bytes())
     }
 }

@@ -7,6 +7,7 @@ use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, Fault, Result, files};
 use serde::{Deserialize, Serialize};
 
+use super::checksums::listing;
 use super::{Adapter, Recipe};
 use crate::family::{Family, Member};
 use crate::memory::Memory;
@@ -160,10 +161,6 @@ pub fn bundle_digest(files: &BTreeMap<String, FileRecord>) -> String {
     sha256_hex(
         listing(model.map(|(path, record)| (path.as_str(), record.sha256.as_str())).collect()).as_bytes(),
     )
-}
-
-pub(crate) fn listing(hashes: BTreeMap<&str, &str>) -> String {
-    hashes.into_iter().map(|(path, sha256)| format!("{sha256}  {path}\n")).collect()
 }
 
 impl Entry {

@@ -1,6 +1,7 @@
 //! The entry, the index and the tensor map.
 
 mod adapter;
+mod checksums;
 mod entry;
 mod index;
 mod recipe;

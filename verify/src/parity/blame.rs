@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use d3pack_base::Result;
 use d3pack_eval::Gap;
-use d3pack_runtime::lab::{Lab, Rounding, Watch};
+use d3pack_runtime::lab::{Lab, Rounding, Trace, Watch};
 
-use super::graphs::layer_errors;
 use super::trials::Trial;
 use crate::limits;
 
@@ -40,4 +39,12 @@ pub fn isolate(lab: &mut Lab, trial: &Trial, rounding: Rounding) -> Result<Blame
         suspects.retain(|&at| !shaken[at].exceeds(2.0 * own_errors[at].0));
     }
     Ok(Blame { own_errors, limit, culprit: suspects.first().copied() })
+}
+
+/// The largest relative error of any row, for each layer.
+pub fn layer_errors(expected: &Trace, found: &Trace) -> Vec<Gap> {
+    let layer = |(index, rows): (usize, &Vec<f32>)| {
+        Gap::of_rows(rows, found.layers.get(index).map_or(&[], |rows| rows), expected.width)
+    };
+    expected.layers.iter().enumerate().map(layer).collect()
 }

@@ -7,7 +7,7 @@ use d3pack_registry::format::{CheckLevel, Weights};
 use d3pack_registry::layout::Graph;
 use d3pack_runtime::lab::{Lab, Rounding, Stimulus, Trace, Watch};
 
-use super::blame;
+use super::blame::{self, layer_errors};
 use super::gate::rounded_up;
 use super::trials::Trial;
 use crate::limits;
@@ -158,14 +158,6 @@ impl Judge<'_> {
             ..run
         }
     }
-}
-
-/// The largest relative error of any row, for each layer.
-pub fn layer_errors(expected: &Trace, found: &Trace) -> Vec<Gap> {
-    let layer = |(index, rows): (usize, &Vec<f32>)| {
-        Gap::of_rows(rows, found.layers.get(index).map_or(&[], |rows| rows), expected.width)
-    };
-    expected.layers.iter().enumerate().map(layer).collect()
 }
 
 /// The figures of a run that need no more than its output.
