@@ -103,7 +103,10 @@ fn only_a_sound_bundle_that_passes_a_full_check_is_published() {
 
     world.put("bundle", &NARROW);
     let device = if cfg!(target_vendor = "apple") { "has run it" } else { "has not run it" };
-    world.ok(PUBLISH).says("its full check runs now").says(&format!("Core ML itself {device}; not signed"));
+    // The shared cache remembers the checks of other tests and of earlier runs.
+    let publish = || world.finish(world.command(PUBLISH).env("D3PACK_CACHE", world.path("cache")), 0);
+    publish().says("its full check runs now").says(&format!("Core ML itself {device}; not signed"));
+    publish().says("its full check has passed on this machine");
 }
 
 #[test]
