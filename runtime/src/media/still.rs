@@ -99,7 +99,8 @@ fn decode_as(format: ImageFormat, bytes: &[u8], max_pixels: u64) -> Result<Raste
     }
     let pixels = match format {
         ImageFormat::Gif => first_gif_frame(bytes, max_pixels)?,
-        ImageFormat::Tiff if let Some(pixels) = grey_tiff_with_alpha(bytes, max_pixels) => pixels?,
+        ImageFormat::Tiff => grey_tiff_with_alpha(bytes, max_pixels)
+            .unwrap_or_else(|| first_frame(format, bytes, max_pixels))?,
         _ => first_frame(format, bytes, max_pixels)?,
     };
     let mut raster = Raster { pixels, presentation: metadata::read(bytes, format) };

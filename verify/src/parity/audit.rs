@@ -158,7 +158,7 @@ impl Audit {
                 found.read(row, 0, &mut rows[1]);
                 let [expected_row, found_row] = &mut rows;
                 add(expected_row, found_row);
-                if (expected.rows() - 1 - row) % CHUNK_BYTES.div_ceil(expected.columns()) == 0 {
+                if (expected.rows() - 1 - row).is_multiple_of(CHUNK_BYTES.div_ceil(expected.columns())) {
                     source.release();
                     self.weights.release();
                 }
