@@ -54,7 +54,9 @@ impl Checkpoint {
                 } else {
                     bare(&stored_name)
                 };
-                if !is_unused(&name) && tensors.insert(name.clone(), shard.tensor(&name, info)?).is_some() {
+                if !is_unused(&name)
+                    && tensors.insert(name.clone(), SourceTensor::new(&shard, &name, info)?).is_some()
+                {
                     return Err(mismatch(format!("the checkpoint has the tensor `{name}` twice")));
                 }
             }

@@ -8,11 +8,7 @@ use std::sync::Arc;
 
 use d3pack_base::checked::Stamp;
 use d3pack_base::{Error, IoContext, Result, files};
-use d3pack_kernels::Float;
-use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-
-use crate::LowRank;
 
 /// The limit of the safetensors format.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -40,20 +36,9 @@ pub struct LocalFile {
 
 #[derive(Debug)]
 pub struct Shard {
-    path: PathBuf,
+    pub path: PathBuf,
     pub file: Arc<dyn WeightFile>,
-    data_start: u64,
-}
-
-/// A tensor of the checkpoint, known to lie inside its file.
-#[derive(Clone, Debug)]
-pub struct SourceTensor {
-    pub float: Float,
-    pub shape: Vec<usize>,
-    /// Of the first element in the file.
-    pub offset: u64,
-    shard: Arc<Shard>,
-    pub(crate) update: Option<Arc<LowRank>>,
+    pub data_start: u64,
 }
 
 impl Shard {
@@ -94,26 +79,6 @@ impl Shard {
             return Err(fault(format!("{what}: it has {length} bytes, but its header describes {expected}")));
         }
         Ok((Arc::new(Self { path: path.to_owned(), file, data_start }), metadata))
-    }
-
-    pub fn tensor(self: &Arc<Self>, name: &str, info: &TensorInfo) -> Result<SourceTensor> {
-        let float = match info.dtype {
-            Dtype::BF16 => Float::Bf16,
-            Dtype::F16 => Float::F16,
-            Dtype::F32 => Float::F32,
-            other => {
-                let message = format!("the tensor `{name}` is {other}, but d3pack reads BF16, F16 and F32");
-                return Err(Error::input(message)
-                    .with_hint("if the checkpoint is already quantised, convert its original"));
-            }
-        };
-        Ok(SourceTensor {
-            float,
-            shape: info.shape.clone(),
-            offset: self.data_start + info.data_offsets.0 as u64,
-            shard: self.clone(),
-            update: None,
-        })
     }
 }
 
@@ -156,42 +121,4 @@ fn foreign_format(start: &[u8]) -> Option<&'static str> {
 pub fn refuse_format(name: &str, format: &str) -> Error {
     Error::input(format!("`{name}` is a {format} file, which d3pack does not read"))
         .with_hint("use the model's safetensors checkpoint")
-}
-
-impl SourceTensor {
-    /// The number of values.
-    pub fn elements(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    /// What an adapter adds to the values in the file.
-    pub fn update(&self) -> Option<&LowRank> {
-        self.update.as_deref()
-    }
-
-    /// Decodes whole rows from element `first` on, with any update added. `bytes` is a buffer to reuse.
-    pub fn read(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
-        self.read_base(first, bytes, values)?;
-        if let Some(update) = &self.update {
-            let columns = self.elements() / self.shape[0];
-            assert!(first.is_multiple_of(columns) && values.len().is_multiple_of(columns));
-            let row = first / columns;
-            update.factors(row..row + values.len() / columns)?.add_to(row, values);
-        }
-        Ok(())
-    }
-
-    /// The same for any elements, as the file has them.
-    pub fn read_base(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
-        let width = self.float.width();
-        bytes.resize(values.len() * width, 0);
-        self.shard.file.read_at(bytes, self.offset + (first * width) as u64)?;
-        self.float.decode(bytes, values);
-        Ok(())
-    }
-
-    /// The file that holds it.
-    pub fn path(&self) -> &Path {
-        &self.shard.path
-    }
 }

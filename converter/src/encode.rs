@@ -9,8 +9,6 @@ use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_registry::format::{StoredTensor, Transform};
 use half::f16;
 
-use crate::calibration::Calibrated;
-
 /// Values decoded at a time: few enough to stay in the second-level cache from read to write.
 const STEP_VALUES: usize = 32 << 10;
 
@@ -19,7 +17,6 @@ pub struct Slice<'a> {
     pub name: &'a str,
     pub source: &'a SourceTensor,
     pub stored: &'a StoredTensor,
-    pub calibrated: Option<&'a Calibrated>,
     pub rows: Range<usize>,
 }
 
@@ -61,7 +58,7 @@ impl Slice<'_> {
                 }
                 encoding.encode(values, columns, bytes, &mut encoded.scales);
             }
-            self.calibrated.map_or(Ok(()), |calibrated| calibrated.replace(self, &mut encoded.bytes))
+            Ok(())
         })
     }
 

@@ -31,7 +31,7 @@ impl TensorFile {
         output: &mut (dyn Write + Send),
         progress: &dyn Progress,
     ) -> Result<()> {
-        let pieces = self.pieces(checkpoint, calibrated)?;
+        let pieces = self.pieces(checkpoint)?;
         let batch_length = (4 * rayon::current_num_threads()).min(64);
         let buffers = || std::iter::repeat_with(Encoded::default).take(batch_length).collect::<Vec<_>>();
         let mut ready = buffers();
@@ -57,7 +57,8 @@ impl TensorFile {
         };
         let mut previous: &[Piece] = &[];
         for batch in pieces.chunks(batch_length) {
-            let (written, encoded) = rayon::join(|| write(previous, &ready), || encode(batch, &mut coming));
+            let (written, encoded) =
+                rayon::join(|| write(previous, &ready), || encode(batch, calibrated, &mut coming));
             written.and(encoded)?;
             progress.keep_going()?;
             std::mem::swap(&mut ready, &mut coming);
@@ -66,54 +67,41 @@ impl TensorFile {
         write(previous, &ready)
     }
 
-    fn pieces<'a>(
-        &'a self,
-        checkpoint: &'a Checkpoint,
-        calibrated: Option<&'a Calibrated>,
-    ) -> Result<Vec<Piece<'a>>> {
+    fn pieces<'a>(&'a self, checkpoint: &'a Checkpoint) -> Result<Vec<Piece<'a>>> {
         let mut pieces = Vec::new();
         if self.is_blob {
-            let records =
-                self.tensors.iter().map(|(_, stored)| d3pack_quantise::placed(stored).count() as u32).sum();
-            pieces.push(Piece::Literal(blob::header(records).into()));
+            let records = self.tensors.iter().flat_map(|(_, stored)| d3pack_quantise::placed(stored)).count();
+            pieces.push(Piece::Literal(blob::header(records as u32).into()));
         }
-        let mut add = |data_type, offset: u64, bytes: usize, data: &mut dyn Iterator<Item = Piece<'a>>| {
-            pieces.extend(
-                self.is_blob
-                    .then(|| Piece::Literal(blob::record(data_type, bytes as u64, offset - BLOCK).into())),
-            );
-            pieces.extend(data);
-            pieces.extend(
-                self.is_blob.then(|| Piece::Literal(vec![0; bytes.next_multiple_of(BLOCK as usize) - bytes])),
-            );
-        };
         for (name, stored) in &self.tensors {
             let source = checkpoint.tensor(name)?;
             let rows = stored.shape[0];
             let row_bytes = d3pack_quantise::of(stored.storage).row_bytes(row_length(stored));
             let step = (SLICE_BYTES / row_bytes).max(1);
-            let slice = |first: usize| {
-                Piece::Slice(Slice { name, source, stored, calibrated, rows: first..rows.min(first + step) })
-            };
+            let slice = |first: usize| Slice { name, source, stored, rows: first..rows.min(first + step) };
             for (index, (part, offset)) in d3pack_quantise::placed(stored).enumerate() {
-                let mut values = (0..rows).step_by(step).map(slice);
-                let mut scales = std::iter::once(Piece::Scales);
-                add(
-                    part.data_type,
-                    offset,
-                    part.bytes() as usize,
-                    if index == 0 { &mut values } else { &mut scales },
-                );
+                let bytes = part.bytes();
+                if self.is_blob {
+                    pieces.push(Piece::Literal(blob::record(part.data_type, bytes, offset - BLOCK).into()));
+                }
+                match index {
+                    0 => pieces.extend((0..rows).step_by(step).map(slice).map(Piece::Slice)),
+                    _ => pieces.push(Piece::Scales),
+                }
+                if self.is_blob {
+                    pieces.push(Piece::Literal(vec![0; (bytes.next_multiple_of(BLOCK) - bytes) as usize]));
+                }
             }
         }
         Ok(pieces)
     }
 }
 
-fn encode(batch: &[Piece], buffers: &mut [Encoded]) -> Result<()> {
-    let results = batch.par_iter().zip(buffers).map(|(piece, buffer)| match piece {
-        Piece::Slice(slice) => slice.encode(buffer),
-        _ => Ok(()),
+fn encode(batch: &[Piece], calibrated: Option<&Calibrated>, buffers: &mut [Encoded]) -> Result<()> {
+    let results = batch.par_iter().zip(buffers).map(|(piece, buffer)| {
+        let Piece::Slice(slice) = piece else { return Ok(()) };
+        slice.encode(buffer)?;
+        calibrated.map_or(Ok(()), |calibrated| calibrated.replace(slice, &mut buffer.bytes))
     });
     // The first fault in file order, whichever thread met one first.
     results.find_first(Result::is_err).unwrap_or(Ok(()))

@@ -1,5 +1,7 @@
 //! Transposing a matrix in 8 by 8 tiles.
 
+#[cfg(target_arch = "x86_64")]
+use crate::simd::Level;
 use crate::{Matrix, MatrixMut, Simd};
 
 /// Writes the transpose of `source` to `target`. Bits are moved, never computed on.
@@ -12,9 +14,7 @@ pub(crate) fn transpose_with(simd: Simd, source: Matrix, target: MatrixMut) {
     match simd.0 {
         // SAFETY: a `Simd` of this level exists only where AVX2 does.
         #[cfg(target_arch = "x86_64")]
-        crate::simd::Level::Avx2 | crate::simd::Level::Avx512Bw | crate::simd::Level::Avx512 => unsafe {
-            avx2::transpose(source, target)
-        },
+        Level::Avx2 | Level::Avx512Bw | Level::Avx512 => unsafe { transpose_avx2(source, target) },
         _ => tiled(source, target, |from, from_stride, to, to_stride| {
             for row in 0..8 {
                 for column in 0..8 {
@@ -47,34 +47,30 @@ fn tiled(source: Matrix, target: MatrixMut, tile: impl Fn(&[f32], usize, &mut [f
 }
 
 #[cfg(target_arch = "x86_64")]
-mod avx2 {
+#[target_feature(enable = "avx2")]
+fn transpose_avx2(source: Matrix, target: MatrixMut) {
     use std::arch::x86_64::*;
 
-    use crate::{Matrix, MatrixMut};
-
-    #[target_feature(enable = "avx2")]
-    pub fn transpose(source: Matrix, target: MatrixMut) {
-        super::tiled(source, target, |from, from_stride, to, to_stride| {
-            let load = |row: usize| -> __m256 {
-                bytemuck::pod_read_unaligned(bytemuck::cast_slice(&from[row * from_stride..][..8]))
-            };
-            let interleave = |a, b| (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-            let four_rows = |first: usize| {
-                let (low02, high02) = interleave(load(first), load(first + 2));
-                let (low13, high13) = interleave(load(first + 1), load(first + 3));
-                let (a, b) = interleave(low02, low13);
-                let (c, d) = interleave(high02, high13);
-                [a, b, c, d]
-            };
-            let top = four_rows(0);
-            let bottom = four_rows(4);
-            let mut store = |row: usize, values: __m256| {
-                to[row * to_stride..][..8].copy_from_slice(&bytemuck::cast::<_, [f32; 8]>(values));
-            };
-            for row in 0..4 {
-                store(row, _mm256_permute2f128_ps::<0x20>(top[row], bottom[row]));
-                store(row + 4, _mm256_permute2f128_ps::<0x31>(top[row], bottom[row]));
-            }
-        });
-    }
+    tiled(source, target, |from, from_stride, to, to_stride| {
+        let load = |row: usize| -> __m256 {
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&from[row * from_stride..][..8]))
+        };
+        let interleave = |a, b| (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let four_rows = |first: usize| {
+            let (low02, high02) = interleave(load(first), load(first + 2));
+            let (low13, high13) = interleave(load(first + 1), load(first + 3));
+            let (a, b) = interleave(low02, low13);
+            let (c, d) = interleave(high02, high13);
+            [a, b, c, d]
+        };
+        let top = four_rows(0);
+        let bottom = four_rows(4);
+        let mut store = |row: usize, values: __m256| {
+            to[row * to_stride..][..8].copy_from_slice(&bytemuck::cast::<_, [f32; 8]>(values));
+        };
+        for row in 0..4 {
+            store(row, _mm256_permute2f128_ps::<0x20>(top[row], bottom[row]));
+            store(row + 4, _mm256_permute2f128_ps::<0x31>(top[row], bottom[row]));
+        }
+    });
 }

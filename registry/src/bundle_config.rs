@@ -1,25 +1,18 @@
 //! `coreml_config.json`: what a host needs to feed the graphs and read their output.
 
-use std::path::Path;
-
-use d3pack_base::{Error, Result, files};
+use d3pack_base::files;
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;
 use crate::format::Layout;
-use crate::layout::{self, Graph};
+use crate::layout;
 
 /// The rows of the readout, and so the most options that a question can have.
 pub const CODES: usize = 255;
 
-/// No real dimension comes near this, and products of three of them still fit in 64 bits.
-pub const MAX_DIMENSION: usize = 1 << 20;
-
-const RESTORE_HINT: &str = "convert or download the bundle again";
-
 /// The keys that `D3Manager` reads, with d3pack's own under `d3pack` and `layout`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Config", transform = crate::schemas::either_buckets_key))]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Config", transform = either_buckets_key))]
 pub struct BundleConfig {
     pub model_name: String,
     pub codes: Vec<String>,
@@ -183,21 +176,6 @@ impl Text {
 }
 
 impl BundleConfig {
-    /// Reads and validates the config of the bundle in `folder`.
-    pub fn read(folder: &Path) -> Result<Self> {
-        let path = layout::required(folder, layout::CONFIG)?;
-        let config: Self = files::read_json(&path)?;
-        config.validate().map_err(|error| error.at(path.display()).with_hint(RESTORE_HINT))?;
-        Ok(config)
-    }
-
-    /// Parses and validates the file's content.
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let config: Self = files::parse_json(bytes, layout::CONFIG)?;
-        config.validate().map_err(|error| error.with_hint(RESTORE_HINT))?;
-        Ok(config)
-    }
-
     /// Whether FluidUse's `D3Manager` would answer rightly from this bundle. It knows no shared state, header,
     /// temperature table, parts or compact layout.
     pub fn suits_d3manager(&self) -> bool {
@@ -220,18 +198,6 @@ impl BundleConfig {
         file.replacen("\n  \"text_buckets\":", "\n  \"d3run_text_buckets\":", 1).into_bytes()
     }
 
-    /// Every graph of the bundle: text first, smallest first.
-    pub fn graphs(&self) -> impl Iterator<Item = Graph> {
-        let text = self.text_buckets.iter().flat_map(|&tokens| self.text_graphs(tokens));
-        text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
-    }
-
-    /// The same, with a text model that is split counted as one graph.
-    pub fn whole_graphs(&self) -> impl Iterator<Item = Graph> {
-        let text = self.text_buckets.iter().copied().map(Graph::Text);
-        text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
-    }
-
     /// The raw tables that stay on the host, with their sizes in bytes.
     pub fn tables(&self) -> Vec<(&'static str, u64)> {
         let bytes = |rows: usize, columns: usize, width: u64| rows as u64 * columns as u64 * width;
@@ -247,111 +213,16 @@ impl BundleConfig {
             [(self.layout.embeddings().0, embeddings), (layout::READOUT, bytes(CODES, self.hidden_size, 4))];
         text.into_iter().chain(positions).collect()
     }
-
-    /// Refuses values that would make later arithmetic divide by zero, overflow or misread a tensor.
-    pub fn validate(&self) -> Result<()> {
-        let text = &self.d3pack.text;
-        in_range(&[
-            ("hidden_size", self.hidden_size),
-            ("vocab_size", self.vocab_size),
-            ("the number of layers", text.layer_types.len()),
-            ("intermediate_size", text.intermediate_size),
-            ("num_attention_heads", text.num_attention_heads),
-            ("num_key_value_heads", text.num_key_value_heads),
-            ("head_dim", text.head_dim),
-            ("linear_num_key_heads", text.linear_num_key_heads),
-            ("linear_num_value_heads", text.linear_num_value_heads),
-            ("linear_key_head_dim", text.linear_key_head_dim),
-            ("linear_value_head_dim", text.linear_value_head_dim),
-            ("linear_conv_kernel_dim", text.linear_conv_kernel_dim),
-            ("the rotary width", self.rope.rotary_dim),
-        ])?;
-        let positive = |value: f64| value.is_finite() && value > 0.0;
-        let ascending = |sizes: &[usize]| {
-            sizes.is_sorted_by(|a, b| a < b) && sizes.iter().all(|size| (1..=MAX_DIMENSION).contains(size))
-        };
-        let special = [self.pad_token_id, self.image_token_id, self.d3pack.video_token_id];
-        let markers = [self.vision_start_token_id, self.vision_end_token_id];
-        require(&[
-            (self.codes.len() == CODES, "there must be 255 `codes`"),
-            (positive(self.temperature), "`temperature` must be finite and above 0"),
-            (positive(text.rms_norm_eps), "`rms_norm_eps` must be above 0"),
-            (positive(self.rope.theta), "the rope theta must be above 0"),
-            (
-                ascending(&self.text_buckets) && ascending(&self.vision_buckets),
-                "buckets must be positive and ascend",
-            ),
-            (
-                special.iter().chain(&markers).all(|&id| (id as usize) < self.vocab_size),
-                "a special token's id is beyond `vocab_size`",
-            ),
-            (
-                text.num_attention_heads.is_multiple_of(text.num_key_value_heads),
-                "`num_attention_heads` must be a multiple of `num_key_value_heads`",
-            ),
-            (
-                text.linear_num_value_heads.is_multiple_of(text.linear_num_key_heads),
-                "`linear_num_value_heads` must be a multiple of `linear_num_key_heads`",
-            ),
-            (
-                self.rope.rotary_dim.is_multiple_of(2) && self.rope.rotary_dim <= text.head_dim,
-                "the rotary width must be even and at most `head_dim`",
-            ),
-            (
-                self.rope.mrope_section.iter().all(|&size| size <= MAX_DIMENSION),
-                "`mrope_section` is too large",
-            ),
-            (
-                (1..=self.image.max_pixels).contains(&self.image.min_pixels)
-                    && self.image.max_pixels <= 1 << 26,
-                "the image's pixel bounds are out of order or too large",
-            ),
-            (self.image.std.into_iter().all(positive), "`image.std` must be above 0"),
-            (self.vision.is_some() || self.vision_buckets.is_empty(), "`vision_buckets` needs `vision`"),
-            (
-                self.is_chunked() || !self.layout.packs_prompts(),
-                "the compact layout needs buckets in multiples of 64, and a `linear_conv_kernel_dim` of at most 64",
-            ),
-        ])?;
-        self.d3pack.decision.validate()?;
-        require(&self.text_graph_rules())?;
-        self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
-    }
 }
 
-fn validate_vision(vision: &Vision, buckets: &[usize]) -> Result<()> {
-    in_range(&[
-        ("the vision hidden_size", vision.hidden_size),
-        ("the vision intermediate_size", vision.intermediate_size),
-        ("the vision depth", vision.depth),
-        ("the vision num_heads", vision.num_heads),
-        ("num_position_embeddings", vision.num_position_embeddings),
-    ])?;
-    let positions = vision.num_position_embeddings;
-    require(&[
-        (
-            (vision.patch_size, vision.temporal_patch_size, vision.merge_size) == (16, 2, 2),
-            "patches must be 16 pixels by 2 frames, merged 2 by 2",
-        ),
-        (
-            vision.hidden_size.is_multiple_of(4 * vision.num_heads),
-            "the vision head size must be a whole multiple of 4",
-        ),
-        (positions.isqrt().pow(2) == positions, "`num_position_embeddings` must be a square"),
-        (vision.rope_theta.is_finite() && vision.rope_theta > 0.0, "the vision rope theta must be above 0"),
-        (buckets.iter().all(|patches| patches.is_multiple_of(4)), "vision buckets must be multiples of 4"),
-    ])
-}
-
-fn in_range(dimensions: &[(&str, usize)]) -> Result<()> {
-    match dimensions.iter().find(|(_, size)| !(1..=MAX_DIMENSION).contains(size)) {
-        Some((name, size)) => {
-            Err(Error::input(format!("{name} is {size}; it must be from 1 to {MAX_DIMENSION}")))
-        }
-        None => Ok(()),
-    }
-}
-
-pub(crate) fn require(rules: &[(bool, &str)]) -> Result<()> {
-    rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::input(*rule)))
+/// See [`BundleConfig::to_file`].
+#[cfg(test)]
+fn either_buckets_key(schema: &mut schemars::Schema) {
+    let [plain, hidden] = ["text_buckets", "d3run_text_buckets"];
+    let schema = schema.ensure_object();
+    let mut buckets = schema["properties"][plain].clone();
+    buckets["description"] = "`text_buckets`, in a bundle that `D3Manager` must not load.".into();
+    schema["properties"][hidden] = buckets;
+    schema["required"].as_array_mut().unwrap().retain(|key| key != plain);
+    schema.insert("oneOf".into(), serde_json::json!([{"required": [plain]}, {"required": [hidden]}]));
 }

@@ -1,9 +1,6 @@
 //! The settings of `decision_config.json` that only a host acts on.
 
-use d3pack_base::Result;
 use serde::{Deserialize, Serialize};
-
-use crate::bundle_config::require;
 
 /// How requests become prompts, and hidden states become answers. It is part of `coreml_config.json`'s `d3pack`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,41 +82,5 @@ impl Decision {
     pub fn temperature_for(&self, questions: usize) -> Option<f64> {
         let table = self.temperature_by_questions.as_ref()?;
         table.temperature.get(table.max_questions.partition_point(|&bound| bound < questions)).copied()
-    }
-
-    pub(crate) fn validate(&self) -> Result<()> {
-        let calibration = &self.box_calibration;
-        require(&[
-            (self.max_input_tokens != Some(0), "`max_length` and `validated_length` must be above 0"),
-            (
-                self.token_cap(true) >= self.token_cap(false),
-                "`long_context_tokens` must not be below `max_input_tokens`",
-            ),
-            (
-                calibration.as_flattened().iter().all(|value| (0.0..=1.0).contains(value)),
-                "the values of `box_calibration` must be from 0 to 1",
-            ),
-            (
-                calibration.is_sorted_by_key(|[raw, _]| *raw),
-                "the pairs of `box_calibration` must ascend by their first value",
-            ),
-        ])?;
-        let Some(TemperatureTable { max_questions, temperature }) = &self.temperature_by_questions else {
-            return Ok(());
-        };
-        require(&[
-            (
-                max_questions.is_sorted_by(|a, b| a < b) && !max_questions.contains(&0),
-                "`temperature_by_questions.max_questions` must be positive and ascend",
-            ),
-            (
-                temperature.len() == max_questions.len() + 1,
-                "`temperature_by_questions.temperature` must have one more entry than `max_questions`",
-            ),
-            (
-                temperature.iter().all(|value| value.is_finite() && *value > 0.0),
-                "`temperature_by_questions.temperature` must be finite and above 0",
-            ),
-        ])
     }
 }

@@ -12,6 +12,7 @@ pub mod memory;
 mod schemas;
 pub mod tensors;
 pub mod text_graph;
+mod validation;
 
 pub use bundle_config::BundleConfig;
 pub use family::{Family, Member};

@@ -8,17 +8,6 @@ use schemars::schema_for;
 use crate::BundleConfig;
 use crate::format::{Entry, Index, TensorMap};
 
-/// See [`BundleConfig::to_file`].
-pub fn either_buckets_key(schema: &mut schemars::Schema) {
-    let [plain, hidden] = ["text_buckets", "d3run_text_buckets"];
-    let schema = schema.ensure_object();
-    let mut buckets = schema["properties"][plain].clone();
-    buckets["description"] = "`text_buckets`, in a bundle that `D3Manager` must not load.".into();
-    schema["properties"][hidden] = buckets;
-    schema["required"].as_array_mut().unwrap().retain(|key| key != plain);
-    schema.insert("oneOf".into(), serde_json::json!([{"required": [plain]}, {"required": [hidden]}]));
-}
-
 #[test]
 fn the_published_schemas_are_current() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../schemas");

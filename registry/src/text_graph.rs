@@ -1,4 +1,4 @@
-//! Which text graphs there are, and what each covers.
+//! Which graphs there are, and what each text graph covers.
 
 use std::ops::Range;
 
@@ -11,6 +11,18 @@ pub const CHUNK: usize = 64;
 pub const MAX_BUCKET: usize = 32_768;
 
 impl BundleConfig {
+    /// Every graph of the bundle: text first, smallest first.
+    pub fn graphs(&self) -> impl Iterator<Item = Graph> {
+        let text = self.text_buckets.iter().flat_map(|&tokens| self.text_graphs(tokens));
+        text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
+    }
+
+    /// The same, with a text model that is split counted as one graph.
+    pub fn whole_graphs(&self) -> impl Iterator<Item = Graph> {
+        let text = self.text_buckets.iter().copied().map(Graph::Text);
+        text.chain(self.vision_buckets.iter().copied().map(Graph::Vision))
+    }
+
     /// The graphs that run, in order, for the bucket of this many tokens.
     pub fn text_graphs(&self, tokens: usize) -> Vec<Graph> {
         match self.d3pack.text_parts.len() {
@@ -26,28 +38,5 @@ impl BundleConfig {
             Graph::TextPart { part, .. } => before(part.saturating_sub(1))..before(part),
             _ => 0..self.d3pack.text.layer_types.len(),
         }
-    }
-
-    pub(crate) fn is_chunked(&self) -> bool {
-        self.d3pack.text.linear_conv_kernel_dim <= CHUNK
-            && self.text_buckets.iter().all(|tokens| tokens.is_multiple_of(CHUNK))
-    }
-
-    pub(crate) fn text_graph_rules(&self) -> [(bool, &'static str); 2] {
-        let text = &self.d3pack.text;
-        let parts = &self.d3pack.text_parts;
-        let layers = parts.iter().copied().fold(0, usize::saturating_add);
-
-        [
-            (
-                parts.is_empty()
-                    || (parts.len() > 1 && !parts.contains(&0) && layers == text.layer_types.len()),
-                "`text_parts` must share out the layers among two or more parts",
-            ),
-            (
-                self.is_chunked() || !self.d3pack.attention_mode.shares_state(),
-                "a shared state needs buckets in multiples of 64, and a `linear_conv_kernel_dim` of at most 64",
-            ),
-        ]
     }
 }

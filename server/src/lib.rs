@@ -7,6 +7,7 @@ mod key;
 mod origin;
 mod refusal;
 mod routes;
+mod settings;
 mod standard;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ mod upstream;
 mod values;
 
 use std::net::{IpAddr, TcpListener};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{io, process};
 
 use d3pack_base::{Error, Progress, Result};
@@ -26,30 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::access_log::AccessLog;
 use self::description::Description;
 pub use self::key::Key;
-
-/// The interface that clients speak.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Schema {
-    /// That of the server which ships with each d3 model.
-    Upstream,
-    /// `systemone/0.2`, which gives each model a release date.
-    Standard { released: SystemTime },
-}
-
-/// How a server behaves.
-pub struct Settings {
-    pub schema: Schema,
-    pub key: Option<Key>,
-    /// The requests that may wait behind the running one.
-    pub queue: usize,
-    /// As it arrives, and again once it is decompressed.
-    pub body_bytes: usize,
-    /// For a whole body to arrive.
-    pub timeout: Duration,
-    /// For its answer after that, the wait in the queue included.
-    pub deadline: Option<Duration>,
-    pub access_log: Option<AccessLog>,
-}
+pub use self::settings::{Schema, Settings};
 
 /// Prints its address, and answers requests until a signal stops it.
 pub fn serve(model: Model, listener: TcpListener, settings: Settings, terminal: &Terminal) -> Result<()> {

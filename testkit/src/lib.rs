@@ -24,6 +24,5 @@ mod values;
 mod write;
 
 pub use fixtures::{Expected, Requests, demo_dir, fixtures_dir, probabilities, vision_fixture};
-pub use recipe::{Dtype, Recipe};
+pub use recipe::{Dtype, Recipe, Tensor};
 pub use shared_state::{Gaps, SharedState};
-pub use write::Tensor;

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::random;
 use crate::values::Adjustment;
-use crate::{Tensor, random};
 
 pub(crate) const TOKENIZER: &str = include_str!("../../demo/checkpoint/tokenizer.json");
 pub(crate) const TOKENIZER_CONFIG: &str = include_str!("../../demo/checkpoint/tokenizer_config.json");
@@ -34,6 +34,17 @@ pub enum Dtype {
     F16,
     /// IEEE single precision.
     F32,
+}
+
+/// A tensor about to be written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    /// Its name in the file. The readout's is `weight`.
+    pub name: String,
+    /// Its dimensions.
+    pub shape: Vec<usize>,
+    /// Row-major. They are cut or padded with zeros to fit `shape`, and rounded to the file's type.
+    pub values: Vec<f32>,
 }
 
 /// A d3 checkpoint with seeded weights and the demo's tokenizer. Set any field, then write it.

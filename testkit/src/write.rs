@@ -12,20 +12,9 @@ use serde_json::{Map, json};
 use crate::recipe::{TOKENIZER, TOKENIZER_CONFIG};
 use crate::shapes::{self, Slot};
 use crate::values::{Adjustment, Generator, READOUT};
-use crate::{Dtype, Recipe};
+use crate::{Dtype, Recipe, Tensor};
 
 const CODE_COUNT: usize = 255;
-
-/// A tensor about to be written.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tensor {
-    /// Its name in the file. The readout's is `weight`.
-    pub name: String,
-    /// Its dimensions.
-    pub shape: Vec<usize>,
-    /// Row-major. They are cut or padded with zeros to fit `shape`, and rounded to the file's type.
-    pub values: Vec<f32>,
-}
 
 /// A tensor whose values may not exist yet.
 struct Entry {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use d3pack_base::{Error, Result, files};
 use serde_json::Value;
 
-use super::{Adapter, MERGE_YOURSELF};
+use super::Adapter;
+use super::settings::MERGE_YOURSELF;
 use crate::names::is_there;
 use crate::names::{ADDED_TOKENS, SPECIAL_TOKENS_MAP};
 use crate::tokenizer::TokenizerSettings;

@@ -6,8 +6,9 @@ use d3pack_base::{Error, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::tensors::READOUT;
 
+use super::Adapter;
 use super::key::{Key, Part};
-use super::{Adapter, MERGE_YOURSELF};
+use super::settings::MERGE_YOURSELF;
 use crate::architecture::{self, Expected, Role};
 use crate::{LowRank, SourceTensor};
 
@@ -29,6 +30,11 @@ struct Named<'a> {
 }
 
 impl Adapter {
+    /// The tensors that it changes in a model of this config. It is refused unless all of it has a place there.
+    pub fn targets(&self, config: &BundleConfig) -> Result<Vec<String>> {
+        Ok(self.changes(config)?.into_keys().collect())
+    }
+
     /// The changes to a model of this config, by the names of its tensors.
     pub(crate) fn changes(&self, config: &BundleConfig) -> Result<BTreeMap<String, Change>> {
         let model: BTreeMap<_, _> =

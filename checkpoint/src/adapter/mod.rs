@@ -12,7 +12,7 @@ use std::sync::Arc;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, files, text};
 use d3pack_kernels::quantise::largest_magnitude;
-use d3pack_registry::{BundleConfig, format};
+use d3pack_registry::format;
 
 use self::settings::Settings;
 use crate::shard::{LocalFile, Shard};
@@ -21,8 +21,6 @@ use crate::{SourceTensor, names};
 const CONFIG: &str = names::ADAPTER_CONFIG;
 const WEIGHTS: &str = "adapter_model.safetensors";
 const PICKLE: &str = "adapter_model.bin";
-const MERGE_YOURSELF: &str =
-    "merge it with PEFT's `merge_and_unload`, and convert the saved model with `--checkpoint`";
 
 /// An adapter whose files have been hashed, and whose values are all finite. No tensor is held in memory.
 #[derive(Debug)]
@@ -119,11 +117,6 @@ impl Adapter {
         self.settings.base.as_deref()
     }
 
-    /// The tensors that it changes in a model of this config. It is refused unless all of it has a place there.
-    pub fn targets(&self, config: &BundleConfig) -> Result<Vec<String>> {
-        Ok(self.changes(config)?.into_keys().collect())
-    }
-
     pub(crate) fn check_unchanged(&self) -> Result<()> {
         self.shards.iter().try_for_each(|shard| shard.file.check_unchanged())
     }
@@ -134,8 +127,7 @@ impl Adapter {
         progress.begin("Reading the adapter", shard.file.bytes());
         self.digests.insert(file.into(), FileDigest::of_file(&path, progress)?);
         let read = |(name, info): (String, _)| {
-            let tensor = shard
-                .tensor(&name, info)
+            let tensor = SourceTensor::new(&shard, &name, info)
                 .map_err(|error| error.with_hint("save the adapter in one of those types"))?;
             require_finite(&name, &tensor).and(progress.keep_going())?;
             Ok((name, tensor))

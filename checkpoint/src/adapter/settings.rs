@@ -7,7 +7,8 @@ use fancy_regex::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::MERGE_YOURSELF;
+pub const MERGE_YOURSELF: &str =
+    "merge it with PEFT's `merge_and_unload`, and convert the saved model with `--checkpoint`";
 
 /// Keys that only steer training, or choose the modules that the tensors name anyway. PEFT adds a key with each
 /// new variant, so any other key must be switched off.

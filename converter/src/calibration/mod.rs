@@ -4,16 +4,14 @@
 //! some in fp16 leaves the rest as they were.
 
 mod requests;
+mod store;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use d3pack_base::{Error, Fault, IoContext, Progress, Result, Silent, files, text};
+use d3pack_base::{Error, Fault, Progress, Result, Silent, text};
 use d3pack_checkpoint::Checkpoint;
 use d3pack_quantise::{Factor, Moments};
 use d3pack_registry::format::StoredTensor;
@@ -21,6 +19,8 @@ use d3pack_runtime::lab::{Lab, Walk};
 use rayon::prelude::*;
 
 pub use self::requests::{BUILTIN, Requests};
+pub use self::store::Calibrated;
+use self::store::value_bytes;
 use crate::Plan;
 use crate::encode::{Slice, row_length};
 
@@ -32,21 +32,10 @@ const MIN_TOKENS: usize = 500;
 /// The rows of a tensor that are rounded together.
 const STRIP_ROWS: usize = 256;
 
-/// The integers that were chosen, in a file that has no name and so outlives no run.
-pub struct Calibrated {
-    file: File,
-    folder: PathBuf,
-    offsets: BTreeMap<String, u64>,
-}
-
 /// The bytes that calibrating this plan keeps in d3pack's cache while it runs.
 pub fn scratch_bytes(plan: &Plan) -> u64 {
     let calibrated = plan.quantised_projections().filter(|_| plan.recipe.calibration.is_some());
     calibrated.map(|(_, stored)| value_bytes(stored)).sum()
-}
-
-fn value_bytes(stored: &StoredTensor) -> u64 {
-    d3pack_quantise::of(stored.storage).parts(&stored.shape)[0].bytes()
 }
 
 impl Calibrated {
@@ -95,19 +84,6 @@ impl Calibrated {
         Ok(calibrated)
     }
 
-    fn empty(stored: &BTreeMap<&String, &StoredTensor>) -> Result<Self> {
-        let folder = files::cache_dir()?;
-        let mut end = 0;
-        let file = std::fs::create_dir_all(&folder)
-            .and_then(|()| tempfile::tempfile_in(&folder))
-            .writing(&folder)?;
-        let place = |(&name, &stored): (&&String, &&StoredTensor)| {
-            end += value_bytes(stored);
-            (name.clone(), end - value_bytes(stored))
-        };
-        Ok(Self { file, folder, offsets: stored.iter().map(place).collect() })
-    }
-
     fn round(
         &self,
         name: &str,
@@ -120,20 +96,12 @@ impl Calibrated {
         let height = stored.shape[0];
         let strips = (0..height).into_par_iter().step_by(STRIP_ROWS).with_max_len(1).map(|first| {
             progress.keep_going()?;
-            let slice =
-                Slice { name, source, stored, calibrated: None, rows: first..height.min(first + STRIP_ROWS) };
+            let slice = Slice { name, source, stored, rows: first..height.min(first + STRIP_ROWS) };
             let values = d3pack_quantise::of(stored.storage).calibrated(&slice.values()?, factor);
             progress.advance(values.len() as u64);
-            self.file.write_all_at(&values, self.offsets[name] + slice.first_byte()).writing(&self.folder)
+            self.write(&slice, &values)
         });
         strips.find_first(Result::is_err).unwrap_or(Ok(()))
-    }
-
-    /// Replaces the stored values of a slice, if it is of a quantised projection.
-    pub(crate) fn replace(&self, slice: &Slice, values: &mut [u8]) -> Result<()> {
-        let is_quantised = d3pack_quantise::of(slice.stored.storage).is_quantised();
-        let Some(offset) = self.offsets.get(slice.name).filter(|_| is_quantised) else { return Ok(()) };
-        self.file.read_exact_at(values, offset + slice.first_byte()).reading(&self.folder)
     }
 }
 

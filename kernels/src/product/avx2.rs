@@ -4,9 +4,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::integer::Scales;
 use super::portable::{scaled, store};
-use super::{Step, Tile, Update, for_each_step};
+use super::{Scales, Step, Tile, Update, for_each_step};
 
 #[target_feature(enable = "avx2,fma")]
 pub fn float_tile<const ROWS: usize>(left: [&[f32]; ROWS], panel: &[Step], tile: Tile<ROWS>, update: Update) {

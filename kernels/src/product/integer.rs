@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::float::{Right, matmul_with};
 use super::schedule::{self, Product, TileAt};
-use super::{Step, Tile, Update, WIDTH, WideTile, portable};
+use super::{Scales, Step, Tile, Update, WIDTH, WideTile, portable};
 use crate::quantise::{largest_magnitude, nearest_integer};
 use crate::simd::Level;
 use crate::transpose::transpose_with;
@@ -113,12 +113,6 @@ struct IntegerProduct<'a> {
     left: &'a QuantisedRows,
     weights: Stored<'a>,
     scales: Vec<[f32; WIDTH]>,
-}
-
-/// What turns a tile's integer sums back into floats.
-pub(super) struct Scales<'a, const ROWS: usize> {
-    pub rows: [f32; ROWS],
-    pub columns: &'a [f32; WIDTH],
 }
 
 impl IntegerProduct<'_> {

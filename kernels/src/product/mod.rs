@@ -49,6 +49,12 @@ unsafe impl bytemuck::Pod for Step {}
 type Tile<'a, const ROWS: usize> = [&'a mut [f32; WIDTH]; ROWS];
 type WideTile<'a, const ROWS: usize> = [&'a mut [[f32; WIDTH]; SPAN]; ROWS];
 
+/// What turns a tile's integer sums back into floats.
+struct Scales<'a, const ROWS: usize> {
+    rows: [f32; ROWS],
+    columns: &'a [f32; WIDTH],
+}
+
 /// The loop of the AVX2 and NEON kernels: each step of the panel with each row's value for that step.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[inline(always)]

@@ -4,9 +4,8 @@ use std::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::integer::Scales;
 use super::portable::{scaled, store};
-use super::{Step, Tile, Update, for_each_step};
+use super::{Scales, Step, Tile, Update, for_each_step};
 
 #[target_feature(enable = "neon")]
 pub fn float_tile<const ROWS: usize>(left: [&[f32]; ROWS], panel: &[Step], tile: Tile<ROWS>, update: Update) {

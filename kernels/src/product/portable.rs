@@ -1,7 +1,6 @@
 //! The tile kernels in plain Rust.
 
-use super::integer::Scales;
-use super::{Step, Tile, Update, WIDTH};
+use super::{Scales, Step, Tile, Update, WIDTH};
 
 pub fn float_tile<const ROWS: usize>(left: [&[f32]; ROWS], panel: &[Step], tile: Tile<ROWS>, update: Update) {
     for (left, output) in left.into_iter().zip(tile) {

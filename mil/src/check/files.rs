@@ -7,7 +7,7 @@ use std::path::Path;
 use d3pack_base::text;
 use walkdir::WalkDir;
 
-use super::Findings;
+use super::findings::Findings;
 use crate::blob::{self, BLOCK, WeightFile};
 use crate::manifest::{MANIFEST_FILE, manifest};
 use crate::{Data, Package, encode_model};

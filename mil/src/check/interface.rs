@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Findings;
+use super::findings::Findings;
 use crate::model::MAIN;
 use crate::{DataType, Graph, Package, TensorType, VarId, proto};
 

@@ -2,44 +2,18 @@
 
 mod constants;
 mod files;
+mod findings;
 mod interface;
 mod numerics;
 mod policy;
 mod program;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Serialize;
-
 use self::constants::Extremes;
+use self::findings::Findings;
+pub use self::findings::{Finding, Rules, Severity};
 use crate::Package;
-
-/// Which rules apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rules {
-    /// Those of the format, which hold for any package.
-    Format,
-    /// Also those that keep d3pack's own packages canonical and inside what real devices have run.
-    Policy,
-}
-
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Error,
-    Warning,
-}
-
-/// One broken rule.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
-#[display("{message} [{rule}]")]
-pub struct Finding {
-    pub severity: Severity,
-    pub rule: &'static str,
-    pub message: String,
-}
 
 /// Checks packages, scanning a weight file that several of them share only once.
 #[derive(Default)]
@@ -81,51 +55,10 @@ impl Checker {
             for graph in package.graphs().values() {
                 policy::check(package, graph, findings);
                 // Records that overlap could have the same bytes scanned any number of times.
-                if !findings.counts.contains_key(&(Severity::Error, "blob")) {
+                if !findings.has_error("blob") {
                     numerics::check(package, graph, &mut self.extremes, findings);
                 }
             }
         }
-    }
-}
-
-/// One fault often repeats in every layer, so each rule keeps only its first few findings.
-#[derive(Default)]
-struct Findings {
-    kept: Vec<Finding>,
-    counts: BTreeMap<(Severity, &'static str), usize>,
-}
-
-impl Findings {
-    const MOST_PER_RULE: usize = 5;
-
-    fn add(&mut self, severity: Severity, rule: &'static str, message: String) {
-        let count = self.counts.entry((severity, rule)).or_default();
-        *count += 1;
-        if *count <= Self::MOST_PER_RULE {
-            self.kept.push(Finding { severity, rule, message });
-        }
-    }
-
-    fn error(&mut self, rule: &'static str, message: String) {
-        self.add(Severity::Error, rule, message);
-    }
-
-    fn warning(&mut self, rule: &'static str, message: String) {
-        self.add(Severity::Warning, rule, message);
-    }
-
-    fn finish(mut self) -> Vec<Finding> {
-        for ((severity, rule), count) in
-            self.counts.into_iter().filter(|(_, count)| *count > Self::MOST_PER_RULE)
-        {
-            self.kept.push(Finding {
-                severity,
-                rule,
-                message: format!("and {} more", count - Self::MOST_PER_RULE),
-            });
-        }
-        self.kept.sort_by_key(|finding| (finding.severity, finding.rule));
-        self.kept
     }
 }

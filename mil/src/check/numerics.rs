@@ -1,7 +1,7 @@
 //! Rules against infinities and NaN, proved by following each value's possible range through the graph.
 
-use super::Findings;
 use super::constants::{Bounds, Extremes};
+use super::findings::Findings;
 use crate::{Graph, Node, Package, VarId};
 
 /// The smallest positive fp16. Smaller guards round to zero.

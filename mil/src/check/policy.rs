@@ -2,7 +2,7 @@
 
 use d3pack_base::text;
 
-use super::Findings;
+use super::findings::Findings;
 use crate::limits::TENSOR_BYTES_LIMIT;
 use crate::model::{OPSET, SPECIFICATION_VERSION};
 use crate::{DataType, Graph, Package};

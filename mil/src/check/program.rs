@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Findings, Rules};
+use super::findings::{Findings, Rules};
 use crate::op::{self, Refusal};
 use crate::{Graph, Package};
 

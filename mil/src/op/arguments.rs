@@ -2,7 +2,7 @@
 
 use d3pack_base::Error;
 
-use super::{Refusal, require};
+use super::resolved::{Refusal, known, require};
 use crate::limits::MAX_AXES;
 use crate::{Data, DataType, Graph, Node, Package, TensorType, VarId};
 
@@ -44,7 +44,7 @@ impl<'a> Arguments<'a> {
     pub fn integers(&self, name: &str) -> Result<Vec<i64>, Refusal> {
         let (bytes, kind) = self.bytes(name)?;
         require(kind.data_type.float().is_none(), || format!("`{name}` must hold integers"))?;
-        super::known(kind.data_type == DataType::I32)?;
+        known(kind.data_type == DataType::I32)?;
         // No parameter has more than two values for each axis, or one for each output.
         require(kind.elements() <= self.node.outputs.len().max(2 * MAX_AXES), || {
             format!("`{name}` cannot be {kind}")
@@ -54,7 +54,7 @@ impl<'a> Arguments<'a> {
 
     /// Integers that a graph may also compute as it runs, which d3pack does not implement.
     pub fn fixed_integers(&self, name: &str) -> Result<Vec<i64>, Refusal> {
-        super::known(self.graph.is_constant(self.tensor(name)?.0))?;
+        known(self.graph.is_constant(self.tensor(name)?.0))?;
         self.integers(name)
     }
 

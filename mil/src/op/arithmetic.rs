@@ -4,7 +4,7 @@ use d3pack_base::Error;
 use d3pack_kernels::NIBBLE_BLOCK;
 
 use super::arguments::{Arguments, axis};
-use super::{Binary, Inferred, Op, Refusal, Unary, known, require};
+use super::resolved::{Binary, Inferred, Op, Refusal, Unary, known, require};
 use crate::{DataType, TensorType};
 
 pub fn dequantise(arguments: &Arguments) -> Inferred {

@@ -3,7 +3,7 @@
 use d3pack_base::Error;
 
 use super::arguments::{Arguments, axis};
-use super::{Inferred, Op, known, require};
+use super::resolved::{Inferred, Op, known, require};
 use crate::TensorType;
 
 pub fn identity(arguments: &Arguments) -> Inferred {

@@ -3,98 +3,15 @@
 mod arguments;
 mod arithmetic;
 mod layout;
+mod resolved;
 
-use d3pack_base::{Error, Result, text};
+use d3pack_base::text;
 
 use self::arguments::Arguments;
 use self::arithmetic::{binary, unary};
-use crate::{Graph, Node, Package, TensorType, VarId};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unary {
-    Exp,
-    Rsqrt { epsilon: f32 },
-    Sigmoid,
-    Silu,
-    Softplus,
-    GeluTanh,
-    GeluErf,
-    Clip { low: f32, high: f32 },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Maximum,
-}
-
-#[derive(Debug)]
-pub enum Op {
-    /// Rows of signed bytes with one scale each.
-    Dequantise,
-    /// The same elements in the same order.
-    Reshape(VarId),
-    Cast(VarId),
-    Unary(Unary, VarId),
-    Binary(Binary, VarId, VarId),
-    /// Along the last axis, as are the two below.
-    Reduce {
-        x: VarId,
-        mean: bool,
-    },
-    Softmax(VarId),
-    LayerNorm {
-        x: VarId,
-        gain: VarId,
-        bias: VarId,
-        epsilon: f32,
-    },
-    Linear {
-        x: VarId,
-        weight: VarId,
-        bias: VarId,
-    },
-    MatMul {
-        x: VarId,
-        y: VarId,
-        transpose_x: bool,
-        transpose_y: bool,
-    },
-    /// One-dimensional, with one filter per channel.
-    DepthwiseConv {
-        x: VarId,
-        weight: VarId,
-        left_pad: usize,
-    },
-    Transpose {
-        x: VarId,
-        order: Vec<usize>,
-    },
-    Split {
-        x: VarId,
-        axis: usize,
-    },
-    Concat {
-        values: Vec<VarId>,
-        axis: usize,
-    },
-    Tile {
-        x: VarId,
-        repeats: Vec<usize>,
-    },
-}
-
-/// Why a node has no [`Op`].
-#[derive(derive_more::From)]
-pub enum Refusal {
-    /// It may be valid MIL, but it is not a form that d3pack implements.
-    Unknown,
-    Invalid(Error),
-}
-
-type Inferred = Result<(Op, Vec<TensorType>), Refusal>;
+pub use self::resolved::{Binary, Op, Refusal, Unary};
+use self::resolved::{Inferred, require};
+use crate::{Graph, Node, Package};
 
 /// Reads `node`, and holds its declared output types against the inferred ones.
 pub fn resolve(package: &Package, graph: &Graph, node: &Node) -> Result<Op, Refusal> {
@@ -102,12 +19,9 @@ pub fn resolve(package: &Package, graph: &Graph, node: &Node) -> Result<Op, Refu
     let checked = infer(&arguments).and_then(|(op, inferred)| {
         let declared =
             node.outputs.iter().map(|&id| arguments.kind(id).cloned()).collect::<Result<Vec<_>, _>>()?;
+        let list = |kinds| text::join(kinds, ", ");
         require(declared == inferred, || {
-            format!(
-                "it is declared as {}, but computes {}",
-                text::join(&declared, ", "),
-                text::join(&inferred, ", ")
-            )
+            format!("it is declared as {}, but computes {}", list(&declared), list(&inferred))
         })?;
         Ok(op)
     });
@@ -163,12 +77,4 @@ fn infer(arguments: &Arguments) -> Inferred {
     // None of these has a block, and the operations inside one must not run as if they stood outside.
     let (_, infer) = found.filter(|_| !arguments.node.has_blocks).ok_or(Refusal::Unknown)?;
     infer(arguments)
-}
-
-fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), Refusal> {
-    if holds { Ok(()) } else { Err(Error::input(fault()).into()) }
-}
-
-fn known(holds: bool) -> Result<(), Refusal> {
-    if holds { Ok(()) } else { Err(Refusal::Unknown) }
 }

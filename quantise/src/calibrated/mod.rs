@@ -16,11 +16,9 @@ use std::ops::Range;
 use d3pack_kernels::quantise::{largest_magnitude, nearest_integer};
 use d3pack_kernels::{Float, Matrix, MatrixMut, Right, Update, matmul, transpose, vectorised};
 
+use self::moments::LEAF;
 pub use self::moments::{Factor, Moments};
 use crate::{Encoding, Grid};
-
-/// Runs of this many columns or fewer are not worth a matrix product.
-const LEAF: usize = 6;
 
 impl dyn Encoding {
     /// The stored values of these whole rows, rounded for the inputs that `factor` came from. A row's result does not

@@ -5,8 +5,8 @@ use std::ops::Range;
 use d3pack_kernels::{Matrix, MatrixMut, Right, Update, matmul, transpose, vectorised};
 use rayon::prelude::*;
 
-use super::LEAF;
-
+/// Runs of this many columns or fewer are not worth a matrix product.
+pub const LEAF: usize = 6;
 /// The rows of a symmetric product that are computed at a time. More would waste more below the diagonal.
 const STRIPE: usize = 192;
 /// The share of the diagonal's mean that is added to it. Without it, errors would be pushed into whatever

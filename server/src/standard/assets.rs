@@ -9,12 +9,14 @@ use d3pack_base::{Error, Result, text};
 use d3pack_runtime::limits::{MAX_IMAGES, MAX_REFERENCE_BYTES};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
-use super::Assets;
 use super::body::Parts;
 use crate::refusal::Refusal;
+
+/// Each reference, and its image as a data URL.
+type Assets = Map<String, Value>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `data_base64` or `part`")]

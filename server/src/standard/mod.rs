@@ -11,8 +11,8 @@ use d3pack_base::Error;
 use d3pack_runtime::Request;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
 
 use crate::refusal::Refusal;
 use crate::values;
@@ -86,9 +86,6 @@ struct EachOnce {
     #[serde(rename = "assets")]
     _assets: Option<IgnoredAny>,
 }
-
-/// Each reference, and its image as a data URL.
-type Assets = Map<String, Value>;
 
 fn is_on(headers: &HeaderMap, name: &str) -> Result<bool, Refusal> {
     match headers.get(name) {
