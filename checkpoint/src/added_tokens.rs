@@ -43,7 +43,6 @@ pub struct AddedTokens {
 }
 
 /// What the files beside `tokenizer.json` say.
-#[derive(Clone)]
 struct Declarations {
     settings: Map<String, Value>,
     /// `None` where the settings have no list.
@@ -64,12 +63,8 @@ impl AddedTokens {
         let listed = settings.get(LISTED).map(listed_tokens).transpose()?;
         let mut declared = Declarations { settings, listed, numbered: BTreeMap::new() };
         let config_alone = declared.resolve(own, class);
-        let mut files = Vec::new();
-        if declared.listed.is_none() {
-            files.extend(
-                [names::SPECIAL_TOKENS_MAP, names::ADDED_TOKENS].into_iter().filter(|file| has(file)),
-            );
-        }
+        let mut files = vec![names::SPECIAL_TOKENS_MAP, names::ADDED_TOKENS];
+        files.retain(|file| declared.listed.is_none() && has(file));
         if files.contains(&names::SPECIAL_TOKENS_MAP) {
             declared.settings.extend(files::read_json::<Map<_, _>>(&path(names::SPECIAL_TOKENS_MAP))?);
         }
@@ -118,12 +113,8 @@ impl Declarations {
         let settle = |token: AddedToken| {
             if class == Class::Qwen2 && is_special(&token.content) {
                 // This class adds each again by its text alone, which clears its other flags.
-                return AddedToken {
-                    id: token.id,
-                    content: token.content,
-                    special: true,
-                    ..AddedToken::default()
-                };
+                let AddedToken { id, content, .. } = token;
+                return AddedToken { id, content, special: true, ..AddedToken::default() };
             }
             let is_already_there = matches!(class, Class::Generic(_)) && own.contains(&token);
             let special = token.special || (with_role.contains(&token.content) && !is_already_there);

@@ -41,7 +41,6 @@ impl Expected {
         self.name.split('.').find_map(|part| part.parse().ok())
     }
 
-    /// The number of values.
     pub fn elements(&self) -> u64 {
         self.shape.iter().fold(1, |product, &size| product.saturating_mul(size as u64))
     }

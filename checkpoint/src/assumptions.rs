@@ -51,10 +51,9 @@ pub(crate) fn check_decision(folder: &Path, decision: &Value) -> Result<()> {
         return Ok(());
     }
     let unknown = text::join(unknown, ", ");
-    Err(Error::input(format!("`{file}` sets {unknown}, which d3pack does not know and would ignore"))
-        .with_hint(format!(
-            "if the model does use d3's prompt and readout, remove {unknown}; or upgrade d3pack"
-        )))
+    let message = format!("`{file}` sets {unknown}, which d3pack does not know and would ignore");
+    let hint = format!("if the model does use d3's prompt and readout, remove {unknown}; or upgrade d3pack");
+    Err(Error::input(message).with_hint(hint))
 }
 
 /// Refuses a chat template that the tokenizer or the processor in `folder` would use, unless it is a published one.
@@ -114,13 +113,11 @@ pub(crate) fn check_tokenizer(folder: &Path, added: &AddedTokens) -> Result<()> 
         return Err(Error::input(format!("`{file}` sets `{key}`, which d3pack does not implement"))
             .with_hint(format!("if the model does use d3's prompt and tokens, remove `{key}`")));
     }
-    match TURN_MARKERS.iter().find(|marker| added.unnumbered.contains(**marker)) {
-        Some(marker) => {
-            Err(Error::input(format!("the special token {marker:?} is named, but no file gives its id"))
-                .with_hint("save the tokenizer again with Transformers' `save_pretrained`"))
-        }
-        None => Ok(()),
+    if let Some(marker) = TURN_MARKERS.iter().find(|marker| added.unnumbered.contains(**marker)) {
+        return Err(Error::input(format!("the special token {marker:?} is named, but no file gives its id"))
+            .with_hint("save the tokenizer again with Transformers' `save_pretrained`"));
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -176,12 +173,8 @@ mod tests {
         std::fs::write(folder.path().join(names::DECISION_CONFIG), "saved again").unwrap();
         let family = Family::pinned();
         for member in &family.members {
-            assert_eq!(
-                check_decision(folder.path(), &family.decision_config(member)),
-                Ok(()),
-                "{}",
-                member.name
-            );
+            let checked = check_decision(folder.path(), &family.decision_config(member));
+            assert_eq!(checked, Ok(()), "{}", member.name);
         }
     }
 }

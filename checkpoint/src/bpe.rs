@@ -128,6 +128,7 @@ impl Model for Bpe {
 
 #[cfg(test)]
 mod tests {
+    use d3pack_testkit::seeded::Random;
     use tokenizers::models::bpe::{BPE, Vocab};
 
     use super::*;
@@ -135,18 +136,14 @@ mod tests {
     /// Few letters and merges in no useful order, so that ties, overlaps and stale candidates are common.
     #[test]
     fn it_splits_words_as_the_crates_own_model_does() {
-        let mut state = 1u64;
-        let mut below = |bound: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % bound
-        };
         for round in 0..300 {
+            let mut random = Random::new("bpe", round);
             let mut tokens = ["a", "b", "é"].map(String::from).to_vec();
             let mut merges = Vec::new();
             for _ in 0..30 {
-                let [first, second] = [0; 2].map(|_| tokens[below(tokens.len().min(9))].clone());
+                let [first, second] = [0; 2].map(|_| tokens[random.below(tokens.len().min(9))].clone());
                 tokens.push(format!("{first}{second}"));
-                merges.insert(below(merges.len() + 1), (first, second));
+                merges.insert(random.below(merges.len() + 1), (first, second));
             }
             let ids: Vocab = tokens.iter().cloned().zip(0..).collect();
             let mut listed = Listing::default();
@@ -157,7 +154,7 @@ mod tests {
             let theirs =
                 BPE::builder().vocab_and_merges(ids, merges).ignore_merges(round % 2 == 0).build().unwrap();
             for length in 1..40 {
-                let word: String = (0..length).map(|_| &*tokens[below(3)]).collect();
+                let word: String = (0..length).map(|_| &*tokens[random.below(3)]).collect();
                 assert_eq!(ours.tokenize(&word).unwrap(), theirs.tokenize(&word).unwrap(), "{word}");
             }
         }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::decision::{host_settings, setting};
-use crate::names::{self, RESTORE};
+use crate::names::{CONFIG, DECISION_CONFIG, RESTORE};
 
 /// The most layers or vision blocks. The largest member has 64.
 const MAX_DEPTH: usize = 1024;
@@ -82,15 +82,14 @@ impl Description {
     pub(crate) fn parse(name: &str, raw: &Value, raw_decision: Value) -> Result<Self> {
         refuse_other_architectures(raw)?;
         refuse_other_decisions(&raw_decision)?;
-        let (config, decision): (Config, Decision) =
-            (typed(raw, names::CONFIG)?, typed(&raw_decision, names::DECISION_CONFIG)?);
+        let config: Config = typed(raw, CONFIG)?;
+        let decision: Decision = typed(&raw_decision, DECISION_CONFIG)?;
         let text = &config.text_config;
-        let layers = config.text_config.shape.layer_types.len();
-        if layers != text.num_hidden_layers {
-            return Err(invalid(format!(
-                "`layer_types` lists {layers} layers, but `num_hidden_layers` is {}",
-                text.num_hidden_layers
-            )));
+        let layers = text.shape.layer_types.len();
+        let stated = text.num_hidden_layers;
+        if layers != stated {
+            let what = format!("`layer_types` lists {layers} layers, but `num_hidden_layers` is {stated}");
+            return Err(invalid(what));
         }
         if layers.max(config.vision_config.as_ref().map_or(0, |vision| vision.depth)) > MAX_DEPTH {
             return Err(invalid(format!("the model has more than {MAX_DEPTH} layers")));
@@ -163,21 +162,21 @@ pub(crate) fn invalid(what: String) -> Error {
     Error::input(format!("the model's configs cannot be used: {what}")).with_hint(RESTORE)
 }
 
-/// The first of the settings that is present and has a value other than the only one that d3pack implements.
-fn first_unsupported(raw: &Value, settings: &[(&str, Value)]) -> Option<String> {
-    settings.iter().find_map(|(pointer, only)| {
-        let found = raw.pointer(pointer).filter(|found| !found.is_null() && *found != only)?;
-        Some(format!("`{}` is {found}", pointer[1..].replace('/', ".")))
-    })
+/// Each setting must be absent, or have the only value that d3pack implements.
+fn require_settings(raw: &Value, settings: &[(&str, Value)]) -> Result<()> {
+    for (pointer, only) in settings {
+        if let Some(found) = raw.pointer(pointer).filter(|found| !found.is_null() && *found != only) {
+            let key = pointer[1..].replace('/', ".");
+            return Err(invalid(format!("`{key}` is {found}, which no d3 model has")));
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn refuse_other_architectures(raw: &Value) -> Result<()> {
-    if raw["model_type"] != "qwen3_5" {
-        let message = format!(
-            "`{}` has the model type {}, but d3 models are \"qwen3_5\"",
-            names::CONFIG,
-            raw["model_type"]
-        );
+    let kind = &raw["model_type"];
+    if kind != "qwen3_5" {
+        let message = format!("`{CONFIG}` has the model type {kind}, but d3 models are \"qwen3_5\"");
         return Err(Error::input(message)
             .with_hint("d3pack converts only Decision 3.0 models; `d3pack list` names them"));
     }
@@ -193,20 +192,15 @@ pub(crate) fn refuse_other_architectures(raw: &Value) -> Result<()> {
         ("/vision_config/hidden_act", json!("gelu_pytorch_tanh")),
         ("/vision_config/in_channels", json!(3)),
     ];
-    first_unsupported(raw, &settings)
-        .map_or(Ok(()), |found| Err(invalid(format!("{found}, which no d3 model has"))))
+    require_settings(raw, &settings)
 }
 
 fn refuse_other_decisions(raw: &Value) -> Result<()> {
-    if raw["format_version"] != 1 {
-        return Err(invalid(format!(
-            "`format_version` of {} is {}, not 1",
-            names::DECISION_CONFIG,
-            raw["format_version"]
-        )));
+    let version = &raw["format_version"];
+    if version != 1 {
+        return Err(invalid(format!("`format_version` of {DECISION_CONFIG} is {version}, not 1")));
     }
     let formats =
         [("/format_id", json!("d3-code-readout-v1")), ("/prompt", json!("d3")), ("/pooling", json!("last"))];
-    first_unsupported(raw, &formats)
-        .map_or(Ok(()), |found| Err(invalid(format!("{found}, which no d3 model has"))))
+    require_settings(raw, &formats)
 }

@@ -14,17 +14,19 @@ const LONGEST_CONTEXT: usize = 262_144;
 pub(crate) fn host_settings(raw: &Value) -> Result<Decision> {
     setting::<Map<String, Value>>(raw, "systemone")?;
     let max_length: Option<usize> = setting(raw, "max_length")?;
-    let mut decision = Decision::default();
-    decision.max_input_tokens = max_length.into_iter().chain(setting(raw, "validated_length")?).min();
-    decision.long_context_tokens = Some(max_length.unwrap_or(LONGEST_CONTEXT))
-        .filter(|&lifted| decision.max_input_tokens.is_some_and(|usual| usual < lifted));
-    decision.prompt_layout = setting(raw, "prompt_layout")?;
-    decision.temperature_by_questions = setting(raw, "temperature_by_questions")?;
-    decision.question_types = known_names(raw, "systemone.question_types")?;
-    decision.image_placements = known_names(raw, "systemone.image_placements")?;
-    decision.box_calibration =
-        setting(raw, "systemone.box_calibration")?.or(setting(raw, "box_calibration")?).unwrap_or_default();
-    Ok(decision)
+    let max_input_tokens = max_length.into_iter().chain(setting(raw, "validated_length")?).min();
+    let lifted = max_length.unwrap_or(LONGEST_CONTEXT);
+    Ok(Decision {
+        max_input_tokens,
+        long_context_tokens: max_input_tokens.is_some_and(|usual| usual < lifted).then_some(lifted),
+        prompt_layout: setting(raw, "prompt_layout")?,
+        temperature_by_questions: setting(raw, "temperature_by_questions")?,
+        question_types: known_names(raw, "systemone.question_types")?,
+        image_placements: known_names(raw, "systemone.image_placements")?,
+        box_calibration: setting(raw, "systemone.box_calibration")?
+            .or(setting(raw, "box_calibration")?)
+            .unwrap_or_default(),
+    })
 }
 
 /// The value at a dotted path, unless it is absent or null.

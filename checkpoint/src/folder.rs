@@ -9,11 +9,10 @@ use d3pack_base::{Error, Progress, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::tensors::READOUT;
 
+use crate::architecture::{self, Expected};
 use crate::outline::missing;
 use crate::shard::{LocalFile, Shard, WeightFile};
-use crate::{
-    Adapter, EffectiveTokenizer, Outline, SourceTensor, architecture, model_sha256, names, wrappers,
-};
+use crate::{Adapter, EffectiveTokenizer, Outline, SourceTensor, model_sha256, names, wrappers};
 
 /// A checkpoint that has exactly the tensors that its config calls for, each with the right shape.
 #[derive(Debug)]
@@ -49,11 +48,8 @@ impl Checkpoint {
         for file in &outline.weight_files {
             let (shard, metadata) = Shard::open(&outline.folder.join(file), open(file)?)?;
             for (stored_name, info) in metadata.tensors().into_iter().collect::<BTreeMap<_, _>>() {
-                let name = if file == names::READOUT {
-                    format!("readout.{stored_name}")
-                } else {
-                    bare(&stored_name)
-                };
+                let is_readout = file == names::READOUT;
+                let name = if is_readout { format!("readout.{stored_name}") } else { bare(&stored_name) };
                 if !is_unused(&name)
                     && tensors.insert(name.clone(), SourceTensor::new(&shard, &name, info)?).is_some()
                 {
@@ -88,7 +84,6 @@ impl Checkpoint {
         Ok(Self { adapter: Some(adapter), ..self })
     }
 
-    /// The configs and file names.
     pub fn outline(&self) -> &Outline {
         &self.outline
     }
@@ -127,27 +122,20 @@ impl Checkpoint {
 
 fn check_tensors(config: &BundleConfig, tensors: &BTreeMap<String, SourceTensor>) -> Result<()> {
     let expected = architecture::tensors(config);
-    let mut faults: Vec<_> = expected
-        .iter()
-        .filter_map(|wanted| match tensors.get(&wanted.name) {
-            None if wanted.name == READOUT => {
-                Some(format!("the tensor `weight` is missing from {}", names::READOUT))
+    let mut faults = Vec::new();
+    for Expected { name, shape, .. } in &expected {
+        faults.push(match tensors.get(name).map(|tensor| &tensor.shape) {
+            Some(found) if found == shape => continue,
+            Some(found) => {
+                format!("the tensor `{name}` has the shape {found:?}, but config.json calls for {shape:?}")
             }
-            None => Some(format!("the tensor `{}` is missing", wanted.name)),
-            Some(found) if found.shape != wanted.shape => Some(format!(
-                "the tensor `{}` has the shape {:?}, but config.json calls for {:?}",
-                wanted.name, found.shape, wanted.shape
-            )),
-            Some(_) => None,
-        })
-        .collect();
+            None if name == READOUT => format!("the tensor `weight` is missing from {}", names::READOUT),
+            None => format!("the tensor `{name}` is missing"),
+        });
+    }
     let known: BTreeSet<_> = expected.iter().map(|wanted| &wanted.name).collect();
-    faults.extend(
-        tensors
-            .keys()
-            .filter(|name| !known.contains(name))
-            .map(|name| format!("the tensor `{name}` has no place in config.json's model")),
-    );
+    let unknown = tensors.keys().filter(|name| !known.contains(name));
+    faults.extend(unknown.map(|name| format!("the tensor `{name}` has no place in config.json's model")));
     match &faults[..] {
         [] => Ok(()),
         [only] => Err(mismatch(only.clone())),

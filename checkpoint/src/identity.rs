@@ -70,20 +70,14 @@ mod tests {
         assert_eq!(family.members.len(), 8);
         for member in &family.members {
             let files = member.files.iter().map(|(name, file)| (name.as_str(), file.sha256.as_str()));
-            assert_eq!(
-                model_sha256(&family.decision_config(member), files),
-                member.model_sha256,
-                "{}",
-                member.name
-            );
+            let identity = model_sha256(&family.decision_config(member), files);
+            assert_eq!(identity, member.model_sha256, "{}", member.name);
         }
     }
 
     #[test]
     fn text_outside_ascii_is_escaped_as_python_does() {
-        assert_eq!(
-            canonical(&json!({"é": "😀\n", "a": [1e-5, 2]})),
-            r#"{"a":[1e-05,2],"\u00e9":"\ud83d\ude00\n"}"#
-        );
+        let text = canonical(&json!({"é": "😀\n", "a": [1e-5, 2]}));
+        assert_eq!(text, r#"{"a":[1e-05,2],"\u00e9":"\ud83d\ude00\n"}"#);
     }
 }

@@ -53,12 +53,11 @@ impl Manifest {
             is_checked(name) && self.files_sha256.contains_key(name) && !files.contains_key(name)
         });
         faults.extend(missing.map(|name| format!("`{name}` is missing")));
-        if let Some(identity) = self
-            .identity
-            .as_ref()
-            .filter(|identity| faults.is_empty() && identity.model_sha256 != model_sha256)
+        if let Some(Identity { model_sha256: listed }) = &self.identity
+            && faults.is_empty()
+            && listed != model_sha256
         {
-            faults.push(format!("the identity is {model_sha256}, not {}", identity.model_sha256));
+            faults.push(format!("the identity is {model_sha256}, not {listed}"));
         }
         if faults.is_empty() {
             return Ok(());

@@ -62,11 +62,9 @@ impl Outline {
     /// Without asking whether d3's prompt suits it.
     fn of_any_model(folder: &Path, name: &str, has: impl Fn(&str) -> bool) -> Result<Self> {
         if !folder.is_dir() {
-            let foreign = foreign_weights(folder);
-            let message = format!("`{}` is not a folder", folder.display());
-            return Err(foreign.unwrap_or_else(|| {
-                Error::input(message).with_hint("name the folder that holds config.json")
-            }));
+            let error = Error::input(format!("`{}` is not a folder", folder.display()))
+                .with_hint("name the folder that holds config.json");
+            return Err(foreign_weights(folder).unwrap_or(error));
         }
         let present = |file: &str| is_there(folder, file).then(|| folder.join(file));
         let required = |file: &str| present(file).ok_or_else(|| missing(folder, file));
@@ -80,7 +78,7 @@ impl Outline {
             Description::parse(name, &raw, files::read_json(&required(names::DECISION_CONFIG)?)?)?;
         names::REQUIRED.into_iter().try_for_each(|file| required(file).map(drop))?;
         let processors = Processors::read(folder, has(names::PROCESSOR_CONFIG))?;
-        let media_conflict = processors.apply(&mut description)?;
+        let media_conflict = processors.apply(&mut description.config)?;
 
         // The single file wins, unless it is itself one of the index's shards.
         let lists_single =
@@ -101,13 +99,12 @@ impl Outline {
                 description.config.vision = None;
             }
             shards = weight_map.into_values().collect();
-            if let Some(shard) =
-                shards.iter().find(|shard| !files::is_contained(shard) || !shard.ends_with(".safetensors"))
-            {
-                let message = format!(
-                    "`{}` names {shard:?}, which is not a safetensors file in the checkpoint",
-                    path.display()
-                );
+            let is_foreign =
+                |shard: &&String| !files::is_contained(shard) || !shard.ends_with(".safetensors");
+            if let Some(shard) = shards.iter().find(is_foreign) {
+                let path = path.display();
+                let message =
+                    format!("`{path}` names {shard:?}, which is not a safetensors file in the checkpoint");
                 return Err(Error::input(message).with_hint("restore the index from the model's repository"));
             }
         }
@@ -116,15 +113,12 @@ impl Outline {
         let small_files = names::REQUIRED.into_iter().chain(names::OPTIONAL).filter(is_read);
         let tokenizer_settings = TokenizerSettings::read(|file| folder.join(file), has);
         let token_files = tokenizer_settings.iter().flat_map(|settings| settings.added.files.iter().copied());
+        let small_files = small_files.chain(processors.joint_file()).chain(token_files);
         Ok(Self {
             folder: folder.to_owned(),
             description,
             weight_files: shards.into_iter().collect(),
-            small_files: small_files
-                .chain(processors.joint_file())
-                .chain(token_files)
-                .map(String::from)
-                .collect(),
+            small_files: small_files.map(String::from).collect(),
             cautions: Vec::from_iter(is_index_stale.then_some(stale)),
             media_conflict,
             tokenizer_settings,
@@ -203,10 +197,8 @@ impl Outline {
 }
 
 pub(crate) fn missing(folder: &Path, file: &str) -> Error {
-    if is_there(folder, names::ADAPTER_CONFIG)
-        && !is_there(folder, names::SINGLE_SHARD)
-        && !is_there(folder, names::INDEX)
-    {
+    let has = |file| is_there(folder, file);
+    if has(names::ADAPTER_CONFIG) && !has(names::SINGLE_SHARD) && !has(names::INDEX) {
         return Error::input(format!("`{}` holds a LoRA adapter, not a whole checkpoint", folder.display()))
             .with_hint(
                 "name its base with `--size`, `--repo` or `--checkpoint`, and this folder with `--adapter`",

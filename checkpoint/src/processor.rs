@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use d3pack_base::{Result, files};
+use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::Image;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{invalid, typed};
-use crate::names::is_there;
-use crate::{Description, names};
+use crate::names::{self, is_there};
 
 /// The settings for images and for videos, each with the name of its file.
 pub struct Processors([Option<(Settings, &'static str)>; 2]);
@@ -46,9 +46,8 @@ impl Processors {
     }
 
     /// Sets the normalisation, and says what a bundle's single one cannot express.
-    pub fn apply(&self, description: &mut Description) -> Result<Option<String>> {
+    pub fn apply(&self, config: &mut BundleConfig) -> Result<Option<String>> {
         let [images, videos] = &self.0;
-        let config = &mut description.config;
         if let Some((settings, _)) = images {
             config.image = settings.normalisation();
         }

@@ -16,7 +16,6 @@ const DOWNLOAD_AGAIN: &str = "download the file again";
 
 /// The bytes of a weight file, wherever they are. Threads may share it.
 pub trait WeightFile: Debug + Send + Sync {
-    /// Its length.
     fn bytes(&self) -> u64;
     /// Fills `buffer` with the bytes from `offset` on.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()>;
@@ -54,10 +53,11 @@ impl Shard {
         }
         let header_bytes = start.first_chunk().map_or(length, |&bytes| u64::from_le_bytes(bytes));
         if header_bytes > MAX_HEADER_BYTES {
-            return Err(foreign_format(&start).map_or_else(
-                || fault("is not a safetensors file".into()),
-                |what| refuse_format(&name, what),
-            ));
+            return Err(match start[..] {
+                [b'G', b'G', b'U', b'F', ..] => refuse_format(&name, "GGUF"),
+                [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => refuse_format(&name, "pickle"),
+                _ => fault("is not a safetensors file".into()),
+            });
         }
         let data_start = 8 + header_bytes;
         if data_start > length {
@@ -107,14 +107,6 @@ impl WeightFile for LocalFile {
         }
         Err(Error::input(format!("`{}` changed while it was being read", self.path.display()))
             .with_hint("wait until it is complete, and try again"))
-    }
-}
-
-fn foreign_format(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [b'G', b'G', b'U', b'F', ..] => Some("GGUF"),
-        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Some("pickle"),
-        _ => None,
     }
 }
 

@@ -53,7 +53,6 @@ impl SourceTensor {
         })
     }
 
-    /// The number of values.
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
     }
@@ -84,14 +83,12 @@ impl SourceTensor {
         Ok(())
     }
 
-    /// The file that holds it.
     pub fn path(&self) -> &Path {
         &self.shard.path
     }
 }
 
 impl LowRank {
-    /// Reads the factors of these rows.
     pub fn factors(&self, rows: Range<usize>) -> Result<Factors> {
         let rank = self.a.shape[0];
         let read = |tensor: &SourceTensor, first: usize, length: usize| {

@@ -3,6 +3,7 @@
 //! Transformers' Qwen classes keep only the vocabulary and merges of `tokenizer.json`. Each uses its own split
 //! pattern, and adds the tokens that the other files declare.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use d3pack_base::{Error, Result, files};
@@ -88,7 +89,7 @@ impl EffectiveTokenizer {
     pub(crate) fn build(settings: &TokenizerSettings, description: &Description) -> Result<Self> {
         let Given::<Box<RawValue>> { mut model, .. } = files::read_json(&settings.file)?;
         if settings.drops_ignore_merges {
-            model = without_ignore_merges(&model).map_err(|cause| unusable(cause.to_string()))?;
+            model = without_ignore_merges(&model).map_err(unusable)?;
         }
         let added = &settings.added.tokens;
         let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
@@ -116,20 +117,16 @@ fn without_ignore_merges(model: &RawValue) -> serde_json::Result<Box<RawValue>> 
 }
 
 fn check(tokenizer: &Tokenizer, added: &[AddedToken], description: &Description) -> Result<()> {
-    tokenizer.get_model().check_merges().map_err(|cause| unusable(cause.to_string()))?;
+    tokenizer.get_model().check_merges().map_err(unusable)?;
     // Loaders number added tokens by themselves, so a gap in the stated ids would shift the later ones.
-    if let Some(token) = added.iter().find(|token| tokenizer.token_to_id(&token.content) != Some(token.id)) {
-        return Err(unusable(format!(
-            "the added token {:?} cannot be given its stated id {}",
-            token.content, token.id
-        )));
+    let is_shifted = |token: &&AddedToken| tokenizer.token_to_id(&token.content) != Some(token.id);
+    if let Some(AddedToken { id, content, .. }) = added.iter().find(is_shifted) {
+        return Err(unusable(format!("the added token {content:?} cannot be given its stated id {id}")));
     }
     let config = &description.config;
-    if let Some(token) = added.last().filter(|token| token.id as usize >= config.vocab_size) {
-        return Err(unusable(format!(
-            "it has the id {}, but the model has {} embeddings",
-            token.id, config.vocab_size
-        )));
+    let rows = config.vocab_size;
+    if let Some(AddedToken { id, .. }) = added.last().filter(|token| token.id as usize >= rows) {
+        return Err(unusable(format!("it has the id {id}, but the model has {rows} embeddings")));
     }
     let markers = [
         ("<|image_pad|>", config.image_token_id),
@@ -139,18 +136,16 @@ fn check(tokenizer: &Tokenizer, added: &[AddedToken], description: &Description)
     ];
     let codes = config.codes.iter().map(String::as_str).zip(description.code_token_ids.iter().copied());
     for (text, id) in codes.chain(markers) {
-        let encoding = tokenizer.encode_fast(text, false).map_err(|cause| unusable(cause.to_string()))?;
-        if encoding.get_ids() != [id] {
-            return Err(unusable(format!(
-                "it reads {text:?} as {:?}, but the configs say [{id}]",
-                encoding.get_ids()
-            )));
+        let encoding = tokenizer.encode_fast(text, false).map_err(unusable)?;
+        let ids = encoding.get_ids();
+        if ids != [id] {
+            return Err(unusable(format!("it reads {text:?} as {ids:?}, but the configs say [{id}]")));
         }
     }
     Ok(())
 }
 
-fn unusable(why: String) -> Error {
+fn unusable(why: impl Display) -> Error {
     Error::input(format!("`{}` does not fit this model: {why}", names::TOKENIZER))
         .with_hint("use the tokenizer files that were published with the checkpoint")
 }

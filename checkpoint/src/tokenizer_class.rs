@@ -57,16 +57,11 @@ pub fn selected(path: impl Fn(&str) -> PathBuf) -> Result<Class> {
         "Qwen3_5Tokenizer" => Ok(Class::Qwen3_5),
         "TokenizersBackend" | "PreTrainedTokenizer" | "PythonBackend" => {
             let pipeline: Pipeline = files::read_json(&path(names::TOKENIZER))?;
-            [QWEN2, WITH_MARKS]
-                .into_iter()
-                .find(|pattern| pipeline.only_splits_by(pattern))
+            let pattern = [QWEN2, WITH_MARKS].into_iter().find(|pattern| pipeline.only_splits_by(pattern));
+            let unlike = format!("under which `{}` prepares text unlike Qwen", names::TOKENIZER);
+            pattern
                 .map(Class::Generic)
-                .ok_or_else(|| {
-                    let file = names::TOKENIZER;
-                    unsupported(format!(
-                        "has the `tokenizer_class` {class:?}, under which `{file}` prepares text unlike Qwen"
-                    ))
-                })
+                .ok_or_else(|| unsupported(format!("has the `tokenizer_class` {class:?}, {unlike}")))
         }
         _ => Err(unsupported(format!("has the `tokenizer_class` {class:?}"))),
     }

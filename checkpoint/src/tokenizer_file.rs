@@ -72,34 +72,31 @@ impl File {
 impl Model {
     /// Every byte has a token, so the settings for unknown ones play no part.
     fn build(self) -> tokenizers::Result<Bpe> {
+        let has_text = |affix: Option<String>| affix.is_some_and(|text| !text.is_empty());
         let unusual = [
-            (
-                "continuing_subword_prefix",
-                self.continuing_subword_prefix.is_some_and(|text| !text.is_empty()),
-            ),
-            ("end_of_word_suffix", self.end_of_word_suffix.is_some_and(|text| !text.is_empty())),
+            ("continuing_subword_prefix", has_text(self.continuing_subword_prefix)),
+            ("end_of_word_suffix", has_text(self.end_of_word_suffix)),
             ("dropout", self.dropout.is_some_and(|chance| chance != 0.0)),
         ];
         if let Some((setting, _)) = unusual.iter().find(|(_, is_set)| *is_set) {
             return Err(format!("it sets `{setting}`, which Qwen's tokenizer does not").into());
         }
-
         Ok(Bpe::new(self.vocab, self.merges, self.ignore_merges.unwrap_or(false)))
     }
 }
 
 fn tokens<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Listing, D::Error> {
-    deserializer.deserialize_map(Whole("an object of tokens and their ids"))
+    deserializer.deserialize_map(ListingVisitor("an object of tokens and their ids"))
 }
 
 fn merges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Listing, D::Error> {
-    deserializer.deserialize_seq(Whole("a list of merges"))
+    deserializer.deserialize_seq(ListingVisitor("a list of merges"))
 }
 
 /// Reads either, and says which it expects.
-struct Whole(&'static str);
+struct ListingVisitor(&'static str);
 
-impl<'de> Visitor<'de> for Whole {
+impl<'de> Visitor<'de> for ListingVisitor {
     type Value = Listing;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {

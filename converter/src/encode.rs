@@ -66,8 +66,8 @@ impl Slice<'_> {
     pub fn values(&self) -> Result<Vec<f32>> {
         let columns = row_length(self.stored);
         let mut values = vec![0.0; self.rows.len() * columns];
-        self.read(self.rows.start * columns, self.factors()?.as_ref(), &mut Vec::new(), &mut values)
-            .map(|()| values)
+        self.read(self.rows.start * columns, self.factors()?.as_ref(), &mut Vec::new(), &mut values)?;
+        Ok(values)
     }
 
     /// Where it starts among its tensor's stored values.
@@ -110,10 +110,9 @@ impl Slice<'_> {
         let what =
             if value.is_nan() { "NaN".into() } else { format!("{value:e}, beyond {range} (±{limit:e}),") };
         let columns = row_length(self.stored);
-        let place = if columns == 1 {
-            format!("index {index}")
-        } else {
-            format!("row {}, column {}", index / columns, index % columns)
+        let place = match columns {
+            1 => format!("index {index}"),
+            _ => format!("row {}, column {}", index / columns, index % columns),
         };
         let hint = match self.source.update() {
             Some(_) => "that is with the adapter merged, so check its `lora_alpha` and its training",

@@ -39,21 +39,19 @@ pub struct TensorFile {
 }
 
 impl Plan {
-    /// The plan for converting a model that has this config.
     pub fn new(source: &BundleConfig, recipe: &Recipe) -> Result<Self> {
         let mut config = BundleConfig { layout: recipe.layout, ..source.clone() };
         let mut recipe = recipe.clone();
         if config.vision.is_none() || recipe.patches.is_empty() {
-            (config.vision, recipe.patches) = (None, Vec::new());
+            config.vision = None;
+            recipe.patches.clear();
         }
-        (config.text_buckets, config.vision_buckets) = (recipe.buckets.clone(), recipe.patches.clone());
+        config.text_buckets = recipe.buckets.clone();
+        config.vision_buckets = recipe.patches.clone();
         config.validate().map_err(|error| error.with_hint("convert it with `--layout d3manager`"))?;
         let expected = architecture::tensors(&config);
-        let is_matched = |pattern: &&String| {
-            expected
-                .iter()
-                .any(|tensor| tensor.role == Role::Projection && recipe::matches(pattern, &tensor.name))
-        };
+        let projections = || expected.iter().filter(|tensor| tensor.role == Role::Projection);
+        let is_matched = |pattern: &str| projections().any(|tensor| recipe::matches(pattern, &tensor.name));
         if let Some(pattern) = recipe.keep_fp16.iter().find(|pattern| !is_matched(pattern)) {
             return Err(Error::input(format!("`--keep-fp16` has {pattern:?}, which matches no projection"))
                 .with_hint("give part of a name such as `language_model.layers.0.mlp.down_proj.weight`; `*` matches anything"));
@@ -69,12 +67,8 @@ impl Plan {
             let index = files.iter().position(|known| known.pattern() == file).unwrap_or_else(|| {
                 let is_blob = file.contains('*');
                 let bytes = if is_blob { BLOCK } else { 0 };
-                files.push(TensorFile {
-                    paths: tensors::paths_of(file, config.graphs()),
-                    bytes,
-                    is_blob,
-                    tensors: Vec::new(),
-                });
+                let paths = tensors::paths_of(file, config.graphs());
+                files.push(TensorFile { paths, bytes, is_blob, tensors: Vec::new() });
                 files.len() - 1
             });
             files[index].append(tensor, file, storage, transform)?;
@@ -140,40 +134,30 @@ impl TensorFile {
     }
 
     fn append(&mut self, tensor: Expected, file: &str, storage: Storage, transform: Transform) -> Result<()> {
+        let elements = tensor.elements();
+        let Expected { name, shape, .. } = tensor;
         let encoding = d3pack_quantise::of(storage);
-        let parts = encoding.parts(&tensor.shape);
+        let parts = encoding.parts(&shape);
         let block = encoding.column_multiple();
-        if let Some(columns) = tensor.shape.last().filter(|columns| !columns.is_multiple_of(block)) {
-            let name = &tensor.name;
-            let kind = tensor.name.rsplit('.').nth(1).unwrap_or_default();
+        if let Some(columns) = shape.last().filter(|columns| !columns.is_multiple_of(block)) {
+            let kind = name.rsplit('.').nth(1).unwrap_or_default();
             return Err(Error::input(format!(
                 "{storage} has blocks of {block}, which do not divide the {columns} inputs of `{name}`"
             ))
             .with_hint(format!("add `--keep-fp16 {kind}`, or choose other `--weights`")));
         }
         // A quantised matrix is still fp16 to the graph.
-        let declared = parts[0].bytes().max(tensor.elements().saturating_mul(2));
+        let declared = parts[0].bytes().max(elements.saturating_mul(2));
         let limit = if self.is_blob { GRAPH_TENSOR_LIMIT } else { TABLE_LIMIT };
         if declared >= limit {
-            let message = format!(
-                "the tensor `{}` of shape {:?} reaches the limit of {} GiB",
-                tensor.name,
-                tensor.shape,
-                limit >> 30
-            );
+            let gib = limit >> 30;
+            let message = format!("the tensor `{name}` of shape {shape:?} reaches the limit of {gib} GiB");
             return Err(Error::input(message).with_hint("check the sizes in config.json"));
         }
         let offset = self.reserve(parts[0].bytes());
         let scales_offset = parts.get(1).map(|scales| self.reserve(scales.bytes()));
-        let stored = StoredTensor {
-            file: file.into(),
-            offset,
-            storage,
-            shape: tensor.shape,
-            transform,
-            scales_offset,
-        };
-        self.tensors.push((tensor.name, stored));
+        let stored = StoredTensor { file: file.into(), offset, storage, shape, transform, scales_offset };
+        self.tensors.push((name, stored));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ pub fn graph_version(layout: Layout) -> u32 {
 }
 
 /// The vision graph's mask has an fp32 for each pair of patches, and is 1 GiB here. Upstream's largest image has 6,400.
-pub const MAX_PATCHES: usize = 16_384;
+const MAX_PATCHES: usize = 16_384;
 /// Each costs a graph to build, and a copy of the weights in `D3Manager`.
 const MAX_GRAPHS: usize = 32;
 
@@ -36,9 +36,8 @@ pub fn parse_sizes(list: &str, flag: &str) -> Result<Vec<usize>> {
 /// The recipe that was asked for, with sizes sorted, repeats dropped and this release's graph version.
 pub fn checked(mut asked: Recipe) -> Result<Recipe> {
     if asked.buckets.is_empty() {
-        return Err(
-            Error::input("`--buckets` needs at least one length").with_hint("try `--buckets 1536,4096`")
-        );
+        let error = Error::input("`--buckets` needs at least one length");
+        return Err(error.with_hint("try `--buckets 1536,4096`"));
     }
     asked.keep_fp16.sort();
     asked.keep_fp16.dedup();
@@ -55,28 +54,21 @@ fn sizes(given: &[usize], flag: &str, step: usize, most: usize) -> Result<Vec<us
     sizes.sort_unstable();
     sizes.dedup();
     for &size in &sizes {
-        let fault = |what: String, hint: String| {
-            Err(Error::input(format!("`{flag}` has {size}, {what}")).with_hint(hint))
+        let (what, hint) = if size > most {
+            (format!("over the limit of {most}"), format!("use {most} or less"))
+        } else if size < step {
+            (format!("under the minimum of {step}"), format!("use {step} or a multiple of it"))
+        } else if !size.is_multiple_of(step) {
+            let below = size / step * step;
+            (format!("which is not a multiple of {step}"), format!("use {below} or {}", below + step))
+        } else {
+            continue;
         };
-        if size > most {
-            return fault(format!("over the limit of {most}"), format!("use {most} or less"));
-        }
-        if size < step {
-            return fault(format!("under the minimum of {step}"), format!("use {step} or a multiple of it"));
-        }
-        if !size.is_multiple_of(step) {
-            return fault(
-                format!("which is not a multiple of {step}"),
-                format!("use {} or {}", size / step * step, size.next_multiple_of(step)),
-            );
-        }
+        return Err(Error::input(format!("`{flag}` has {size}, {what}")).with_hint(hint));
     }
     if sizes.len() > MAX_GRAPHS {
-        return Err(Error::input(format!(
-            "`{flag}` has {} sizes, over the limit of {MAX_GRAPHS}",
-            sizes.len()
-        ))
-        .with_hint("list fewer"));
+        let message = format!("`{flag}` has {} sizes, over the limit of {MAX_GRAPHS}", sizes.len());
+        return Err(Error::input(message).with_hint("list fewer"));
     }
     Ok(sizes)
 }
@@ -144,10 +136,8 @@ mod tests {
     #[test]
     fn patterns_match_anywhere_in_a_name() {
         let name = "language_model.layers.12.mlp.down_proj.weight";
-        assert_eq!(
-            ["down_proj", "layers.12.", "layers.*.mlp", "*"].map(|pattern| matches(pattern, name)),
-            [true; 4]
-        );
-        assert_eq!(["layers.1.", "mlp*layers", "up_proj"].map(|pattern| matches(pattern, name)), [false; 3]);
+        let is_match = |pattern| matches(pattern, name);
+        assert_eq!(["down_proj", "layers.12.", "layers.*.mlp", "*"].map(is_match), [true; 4]);
+        assert_eq!(["layers.1.", "mlp*layers", "up_proj"].map(is_match), [false; 3]);
     }
 }

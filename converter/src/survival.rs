@@ -19,7 +19,7 @@ use crate::Plan;
 const SLICE_VALUES: usize = 256 << 10;
 
 /// Sums over some weights.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, derive_more::Add)]
 struct Sums {
     update_squared: f64,
     shipped_squared: f64,
@@ -77,19 +77,18 @@ fn measure(tensor: &SourceTensor, update: &LowRank, storage: Storage, rows: Rang
     let mut sums = Sums::default();
     let encoding = d3pack_quantise::of(storage);
     for (base, exact) in base.chunks_exact_mut(columns).zip(exact.chunks_exact(columns)) {
-        shipped
-            .iter_mut()
-            .zip(base.iter().zip(exact))
-            .for_each(|(merged, (base, exact))| *merged = base + exact);
+        for ((merged, base), exact) in shipped.iter_mut().zip(&*base).zip(exact) {
+            *merged = base + exact;
+        }
         encoding.round(&mut shipped, columns);
         encoding.round(base, columns);
         shipped.iter_mut().zip(base.iter()).for_each(|(shipped, base)| *shipped -= base);
-        sums = sums
-            + Sums {
-                update_squared: dot(exact, exact),
-                shipped_squared: dot(&shipped, &shipped),
-                product: dot(&shipped, exact),
-            };
+        let row = Sums {
+            update_squared: dot(exact, exact),
+            shipped_squared: dot(&shipped, &shipped),
+            product: dot(&shipped, exact),
+        };
+        sums = sums + row;
     }
     Ok(sums)
 }
@@ -102,18 +101,6 @@ fn dot(left: &[f32], right: &[f32]) -> f64 {
         }
     });
     lanes.iter().sum()
-}
-
-impl Add for Sums {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            update_squared: self.update_squared + other.update_squared,
-            shipped_squared: self.shipped_squared + other.shipped_squared,
-            product: self.product + other.product,
-        }
-    }
 }
 
 impl Sums {

@@ -15,6 +15,8 @@ use d3pack_runtime::{Backend, Model, Options, RequestReader};
 use d3pack_testkit::{demo_dir, fixtures_dir};
 use serde_json::json;
 
+const FILES: [&str; 3] = ["d3", "vision", "embeddings"];
+
 /// Writes all of the demo's bundle that the native engine reads, and gives the start of each tensor file's SHA-256.
 fn convert(folder: &Path, recipe: Recipe, requests: Option<&Path>) -> BTreeMap<String, String> {
     let source = Checkpoint::open_folder(&demo_dir().join("checkpoint")).unwrap();
@@ -59,10 +61,7 @@ fn answers_like_the_source(folder: &Path, limit: f64) {
 fn the_default_weights_are_pinned() {
     let folder = tempfile::tempdir().unwrap();
     let hashes = convert(folder.path(), Recipe::default(), None);
-    assert_eq!(
-        [&hashes["d3"], &hashes["vision"], &hashes["embeddings"]],
-        ["88cd98d60246ce42", "1ef04cc4fd9f75e3", "07b293d7b7bd98e3"]
-    );
+    assert_eq!(FILES.map(|file| &hashes[file]), ["88cd98d60246ce42", "1ef04cc4fd9f75e3", "07b293d7b7bd98e3"]);
     answers_like_the_source(folder.path(), 0.02);
 }
 
@@ -71,10 +70,7 @@ fn the_built_in_calibration_is_frozen() {
     let folder = tempfile::tempdir().unwrap();
     let recipe = Recipe { weights: Weights::Int4, layout: Layout::Compact, ..Recipe::default() };
     let hashes = convert(folder.path(), recipe, Some("builtin".as_ref()));
-    assert_eq!(
-        [&hashes["d3"], &hashes["vision"], &hashes["embeddings"]],
-        ["176d3f06dcaaf5fb", "f9c8276721d79c07", "d5f58b867e36b563"]
-    );
+    assert_eq!(FILES.map(|file| &hashes[file]), ["176d3f06dcaaf5fb", "f9c8276721d79c07", "d5f58b867e36b563"]);
     answers_like_the_source(folder.path(), 0.1);
 }
 

@@ -17,23 +17,19 @@ impl<'a> Matrix<'a> {
         Self { values, rows: dense_rows(values.len(), columns), columns, stride: columns }
     }
 
-    /// The part in the given rows and columns.
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
-        let span = span(&rows, &columns, self.rows, self.columns, self.stride);
+        let span = span(&rows, &columns, [self.rows, self.columns], self.stride);
         Self { values: &self.values[span], rows: rows.len(), columns: columns.len(), stride: self.stride }
     }
 
-    /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
     }
 
-    /// The number of columns.
     pub fn columns(&self) -> usize {
         self.columns
     }
 
-    /// One row.
     #[inline(always)]
     pub fn row(&self, index: usize) -> &'a [f32] {
         &self.values[index * self.stride..][..self.columns]
@@ -55,9 +51,8 @@ impl<'a> MatrixMut<'a> {
         Self { rows: dense_rows(values.len(), columns), values, columns, stride: columns }
     }
 
-    /// The part in the given rows and columns.
     pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
-        let span = span(&rows, &columns, self.rows, self.columns, self.stride);
+        let span = span(&rows, &columns, [self.rows, self.columns], self.stride);
         Self { values: &mut self.values[span], rows: rows.len(), columns: columns.len(), stride: self.stride }
     }
 }
@@ -70,13 +65,7 @@ fn dense_rows(length: usize, columns: usize) -> usize {
     length / columns
 }
 
-fn span(
-    rows: &Range<usize>,
-    columns: &Range<usize>,
-    height: usize,
-    width: usize,
-    stride: usize,
-) -> Range<usize> {
-    assert!(!rows.is_empty() && !columns.is_empty() && rows.end <= height && columns.end <= width);
+fn span(rows: &Range<usize>, columns: &Range<usize>, size: [usize; 2], stride: usize) -> Range<usize> {
+    assert!(!rows.is_empty() && !columns.is_empty() && rows.end <= size[0] && columns.end <= size[1]);
     rows.start * stride + columns.start..(rows.end - 1) * stride + columns.end
 }

@@ -20,19 +20,16 @@ fn fold(row: &[f32], start: f32, step: impl Fn(f32, f32) -> f32, merge: impl Fn(
     rest.iter().fold(quarter.into_iter().fold(start, &merge), |total, &value| step(total, value))
 }
 
-/// The sum.
 #[inline(always)]
 pub fn sum(row: &[f32]) -> f32 {
     fold(row, 0.0, |total, value| total + value, |a, b| a + b)
 }
 
-/// The sum of squares.
 #[inline(always)]
 pub fn sum_of_squares(row: &[f32]) -> f32 {
     fold(row, 0.0, |total, value| total + value * value, |a, b| a + b)
 }
 
-/// Replaces the row by its softmax.
 #[inline(always)]
 pub fn softmax(row: &mut [f32]) {
     // Weights this far below the largest cannot move a sum, and would make subnormal products.
@@ -47,7 +44,6 @@ pub fn softmax(row: &mut [f32]) {
     row.iter_mut().for_each(|value| *value *= scale);
 }
 
-/// Replaces the row by its layer norm.
 #[inline(always)]
 pub fn layer_norm(row: &mut [f32], gain: &[f32], bias: &[f32], epsilon: f32) {
     let mean = sum(row) / row.len() as f32;

@@ -24,10 +24,10 @@ pub(crate) enum Level {
 
 impl Simd {
     /// Plain Rust, for any CPU.
-    pub const PORTABLE: Self = Self(Level::Portable);
+    pub(crate) const PORTABLE: Self = Self(Level::Portable);
 
     /// Those that the CPU has, narrowest first.
-    pub fn available() -> Vec<Self> {
+    pub(crate) fn available() -> Vec<Self> {
         let mut levels = vec![Level::Portable];
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
@@ -57,7 +57,6 @@ impl Simd {
         *ACTIVE
     }
 
-    /// A name for reports.
     pub fn name(self) -> &'static str {
         self.0.into()
     }

@@ -8,7 +8,6 @@ use crate::vectorised;
 /// The 4-bit values that share a scale.
 pub const NIBBLE_BLOCK: usize = 16;
 
-/// A floating-point storage type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Float {
     F32,
@@ -64,15 +63,10 @@ pub(crate) enum Encoding<'a> {
 }
 
 impl<'a> Stored<'a> {
-    /// Floats in rows of `columns`.
     pub fn floats(float: Float, bytes: &'a [u8], columns: usize) -> Self {
         assert!(columns > 0 && bytes.len().is_multiple_of(columns * float.width()));
-        Self {
-            bytes,
-            encoding: Encoding::Float(float),
-            rows: bytes.len() / (columns * float.width()),
-            columns,
-        }
+        let rows = bytes.len() / (columns * float.width());
+        Self { bytes, encoding: Encoding::Float(float), rows, columns }
     }
 
     /// Signed bytes with one scale per row.
@@ -84,11 +78,8 @@ impl<'a> Stored<'a> {
 
     /// Signed 4-bit values, the low half of each byte first, with an fp16 scale for each [`NIBBLE_BLOCK`].
     pub fn nibbles(bytes: &'a [u8], scales: &'a [u8], columns: usize) -> Self {
-        assert!(
-            columns > 0
-                && columns.is_multiple_of(NIBBLE_BLOCK)
-                && bytes.len() == scales.len() * NIBBLE_BLOCK / 4
-        );
+        assert!(columns > 0 && columns.is_multiple_of(NIBBLE_BLOCK));
+        assert_eq!(bytes.len(), scales.len() * NIBBLE_BLOCK / 4);
         Self { bytes, encoding: Encoding::Int4 { scales }, rows: 2 * bytes.len() / columns, columns }
     }
 
@@ -124,7 +115,6 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// Decodes everything.
     pub fn to_vec(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.rows * self.columns];
         values.chunks_mut(self.columns).enumerate().for_each(|(row, values)| self.read(row, 0, values));

@@ -27,7 +27,7 @@ pub fn header(records: u32) -> [u8; BLOCK as usize] {
 pub fn record(data_type: DataType, bytes: u64, offset: u64) -> [u8; BLOCK as usize] {
     let mut record = [0; BLOCK as usize];
     record[..4].copy_from_slice(&SENTINEL.to_le_bytes());
-    record[4..8].copy_from_slice(&data_type.blob_code().unwrap_or_default().to_le_bytes());
+    record[4..8].copy_from_slice(&data_type.blob_code.unwrap_or_default().to_le_bytes());
     record[8..16].copy_from_slice(&bytes.to_le_bytes());
     record[16..24].copy_from_slice(&(offset + BLOCK).to_le_bytes());
     record
@@ -35,7 +35,7 @@ pub fn record(data_type: DataType, bytes: u64, offset: u64) -> [u8; BLOCK as usi
 
 /// An open weight file whose header has been checked.
 pub struct WeightFile {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     file: File,
     map: Mmap,
     records: u32,
@@ -54,14 +54,12 @@ impl WeightFile {
         if start.len() < BLOCK as usize {
             return Err(Error::input(format!("`{name}` is cut off inside its header")));
         }
-        let records = u32_at(&start, 0);
-        let version = u32_at(&start, 4);
-        if version != VERSION {
+        if u32_at(&start, 4) != VERSION {
             return Err(Error::input(format!("`{name}` is not a weight file of version {VERSION}")));
         }
         // SAFETY: the map is only read, and bundles keep weight files read-only so that it stays unchanged.
         let map = unsafe { Mmap::map(&file) }.reading(path)?;
-        Ok(Self { path: path.to_owned(), file, map, records })
+        Ok(Self { path: path.to_owned(), file, map, records: u32_at(&start, 0) })
     }
 
     /// The whole file, mapped.
@@ -73,11 +71,6 @@ impl WeightFile {
     pub fn release(&self) {
         // SAFETY: the map is shared and read-only, so dropped pages read back the same from the file.
         let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
-    }
-
-    /// Where the file is.
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// The number of records that the header declares.
@@ -113,7 +106,7 @@ impl WeightFile {
         if u32_at(&record, 0) != SENTINEL {
             return fault("is not the start of a blob record".into());
         }
-        if Some(u32_at(&record, 4)) != expected.data_type.blob_code() || bytes != expected.bytes() {
+        if Some(u32_at(&record, 4)) != expected.data_type.blob_code || bytes != expected.bytes() {
             return fault(format!("holds {bytes} bytes of type code {}, not {expected}", u32_at(&record, 4)));
         }
         if !start.is_multiple_of(BLOCK) {

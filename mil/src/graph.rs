@@ -20,7 +20,6 @@ pub struct Graph {
     pub faults: Vec<String>,
 }
 
-/// One value.
 #[derive(Debug)]
 pub struct Var {
     /// For a literal argument, its operation's and parameter's names.
@@ -49,7 +48,6 @@ pub enum Data {
     Other,
 }
 
-/// One operation.
 #[derive(Debug)]
 pub struct Node {
     pub op: String,
@@ -127,9 +125,8 @@ impl Graph {
             };
             let id = self.define(output, scope);
             if TensorType::from_proto(value.kind.as_ref()) != self.vars[id].kind {
-                return self
-                    .faults
-                    .push(format!("const `{name}` is declared with another type than its value has"));
+                let fault = format!("const `{name}` is declared with another type than its value has");
+                return self.faults.push(fault);
             }
             return self.set_data(id, value);
         }
@@ -145,8 +142,8 @@ impl Graph {
         // Before iOS 18, constexpr operations held their data as attributes.
         if operation.op.starts_with("constexpr_") {
             for (parameter, value) in operation.attributes.iter().filter(|(key, _)| *key != "name") {
-                parameters
-                    .insert(parameter.clone(), vec![self.add_literal(format!("{name}.{parameter}"), value)]);
+                let id = self.add_literal(format!("{name}.{parameter}"), value);
+                parameters.insert(parameter.clone(), vec![id]);
             }
         }
         for block in &operation.blocks {
@@ -158,22 +155,13 @@ impl Graph {
         }
         let outputs: Vec<_> = operation.outputs.iter().map(|output| self.define(output, scope)).collect();
         outputs.iter().for_each(|&id| self.vars[id].producer = Some(self.nodes.len()));
-        self.nodes.push(Node {
-            op: operation.op.clone(),
-            parameters,
-            outputs,
-            has_blocks: !operation.blocks.is_empty(),
-        });
+        let has_blocks = !operation.blocks.is_empty();
+        self.nodes.push(Node { op: operation.op.clone(), parameters, outputs, has_blocks });
     }
 
     fn push(&mut self, name: String, is_literal: bool, kind: Option<&proto::ValueType>) -> VarId {
-        self.vars.push(Var {
-            name,
-            is_literal,
-            kind: TensorType::from_proto(kind),
-            data: None,
-            producer: None,
-        });
+        let kind = TensorType::from_proto(kind);
+        self.vars.push(Var { name, is_literal, kind, data: None, producer: None });
         self.vars.len() - 1
     }
 
@@ -230,7 +218,7 @@ fn inline_data(elements: &Elements, kind: &TensorType) -> Option<Data> {
         }
         (Elements::Bools(bools), DataType::BOOL) => bools.values.iter().map(|&value| value.into()).collect(),
         (Elements::Ints(ints), narrow) if narrow.float().is_none() => {
-            let width = (narrow.bits() / 8) as usize;
+            let width = (narrow.bits / 8) as usize;
             ints.values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(width)).collect()
         }
         (Elements::Longs(longs), wide) if wide.float().is_none() => {

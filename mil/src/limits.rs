@@ -7,11 +7,11 @@ use crate::{Graph, proto};
 /// Core ML fails to load a tensor of this size, so no valid graph has one.
 pub const TENSOR_BYTES_LIMIT: u64 = 1 << 31;
 /// The tensors that the executor may have to hold at once: sixteen of the largest.
-pub const MAX_LIVE_BYTES: u64 = 16 * TENSOR_BYTES_LIMIT;
+const MAX_LIVE_BYTES: u64 = 16 * TENSOR_BYTES_LIMIT;
 /// Protobuf's own limit.
 pub const MAX_MODEL_BYTES: u64 = (1 << 31) - 1;
 /// Names and shapes are copied for each use, so without these two limits the work could grow with the file's square.
-pub const MAX_NAME_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 1024;
 /// Core ML computes on five axes, and its look-up tables have two more.
 pub const MAX_AXES: usize = 32;
 

@@ -40,15 +40,8 @@ pub fn manifest() -> Vec<u8> {
         let identifier =
             format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32]);
         let author = "com.apple.CoreML".to_owned();
-        (
-            identifier,
-            Item {
-                path: format!("{author}/{name}"),
-                author,
-                description: description.into(),
-                name: name.into(),
-            },
-        )
+        let path = format!("{author}/{name}");
+        (identifier, Item { author, description: description.into(), name: name.into(), path })
     };
     let root = item("model.mlmodel", "CoreML Model Specification");
     let manifest = Manifest {
@@ -69,11 +62,9 @@ pub(crate) fn model_path(folder: &Path) -> Result<PathBuf> {
     let path = folder.join(MANIFEST_FILE);
     let manifest: Manifest = files::read_json(&path)?;
     let fault = |what: String| Error::input(format!("`{}` {what}", path.display()));
-    if manifest.file_format_version != FORMAT_VERSION {
-        return Err(fault(format!(
-            "has format version {:?}, not {FORMAT_VERSION}",
-            manifest.file_format_version
-        )));
+    let version = &manifest.file_format_version;
+    if version != FORMAT_VERSION {
+        return Err(fault(format!("has format version {version:?}, not {FORMAT_VERSION}")));
     }
     let data = folder.join("Data");
     for item in manifest.item_info_entries.values() {

@@ -20,9 +20,8 @@ pub fn decode_model(bytes: &[u8], name: &str) -> Result<proto::Model> {
     let model = proto::Model::decode(bytes)
         .map_err(|cause| Error::input(format!("`{name}` is cut off or is not a Core ML model ({cause})")))?;
     if model.program.is_none() {
-        return Err(Error::input(format!(
-            "`{name}` holds no ML Program: it is cut off, or another kind of model"
-        )));
+        let message = format!("`{name}` holds no ML Program: it is cut off, or another kind of model");
+        return Err(Error::input(message));
     }
     Ok(model)
 }
@@ -44,11 +43,8 @@ pub fn model_from_function(function: &[u8], short_description: &str) -> Result<p
         metadata: Some(proto::Metadata { short_description: short_description.into(), ..Default::default() }),
         ..Default::default()
     };
-    let program = proto::Program {
-        version: 1,
-        functions: BTreeMap::from([(MAIN.into(), function)]),
-        ..Default::default()
-    };
+    let functions = BTreeMap::from([(MAIN.into(), function)]);
+    let program = proto::Program { version: 1, functions, ..Default::default() };
     Ok(proto::Model {
         specification_version: SPECIFICATION_VERSION,
         description: Some(description),
@@ -60,7 +56,7 @@ fn feature(graph: &Graph, id: VarId) -> Result<proto::Feature> {
     let var = &graph.vars[id];
     let array = var.kind.as_ref().and_then(|kind| {
         let shape = kind.shape.iter().map(|&size| size as i64).collect();
-        Some(proto::ArrayType { shape, data_type: kind.data_type.feature_code()? })
+        Some(proto::ArrayType { shape, data_type: kind.data_type.feature_code? })
     });
     if array.is_none() {
         return Err(Error::check(format!("`{}` has a type that a model's interface cannot have", var.name)));

@@ -13,8 +13,8 @@ use crate::{Data, Graph, Var, decode_model, manifest, proto};
 
 /// An opened package: its model, each function's graph, and its weight files.
 pub struct Package {
-    folder: PathBuf,
-    model_path: PathBuf,
+    pub(crate) folder: PathBuf,
+    pub(crate) model_path: PathBuf,
     model: proto::Model,
     graphs: BTreeMap<String, Graph>,
     weight_files: BTreeMap<String, WeightFile>,
@@ -43,26 +43,22 @@ impl Package {
     }
 
     fn of_model(folder: &Path, model: &[u8], model_path: PathBuf) -> Result<Self> {
-        let model = decode_model(model, &model_path.display().to_string())?;
+        let name = model_path.display().to_string();
+        let model = decode_model(model, &name)?;
         let functions = model.program.iter().flat_map(|program| &program.functions);
         let graphs = functions.map(|(name, function)| {
             limits::check_names(function)?;
             let graph = Graph::of_function(function);
             limits::check_axes(&graph).map(|()| (name.clone(), graph))
         });
-        let graphs =
-            graphs.collect::<Result<BTreeMap<_, _>>>().map_err(|error| error.at(model_path.display()))?;
+        let graphs = graphs.collect::<Result<BTreeMap<_, _>>>().map_err(|error| error.at(&name))?;
         let mut weight_files = BTreeMap::new();
         for var in graphs.values().flat_map(|graph| &graph.vars) {
             let Some(Data::Blob { file, .. }) = &var.data else { continue };
             if !weight_files.contains_key(file) {
                 let relative = file.strip_prefix("@model_path/").filter(|path| files::is_contained(path));
-                let outside = || {
-                    Error::input(format!(
-                        "`{}` names {file:?}, which is outside the package",
-                        model_path.display()
-                    ))
-                };
+                let outside =
+                    || Error::input(format!("`{name}` names {file:?}, which is outside the package"));
                 let path = model_path.with_file_name(relative.ok_or_else(outside)?);
                 weight_files.insert(file.clone(), WeightFile::open(&path)?);
             }
@@ -70,17 +66,6 @@ impl Package {
         Ok(Self { folder: folder.to_owned(), model_path, model, graphs, weight_files })
     }
 
-    /// The package's folder.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
-    /// The model file.
-    pub fn model_path(&self) -> &Path {
-        &self.model_path
-    }
-
-    /// The decoded model.
     pub fn model(&self) -> &proto::Model {
         &self.model
     }
@@ -109,8 +94,8 @@ impl Package {
             (Some(Data::Inline(bytes)), Some(_)) => Ok(bytes),
             (Some(Data::Blob { file, offset }), Some(kind)) => {
                 let file = &self.weight_files[file];
-                Ok(&file.bytes()
-                    [file.locate(*offset, kind).map_err(|error| error.at(format!("`{}`", var.name)))?])
+                let data = file.locate(*offset, kind).map_err(|error| error.at(format!("`{}`", var.name)))?;
+                Ok(&file.bytes()[data])
             }
             _ => Err(Error::input(format!("`{}` is not a numeric constant", var.name))),
         }

@@ -10,10 +10,10 @@ use crate::proto;
 #[display("{name}")]
 pub struct DataType {
     name: &'static str,
-    bits: u64,
+    pub(crate) bits: u64,
     program_code: i32,
-    blob_code: Option<u32>,
-    feature_code: Option<i32>,
+    pub(crate) blob_code: Option<u32>,
+    pub(crate) feature_code: Option<i32>,
 }
 
 impl DataType {
@@ -73,18 +73,6 @@ impl DataType {
         Self::ALL.into_iter().find(|kind| kind.name == name)
     }
 
-    pub(crate) fn blob_code(self) -> Option<u32> {
-        self.blob_code
-    }
-
-    pub(crate) fn feature_code(self) -> Option<i32> {
-        self.feature_code
-    }
-
-    pub(crate) fn bits(self) -> u64 {
-        self.bits
-    }
-
     /// The storage type, for the two float types that graphs compute in.
     pub fn float(self) -> Option<Float> {
         match self {
@@ -104,7 +92,6 @@ pub struct TensorType {
 }
 
 impl TensorType {
-    /// A tensor of this type and shape.
     pub fn new(data_type: DataType, shape: impl Into<Vec<usize>>) -> Self {
         Self { data_type, shape: shape.into() }
     }

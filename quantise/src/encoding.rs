@@ -15,7 +15,7 @@ pub trait Encoding: Sync {
 
     /// The MIL op that turns those parts into an fp16 tensor, if they are not floats already.
     fn decoder(&self) -> Option<&'static str> {
-        None
+        self.grid().map(|_| "constexpr_blockwise_shift_scale")
     }
 
     /// Its integers, if it stores any.
@@ -83,7 +83,6 @@ pub struct Part {
 }
 
 impl Part {
-    /// Its size in a file.
     pub fn bytes(&self) -> u64 {
         TensorType::new(self.data_type, self.shape.clone()).bytes()
     }

@@ -25,10 +25,6 @@ impl Encoding for Int4 {
         ]
     }
 
-    fn decoder(&self) -> Option<&'static str> {
-        Some("constexpr_blockwise_shift_scale")
-    }
-
     fn grid(&self) -> Option<Grid> {
         Some(GRID)
     }

@@ -22,10 +22,6 @@ impl Encoding for Int8 {
         ]
     }
 
-    fn decoder(&self) -> Option<&'static str> {
-        Some("constexpr_blockwise_shift_scale")
-    }
-
     fn grid(&self) -> Option<Grid> {
         let pack = |integers: &[i8], bytes: &mut [u8]| bytes.copy_from_slice(bytemuck::cast_slice(integers));
         Some(Grid { least: -127.0, most: 127.0, reach: 7.0, pack })

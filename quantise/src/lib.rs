@@ -78,7 +78,6 @@ pub fn mean_change(recipe: &Recipe) -> f64 {
     choice(recipe.weights).mean_change.max(floor)
 }
 
-/// What these weights mean.
 pub fn choice(weights: Weights) -> &'static Choice {
     CHOICES.iter().find(|choice| choice.weights == weights).expect("every value is listed")
 }
@@ -95,8 +94,6 @@ pub fn of(storage: Storage) -> &'static dyn Encoding {
 
 /// Each part of a tensor, with the offset at which it starts in its file.
 pub fn placed(stored: &StoredTensor) -> impl Iterator<Item = (Part, u64)> + use<> {
-    of(stored.storage)
-        .parts(&stored.shape)
-        .into_iter()
-        .zip([stored.offset].into_iter().chain(stored.scales_offset))
+    let offsets = [stored.offset].into_iter().chain(stored.scales_offset);
+    of(stored.storage).parts(&stored.shape).into_iter().zip(offsets)
 }

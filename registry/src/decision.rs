@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 /// How requests become prompts, and hidden states become answers. It is part of `coreml_config.json`'s `d3pack`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
 pub struct Decision {
     /// Upstream's cap on the tokens of one question, where the checkpoint sets one.
     pub max_input_tokens: Option<usize>,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use d3pack_base::hash::FileDigest;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -59,18 +58,6 @@ impl Family {
     pub fn by_size(&self, size: &str) -> Option<&Member> {
         let size = size.trim().to_lowercase();
         self.members.iter().find(|member| member.name == size || member.size() == size)
-    }
-
-    /// The member that has this identity and this `config.json`, which the identity does not cover.
-    pub(crate) fn with_files(
-        &self,
-        model_sha256: &str,
-        files: &BTreeMap<String, FileDigest>,
-    ) -> Option<&Member> {
-        const CONFIG: &str = "config.json";
-        let config = files.get(CONFIG).map(|file| &file.sha256);
-        let has_config = |member: &Member| member.files.get(CONFIG).map(|file| &file.sha256) == config;
-        self.members.iter().find(|member| member.model_sha256 == model_sha256 && has_config(member))
     }
 
     /// The keys of a member's `decision_config.json` that d3pack reads.

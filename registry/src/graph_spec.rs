@@ -92,6 +92,7 @@ impl GraphSpec {
             (Input::HeldChunks, vec![chunks], rewinds && packs),
             (Input::ReadOnehot, vec![rows_read, tokens], is_last && !is_single),
         ];
+        let used = all.into_iter().filter(|(.., is_used)| *is_used);
         // One part hands the next its residual stream as it is.
         let (output_type, output_shape) = match is_last {
             true => (Storage::Fp32, vec![rows_read, config.hidden_size]),
@@ -100,11 +101,7 @@ impl GraphSpec {
         Self {
             layers: Some(layers),
             input_type: Storage::Fp16,
-            inputs: all
-                .into_iter()
-                .filter(|(.., is_used)| *is_used)
-                .map(|(input, shape, _)| (input, shape))
-                .collect(),
+            inputs: used.map(|(input, shape, _)| (input, shape)).collect(),
             output: graph.output(),
             output_type,
             output_shape,

@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Fault, Result};
 
-/// The registry entry.
 pub const ENTRY: &str = "registry.json";
 /// The listing for `sha256sum --check`.
 pub const CHECKSUMS: &str = "SHA256SUMS";
 /// A signature in the format of OpenSSF's `model-signing`.
 pub const SIGNATURE: &str = "model.sig";
-/// The model card.
 pub const CARD: &str = "README.md";
 /// See [`crate::BundleConfig`].
 pub const CONFIG: &str = "coreml_config.json";
@@ -20,7 +18,6 @@ pub const TOKENIZER: &str = "tokenizer.json";
 /// `[vocab, hidden]`, little-endian f16.
 pub const EMBEDDINGS: &str = "embeddings.f16";
 /// In its place in the compact layout: `[vocab, hidden]` signed bytes, and then an f16 scale for each row.
-#[doc(hidden)]
 pub const COMPACT_EMBEDDINGS: &str = "embeddings.i8";
 /// `[255, hidden]`, little-endian f32.
 pub const READOUT: &str = "readout.f32";
@@ -69,7 +66,6 @@ impl Graph {
     }
 
     /// The graph whose package holds the file at `path`.
-    #[doc(hidden)]
     pub fn holding(path: &str) -> Option<Self> {
         Self::named(path.split_once(".mlpackage/")?.0)
     }
@@ -128,12 +124,9 @@ mod tests {
 
     #[test]
     fn only_a_graphs_own_name_names_it() {
-        assert_eq!(Graph::named("d3_E256"), Some(Graph::Text(256)));
-        assert_eq!(Graph::named("vision_P40"), Some(Graph::Vision(40)));
-        assert_eq!(
-            Graph::named("d3_E64_part2of13"),
-            Some(Graph::TextPart { tokens: 64, part: 2, parts: 13 })
-        );
+        let part = Graph::TextPart { tokens: 64, part: 2, parts: 13 };
+        let named = ["d3_E256", "vision_P40", "d3_E64_part2of13"].map(Graph::named);
+        assert_eq!(named, [Graph::Text(256), Graph::Vision(40), part].map(Some));
         for other in ["", "é", "dé", "d3_E", "d3_E064", "d3_P64", "d3_E64_part2", "d3_E64 "] {
             assert_eq!(Graph::named(other), None, "{other}");
         }

@@ -43,7 +43,6 @@ impl HubLocation {
     }
 
     /// Such as `OWNER/NAME/FOLDER at REVISION`.
-    #[doc(hidden)]
     pub fn in_words(&self) -> String {
         format!("{} at {}", format!("{}/{}", self.repo, self.folder).trim_end_matches('/'), self.revision)
     }

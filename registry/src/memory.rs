@@ -64,7 +64,6 @@ pub struct Footprint {
 }
 
 impl Memory {
-    /// The estimate for these graphs.
     pub fn new(
         graphs: &BTreeMap<Graph, Footprint>,
         host_tables_bytes: u64,
@@ -125,7 +124,6 @@ impl Memory {
     }
 }
 
-#[doc(hidden)]
 impl Footprint {
     /// `growth` is what a device adds by widening the weights.
     pub fn new(weight_bytes: u64, growth: u64, peak_live_bytes: u64) -> Self {
@@ -141,7 +139,6 @@ impl Footprint {
 
 impl Need {
     /// What tables call `expanded_bytes`.
-    #[doc(hidden)]
     pub const EXPANDED: &str = "If weights are widened";
 
     /// The Mac that fits, in words.
@@ -168,21 +165,12 @@ mod tests {
         const GB: u64 = 1_000_000_000;
         let text = Footprint { weight_bytes: 4 * GB, int8_bytes: 3 * GB, peak_live_bytes: GB };
         let vision = Footprint { weight_bytes: 2 * GB, int8_bytes: 0, peak_live_bytes: 4 * GB };
-        let memory = Memory::new(
-            &[(Graph::Text(64), text), (Graph::Vision(64), vision)].into(),
-            300_000_000,
-            Some(4),
-            true,
-        );
-        assert_eq!(
-            memory.d3run,
-            Need { minimum_bytes: 7 * GB, expanded_bytes: 9 * GB, smallest_mac_gib: Some(16) }
-        );
+        let graphs = [(Graph::Text(64), text), (Graph::Vision(64), vision)].into();
+        let memory = Memory::new(&graphs, 300_000_000, Some(4), true);
+        let figures = |need: Need| (need.minimum_bytes, need.expanded_bytes, need.smallest_mac_gib);
+        assert_eq!(figures(memory.d3run), (7 * GB, 9 * GB, Some(16)));
         // Metal reports 10.67 GiB on a 16 GB Mac, which is under 12 GB.
-        assert_eq!(
-            memory.d3manager.unwrap(),
-            Need { minimum_bytes: 12 * GB, expanded_bytes: 15 * GB, smallest_mac_gib: Some(18) }
-        );
+        assert_eq!(figures(memory.d3manager.unwrap()), (12 * GB, 15 * GB, Some(18)));
         assert_eq!(memory.upstream_minimum_bytes, Some(4_294_967_296));
     }
 

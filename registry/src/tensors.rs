@@ -7,7 +7,6 @@ pub const VISION_WEIGHTS: &str = "vision_P*.mlpackage/Data/com.apple.CoreML/weig
 
 /// The name given to the only tensor of `readout.safetensors`.
 pub const READOUT: &str = "readout.weight";
-/// The token embeddings.
 pub const EMBEDDINGS: &str = "language_model.embed_tokens.weight";
 /// The vision tower's position table.
 pub const POSITION_ROWS: &str = "visual.pos_embed.weight";
@@ -22,8 +21,6 @@ pub fn paths_of(file: &str, graphs: impl Iterator<Item = Graph>) -> Vec<String> 
     if !file.contains('*') {
         return vec![file.to_owned()];
     }
-    graphs
-        .filter(|&graph| weights_of(graph) == file)
-        .map(|graph| file.replace('*', &graph.size().to_string()))
-        .collect()
+    let sharing = graphs.filter(|&graph| weights_of(graph) == file);
+    sharing.map(|graph| file.replace('*', &graph.size().to_string())).collect()
 }

@@ -52,7 +52,8 @@ impl Visit {
 
 impl Drop for Visit {
     fn drop(&mut self) {
-        let (Some(log), now) = (&self.log, Instant::now()) else { return };
+        let Some(log) = &self.log else { return };
+        let now = Instant::now();
         let milliseconds = |time: Duration| time.as_micros() as f64 / 1e3;
         let line = json!({
             "time": humantime::format_rfc3339_millis(self.time).to_string(),

@@ -21,7 +21,8 @@ impl Description {
         let sees = !config.vision_buckets.is_empty();
         let modalities: &[&str] = if sees { &["text", "image", "video"] } else { &["text"] };
         let extra = &config.d3pack.decision.question_types;
-        let answers = |kind| sees && config.d3pack.attention_mode.shares_state() && extra.contains(&kind);
+        let shares_state = config.d3pack.attention_mode.shares_state();
+        let answers = |kind| sees && shares_state && extra.contains(&kind);
         let types = match (answers(QuestionType::Box), answers(QuestionType::Track)) {
             (false, false) => "choice, noul and score",
             (true, false) => "choice, noul, score and box",
@@ -55,10 +56,6 @@ impl Description {
             "modalities": modalities,
             "authentication": settings.key.is_some(),
         });
-        Self {
-            health,
-            models: json!({"models": [model]}),
-            shares_state: config.d3pack.attention_mode.shares_state(),
-        }
+        Self { health, models: json!({"models": [model]}), shares_state }
     }
 }

@@ -15,7 +15,7 @@ pub enum Refusal {
     Failed(Failure),
     /// Those that failed in a way that fails the request, by id.
     Questions(Vec<(String, QuestionError)>),
-    /// A value that is not as the standard has it: its path, the sort of fault, and a message.
+    /// A value that is not as the standard has it: its path, the kind of fault, and a message.
     Field(Vec<String>, &'static str, String),
     /// Over this many bytes.
     TooLarge(usize),
@@ -33,8 +33,8 @@ impl From<Error> for Refusal {
 
 impl Refusal {
     /// For the value at `path` in the body.
-    pub fn field(path: &[&str], sort: &'static str, message: impl Into<String>) -> Self {
-        Self::Field(["body"].iter().chain(path).map(|&part| part.into()).collect(), sort, message.into())
+    pub fn field(path: &[&str], kind: &'static str, message: impl Into<String>) -> Self {
+        Self::Field(["body"].iter().chain(path).map(|&part| part.into()).collect(), kind, message.into())
     }
 
     pub fn reply(self, schema: Schema) -> Response {
@@ -57,8 +57,8 @@ impl Refusal {
                     Map::from_iter(failed.into_iter().map(|(id, error)| (id, error.to_string().into())));
                 detail(StatusCode::UNPROCESSABLE_ENTITY, json!({"invalid_questions": messages}))
             }
-            Self::Field(path, sort, message) => {
-                detail(StatusCode::UNPROCESSABLE_ENTITY, json!([{"loc": path, "msg": message, "type": sort}]))
+            Self::Field(path, kind, message) => {
+                detail(StatusCode::UNPROCESSABLE_ENTITY, json!([{"loc": path, "msg": message, "type": kind}]))
             }
             Self::TooLarge(limit) => detail(
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -67,11 +67,8 @@ impl Refusal {
             Self::Encoding(name) => {
                 let message =
                     format!("the content encoding {name:?} is not supported; use gzip, zstd or none");
-                (
-                    [(header::ACCEPT_ENCODING, "gzip, zstd")],
-                    detail(StatusCode::UNSUPPORTED_MEDIA_TYPE, message),
-                )
-                    .into_response()
+                let reply = detail(StatusCode::UNSUPPORTED_MEDIA_TYPE, message);
+                ([(header::ACCEPT_ENCODING, "gzip, zstd")], reply).into_response()
             }
             Self::QueueFull => {
                 let status = StatusCode::from_u16(if is_standard { 529 } else { 503 })
@@ -80,10 +77,8 @@ impl Refusal {
                     .into_response()
             }
             Self::Late(deadline) => {
-                let message = format!(
-                    "there was no answer within the deadline of {}; ask less at once",
-                    text::duration(deadline)
-                );
+                let time = text::duration(deadline);
+                let message = format!("there was no answer within the deadline of {time}; ask less at once");
                 detail(StatusCode::GATEWAY_TIMEOUT, message)
             }
         }

@@ -53,7 +53,7 @@ struct Service {
     /// The wait for this fair lock is the queue. A request whose client has gone is dropped, and so leaves it.
     answerer: Arc<Mutex<Answerer>>,
     /// One for each body in memory.
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     description: Description,
     settings: Settings,
     /// It starts from the time, so that a restart repeats no id.
@@ -64,9 +64,9 @@ type Shared = State<Arc<Service>>;
 
 pub fn router(answerer: Answerer, description: Description, settings: Settings) -> Router {
     let answerer = Arc::new(Mutex::new(answerer));
-    let places = Arc::new(Semaphore::new(settings.queue + 1));
+    let slots = Arc::new(Semaphore::new(settings.queue + 1));
     let next_id = AtomicU64::new(UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
-    let service = Arc::new(Service { answerer, places, description, settings, next_id });
+    let service = Arc::new(Service { answerer, slots, description, settings, next_id });
     Router::new()
         .route(HEALTH, any(async |State(service): Shared| json_reply(service.description.health.to_string())))
         .route(MODELS, any(async |State(service): Shared| json_reply(service.description.models.to_string())))
@@ -130,7 +130,7 @@ async fn system_one(
     if body.size_hint().lower() > body_bytes as u64 {
         return closing(Refusal::TooLarge(body_bytes).reply(schema));
     }
-    let Ok(place) = Arc::clone(&service.places).try_acquire_owned() else {
+    let Ok(permit) = Arc::clone(&service.slots).try_acquire_owned() else {
         return closing(Refusal::QueueFull.reply(schema));
     };
     let bytes = match time::timeout(timeout, read_body(body, &service.settings)).await {
@@ -148,7 +148,7 @@ async fn system_one(
         // Parsing waits its turn too: parsed JSON can be many times the size of its text.
         let mut answerer = Arc::clone(&service.answerer).lock_owned().await;
         let work = task::spawn_blocking(move || {
-            let _place = place;
+            let _permit = permit;
             visit.started.get_or_init(Instant::now);
             let (response, tokens) =
                 answerer(&service.parse(&headers, bytes)?.with_cancellation(cancellation))?;

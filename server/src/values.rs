@@ -3,7 +3,7 @@
 use d3pack_base::{Error, Fault, Result};
 
 /// The model's positions. Every value in a prompt takes at least one.
-pub const MAX_VALUES: usize = 262_144;
+const MAX_VALUES: usize = 262_144;
 
 /// It builds nothing, and leaves JSON that is broken to the parser.
 pub fn check_count(json: &[u8]) -> Result<()> {
@@ -36,30 +36,27 @@ fn inner_values(json: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use d3pack_testkit::seeded::Random;
     use serde_json::{Value, json};
 
     use super::*;
 
     /// A value, and how many it has in all.
-    fn random(below: &mut impl FnMut(usize) -> usize, depth: usize) -> (Value, usize) {
+    fn document(random: &mut Random, depth: usize) -> (Value, usize) {
         const TEXTS: [&str; 6] = ["", "a,b", "[{", "\\", "\",\" ", "\\\"]"];
-        if depth == 0 || below(3) == 0 {
-            return (if below(2) == 0 { json!(TEXTS[below(6)]) } else { json!(-1.5) }, 1);
+        if depth == 0 || random.one_in(3) {
+            return (if random.one_in(2) { json!(random.pick(&TEXTS)) } else { json!(-1.5) }, 1);
         }
-        let (items, counts): (Vec<_>, Vec<_>) = (0..below(5)).map(|_| random(below, depth - 1)).unzip();
-        let whole = if below(2) == 0 { Value::from(items) } else { TEXTS.into_iter().zip(items).collect() };
+        let (items, counts): (Vec<_>, Vec<_>) =
+            (0..random.below(5)).map(|_| document(random, depth - 1)).unzip();
+        let whole = if random.one_in(2) { items.into() } else { TEXTS.into_iter().zip(items).collect() };
         (whole, 1 + counts.iter().sum::<usize>())
     }
 
     #[test]
     fn it_counts_the_values_that_a_document_was_built_from() {
-        let mut state = 1u64;
-        let mut below = |bound: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % bound
-        };
-        for _ in 0..500 {
-            let (value, count) = random(&mut below, 4);
+        for case in 0..500 {
+            let (value, count) = document(&mut Random::new("values", case), 4);
             for text in [format!("{value}"), format!("{value:#}")] {
                 assert_eq!(1 + inner_values(text.as_bytes()), count, "{text}");
             }

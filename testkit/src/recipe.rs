@@ -30,9 +30,7 @@ const RECIPE_FILES: [&str; 10] = [
 pub enum Dtype {
     /// As published.
     Bf16,
-    /// IEEE half precision.
     F16,
-    /// IEEE single precision.
     F32,
 }
 
@@ -41,7 +39,6 @@ pub enum Dtype {
 pub struct Tensor {
     /// Its name in the file. The readout's is `weight`.
     pub name: String,
-    /// Its dimensions.
     pub shape: Vec<usize>,
     /// Row-major. They are cut or padded with zeros to fit `shape`, and rounded to the file's type.
     pub values: Vec<f32>,
@@ -104,6 +101,11 @@ impl Recipe {
         let base = Self::from_config(parse(BASE_CONFIG), file.decision_config.unwrap_or_default());
         Self { seed: file.seed, vision: file.vision, adjustments: file.adjustments, ..base }
             .with_config(file.config.unwrap_or_default())
+    }
+
+    /// `uneven` with an MLP whose width 4-bit blocks divide.
+    pub fn in_blocks() -> Self {
+        Self::named("uneven").with_config(json!({"text_config": {"intermediate_size": 144}}))
     }
 
     /// A small model whose widths, head counts, layer order and attention mode follow from `seed`.
@@ -208,12 +210,5 @@ fn merge(target: &mut Value, overrides: Value) {
             Some(inner) if inner.is_object() && value.is_object() => merge(inner, value),
             _ => drop(target.insert(key, value)),
         }
-    }
-}
-
-impl Recipe {
-    /// `uneven` with an MLP whose width 4-bit blocks divide.
-    pub fn in_blocks() -> Self {
-        Self::named("uneven").with_config(json!({"text_config": {"intermediate_size": 144}}))
     }
 }

@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use super::Adapter;
 use super::settings::MERGE_YOURSELF;
-use crate::names::is_there;
-use crate::names::{ADDED_TOKENS, SPECIAL_TOKENS_MAP};
+use crate::names::{ADDED_TOKENS, DECISION_CONFIG, SPECIAL_TOKENS_MAP, is_there};
 use crate::tokenizer::TokenizerSettings;
 use crate::{EffectiveTokenizer, Outline, assumptions, names};
 
@@ -20,11 +19,10 @@ impl Adapter {
             Error::input(format!("the adapter `{}` brings {what}", self.folder.display()))
                 .with_hint(format!("{MERGE_YOURSELF} with those files in its folder; or remove them, if training did not use them"))
         };
-        if brings(names::DECISION_CONFIG) {
-            let (own, theirs): (Value, _) =
-                (files::read_json(&self.folder.join(names::DECISION_CONFIG))?, &base.description.decision);
-            if own != *theirs {
-                return Err(differs(format!("a `{}` that is not its base's", names::DECISION_CONFIG)));
+        if brings(DECISION_CONFIG) {
+            let own: Value = files::read_json(&self.folder.join(DECISION_CONFIG))?;
+            if own != base.description.decision {
+                return Err(differs(format!("a `{DECISION_CONFIG}` that is not its base's")));
             }
         }
         assumptions::check_templates(&self.folder, brings)

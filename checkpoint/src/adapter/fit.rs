@@ -40,7 +40,7 @@ impl Adapter {
         let model: BTreeMap<_, _> =
             architecture::tensors(config).into_iter().map(|tensor| (tensor.name.clone(), tensor)).collect();
         let mut placed: BTreeMap<&str, BTreeMap<Part, Named>> = BTreeMap::new();
-        let mut strays = Vec::new();
+        let mut unplaced = Vec::new();
         for (name, tensor) in &self.tensors {
             let key = Key::parse(name);
             // A training script may call the readout anything, but nothing else has its shape.
@@ -48,22 +48,22 @@ impl Adapter {
                 key.is_saved_module(&self.settings.modules_to_save) && tensor.shape == model[READOUT].shape;
             let target = key.target().or(is_readout.then(|| READOUT.into()));
             let Some(target) = target.and_then(|target| model.get(&target)) else {
-                strays.push(name.as_str());
+                unplaced.push(name.as_str());
                 continue;
             };
             let parts = placed.entry(&target.name).or_default();
-            if let Some(rival) = parts.insert(key.part, Named { name, key, tensor }) {
-                return Err(both(rival.name, name, &target.name));
+            if let Some(other) = parts.insert(key.part, Named { name, key, tensor }) {
+                return Err(conflict(other.name, name, &target.name));
             }
         }
-        if let Some(first) = strays.first() {
-            return Err(stray(first, strays.len() - 1));
+        if let Some(first) = unplaced.first() {
+            return Err(unplaced_error(first, unplaced.len() - 1));
         }
         if let Some(tensor) = &self.readout {
             let name = crate::names::READOUT;
             // Whether a readout that was saved apart already holds an update cannot be told.
-            if let Some(rival) = placed.get(READOUT).and_then(|parts| parts.values().next()) {
-                return Err(both(rival.name, name, READOUT));
+            if let Some(other) = placed.get(READOUT).and_then(|parts| parts.values().next()) {
+                return Err(conflict(other.name, name, READOUT));
             }
             placed.insert(READOUT, [(Part::Whole, Named { name, key: Key::parse(READOUT), tensor })].into());
         }
@@ -112,27 +112,24 @@ impl Named<'_> {
         }
         let name = self.name;
         let found = &self.tensor.shape;
-        Err(Error::input(format!(
-            "the adapter's `{name}` has the shape {found:?}, but {reason} calls for {shape:?}"
-        ))
-        .with_hint(OTHER_BASE))
+        let message =
+            format!("the adapter's `{name}` has the shape {found:?}, but {reason} calls for {shape:?}");
+        Err(Error::input(message).with_hint(OTHER_BASE))
     }
 }
 
-fn both(first: &str, second: &str, target: &str) -> Error {
+fn conflict(first: &str, second: &str, target: &str) -> Error {
     Error::input(format!("the adapter has both `{first}` and `{second}` for `{target}`"))
         .with_hint("remove the one that the trained model does not use")
 }
 
-fn stray(name: &str, others: usize) -> Error {
+fn unplaced_error(name: &str, others: usize) -> Error {
     let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
     let (why, hint) = if name.contains("lora_magnitude_vector") {
         ("belongs to DoRA, which d3pack does not merge", MERGE_YOURSELF)
     } else if name.contains("lm_head") {
-        (
-            "is for `lm_head`, which a d3 model does not have",
-            "train the readout instead, and remove that tensor",
-        )
+        let hint = "train the readout instead, and remove that tensor";
+        ("is for `lm_head`, which a d3 model does not have", hint)
     } else {
         ("has no place in the model", OTHER_BASE)
     };

@@ -15,10 +15,10 @@ use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_registry::format;
 
 use self::settings::Settings;
+use crate::SourceTensor;
+use crate::names::{ADAPTER_CONFIG as CONFIG, READOUT, is_there};
 use crate::shard::{LocalFile, Shard};
-use crate::{SourceTensor, names};
 
-const CONFIG: &str = names::ADAPTER_CONFIG;
 const WEIGHTS: &str = "adapter_model.safetensors";
 const PICKLE: &str = "adapter_model.bin";
 
@@ -35,7 +35,6 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// Reads the adapter in `folder`.
     pub fn open(folder: &Path, progress: &dyn Progress) -> Result<Self> {
         require_files(folder)?;
         let config = files::read(&folder.join(CONFIG), files::MAX_JSON_BYTES)?;
@@ -48,10 +47,10 @@ impl Adapter {
             readout: None,
         };
         adapter.tensors = adapter.read_file(WEIGHTS, progress)?;
-        if folder.join(names::READOUT).symlink_metadata().is_ok() {
-            let mut tensors = adapter.read_file(names::READOUT, progress)?;
+        if is_there(folder, READOUT) {
+            let mut tensors = adapter.read_file(READOUT, progress)?;
             if !tensors.keys().eq(["weight"]) {
-                let path = folder.join(names::READOUT);
+                let path = folder.join(READOUT);
                 let found = Vec::from_iter(tensors.keys());
                 return Err(Error::input(format!("`{}` holds {found:?}, not just `weight`", path.display()))
                     .with_hint(
@@ -84,14 +83,12 @@ impl Adapter {
         for folder in folders {
             let adapter = Self::open(folder, progress)?;
             let differs = |name: &&str| adapter.digests.get(*name) != recorded.get(*name);
-            let differing = text::join([CONFIG, WEIGHTS, names::READOUT].into_iter().filter(differs), "`, `");
+            let differing = text::join([CONFIG, WEIGHTS, READOUT].into_iter().filter(differs), "`, `");
             if differing.is_empty() {
                 return Ok(Some(adapter));
             }
-            faults.push(format!(
-                "`{}` is not the recorded adapter: it differs in `{differing}`",
-                folder.display()
-            ));
+            let shown = folder.display();
+            faults.push(format!("`{shown}` is not the recorded adapter: it differs in `{differing}`"));
         }
         if faults.is_empty() {
             let hash = recorded.get(WEIGHTS).map_or("", |file| text::short_hash(&file.sha256));
@@ -102,7 +99,6 @@ impl Adapter {
         ))
     }
 
-    /// Where it is.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -140,7 +136,7 @@ impl Adapter {
 }
 
 fn require_files(folder: &Path) -> Result<()> {
-    let has = |file: &str| folder.join(file).symlink_metadata().is_ok();
+    let has = |file: &str| is_there(folder, file);
     let shown = folder.display();
     if has(PICKLE) && !has(WEIGHTS) {
         return Err(Error::input(format!(

@@ -37,7 +37,7 @@ const INERT: [&str; 22] = [
     "task_type",
 ];
 /// The values of `init_lora_weights` that leave the base as it is, and the update a plain product.
-const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+const PLAIN_INITS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 /// PEFT's default for both `r` and `lora_alpha`.
 const DEFAULT: f64 = 8.0;
 
@@ -73,7 +73,6 @@ struct PerModule {
 }
 
 impl Settings {
-    /// Parses the file at `path`.
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
         let raw: Raw = files::parse_json(bytes, &path.display().to_string())?;
         let settings = || {
@@ -95,9 +94,8 @@ impl Settings {
         let alpha = self.alpha.of(module)?;
         let scale = (alpha / if self.is_rank_stabilised { rank.sqrt() } else { rank }) as f32;
         if rank < 1.0 || rank.fract() != 0.0 || !scale.is_finite() {
-            return Err(miswritten(format!(
-                "`{module}` cannot have the rank {rank} with the alpha {alpha:e}"
-            )));
+            let message = format!("`{module}` cannot have the rank {rank} with the alpha {alpha:e}");
+            return Err(invalid(message));
         }
         Ok((rank as usize, scale))
     }
@@ -118,7 +116,7 @@ impl Raw {
             None => {}
         }
         match self.init_lora_weights.as_ref().and_then(Value::as_str) {
-            Some(start) if !PLAIN_STARTS.contains(&start.to_lowercase().as_str()) => {
+            Some(start) if !PLAIN_INITS.contains(&start.to_lowercase().as_str()) => {
                 Err(Error::input(format!(
                     "`init_lora_weights` is {start:?}, so the update may not be one of the unchanged base"
                 ))
@@ -143,7 +141,7 @@ fn is_on(value: &Value) -> bool {
 impl PerModule {
     fn new(usual: Option<f64>, patterns: Option<Map<String, Value>>, key: &str) -> Result<Self> {
         let exception = |(pattern, value): (String, Value)| {
-            let fault = |what: String| miswritten(format!("`{key}` has {pattern:?}, {what}"));
+            let fault = |what: String| invalid(format!("`{key}` has {pattern:?}, {what}"));
             // As in PEFT, a pattern must match the path's end, from its start or from a dot.
             let regex = Regex::new(&format!(r"^(?:.*\.)?(?:{pattern})$"))
                 .map_err(|cause| fault(format!("which is not a regular expression: {cause}")))?;
@@ -155,7 +153,7 @@ impl PerModule {
 
     fn of(&self, module: &str) -> Result<f64> {
         for (regex, value) in &self.exceptions {
-            let fault = |cause| miswritten(format!("a pattern cannot be tried on `{module}`: {cause}"));
+            let fault = |cause| invalid(format!("a pattern cannot be tried on `{module}`: {cause}"));
             if regex.is_match(module).map_err(fault)? {
                 return Ok(*value);
             }
@@ -164,6 +162,6 @@ impl PerModule {
     }
 }
 
-fn miswritten(message: String) -> Error {
+fn invalid(message: String) -> Error {
     Error::input(message).with_hint("restore the adapter_config.json that PEFT saved with these tensors")
 }

@@ -65,16 +65,14 @@ impl Calibrated {
             walk.step(layer, &observe, || progress.keep_going())?;
             for (names, moments) in seen.into_inner().unwrap_or_else(PoisonError::into_inner) {
                 let factor = moments.factor().ok_or_else(|| not_finite(plan, source, &names[0]))?;
-                names
-                    .iter()
-                    .try_for_each(|name| calibrated.round(name, stored[name], source, &factor, progress))?;
+                for name in &names {
+                    calibrated.round(name, stored[name], source, &factor, progress)?;
+                }
             }
             if layer == 0 {
                 let left = text::duration(first_layer.elapsed() * (layers as u32 - 1));
-                progress.status(
-                    "Calibrating",
-                    &format!("{} on {tokens} tokens, about {left} to go", text::count(layers, "layer")),
-                );
+                let layers = text::count(layers, "layer");
+                progress.status("Calibrating", &format!("{layers} on {tokens} tokens, about {left} to go"));
             }
         }
         progress.end();
@@ -128,22 +126,17 @@ fn start_walk(source: &Checkpoint, requests: &Requests, progress: &dyn Progress)
         distinct.insert(case.request.fingerprint()?.whole, own);
         Ok(true)
     })?;
+    let path = requests.cases.path.display();
     if tokens > MAX_TOKENS {
-        let fitting = is_used.iter().filter(|&&is_used| is_used).count() - 1;
-        return Err(Error::input(format!(
-            "`{}` has over {MAX_TOKENS} tokens, which is the limit for calibration",
-            requests.cases.path.display()
-        ))
-        .with_hint(format!(
-            "keep at most its first {}; 8,000 tokens are enough",
-            text::count(fitting, "request")
-        )));
+        let fitting = text::count(is_used.iter().filter(|&&is_used| is_used).count() - 1, "request");
+        let message = format!("`{path}` has over {MAX_TOKENS} tokens, which is the limit for calibration");
+        let hint = format!("keep at most its first {fitting}; 8,000 tokens are enough");
+        return Err(Error::input(message).with_hint(hint));
     }
     let distinct_tokens: usize = distinct.values().sum();
     if distinct_tokens < MIN_TOKENS && !requests.are_recorded {
         return Err(Error::input(format!(
-            "`{}` has {distinct_tokens} tokens in distinct requests, and calibrating on under {MIN_TOKENS} can do more harm than good",
-            requests.cases.path.display()
+            "`{path}` has {distinct_tokens} tokens in distinct requests, and calibrating on under {MIN_TOKENS} can do more harm than good"
         ))
         .with_hint("give more requests, up to about 8,000 tokens; or use `--calibrate builtin`"));
     }

@@ -55,11 +55,10 @@ impl Requests {
 
     /// Those of `record`: the built-in ones, or whichever file among `paths` has them.
     pub fn recorded(record: &Calibration, paths: &[PathBuf], questions: Option<&Questions>) -> Result<Self> {
-        if record.version != VERSION {
-            let message = format!(
-                "the entry has calibration version {}, but this release has {VERSION}",
-                record.version
-            );
+        let version = record.version;
+        if version != VERSION {
+            let message =
+                format!("the entry has calibration version {version}, but this release has {VERSION}");
             return Err(Error::input(message).with_hint("reproduce it with the d3pack that converted it"));
         }
         let mut others = Vec::new();

@@ -12,7 +12,8 @@ pub fn float_tile<const ROWS: usize>(left: [&[f32]; ROWS], panel: &[Step], tile:
     prefetch(&tile);
     let mut sums = [[_mm256_setzero_ps(); 2]; ROWS];
     for_each_step(left, panel, |row, value, step| {
-        let (value, [low, high]) = (_mm256_set1_ps(value), cast::<_, [__m256; 2]>(*step));
+        let value = _mm256_set1_ps(value);
+        let [low, high] = cast::<_, [__m256; 2]>(*step);
         sums[row] = [_mm256_fmadd_ps(value, low, sums[row][0]), _mm256_fmadd_ps(value, high, sums[row][1])];
     });
     for (sums, output) in sums.into_iter().zip(tile) {
@@ -31,7 +32,8 @@ pub fn integer_tile<const ROWS: usize>(
     prefetch(&tile);
     let mut sums = [[_mm256_setzero_si256(); 2]; ROWS];
     for_each_step(left, panel, |row, pair, step| {
-        let (pair, [low, high]) = (_mm256_set1_epi32(cast(pair)), cast::<_, [__m256i; 2]>(*step));
+        let pair = _mm256_set1_epi32(cast(pair));
+        let [low, high] = cast::<_, [__m256i; 2]>(*step);
         sums[row] = [
             _mm256_add_epi32(sums[row][0], _mm256_madd_epi16(pair, low)),
             _mm256_add_epi32(sums[row][1], _mm256_madd_epi16(pair, high)),

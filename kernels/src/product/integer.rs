@@ -36,7 +36,8 @@ impl QuantisedRows {
     /// Replaces the content by `matrix`.
     pub fn set(&mut self, matrix: Matrix) {
         let rows = matrix.rows;
-        (self.rows, self.columns) = (rows, matrix.columns);
+        self.rows = rows;
+        self.columns = matrix.columns;
         let count = matrix.columns.div_ceil(GROUP) * rows;
         self.pairs.resize(self.pairs.len().max(count * GROUP / 2), [0; 2]);
         self.scales.resize(count, 0.0);
@@ -86,9 +87,7 @@ pub(super) fn matmul_int16_with(
     assert_eq!((left.rows, left.columns, output.columns), (output.rows, weights.columns, weights.rows));
     let mut scales = vec![[0.0; WIDTH]; weights.rows.div_ceil(WIDTH)];
     (0..weights.rows).for_each(|row| scales[row / WIDTH][row % WIDTH] = weights.scale(row));
-    let columns = output.columns;
-    let stride = output.stride;
-    let values = output.values;
+    let MatrixMut { values, columns, stride, .. } = output;
     let output = MatrixMut { values, rows: left.rows, columns, stride };
     schedule::run(&IntegerProduct { simd, left, weights, scales }, left.columns.div_ceil(2), output, update);
     if left.exact_rows.is_empty() {
@@ -96,13 +95,8 @@ pub(super) fn matmul_int16_with(
     }
     let exact = Matrix::new(&left.exact_values, left.columns);
     let mut products = vec![0.0; left.exact_rows.len() * columns];
-    matmul_with(
-        simd,
-        exact,
-        Right::Weights(weights, Rounding::None),
-        MatrixMut::new(&mut products, columns),
-        Update::Overwrite,
-    );
+    let right = Right::Weights(weights, Rounding::None);
+    matmul_with(simd, exact, right, MatrixMut::new(&mut products, columns), Update::Overwrite);
     for (row, products) in left.exact_rows.iter().zip(products.chunks_exact(columns)) {
         values[row * stride..].iter_mut().zip(products).for_each(|(value, product)| *value += product);
     }

@@ -52,8 +52,7 @@ pub(super) struct TileAt {
 }
 
 pub(super) fn run<P: Product>(product: &P, steps: usize, output: MatrixMut, update: Update) {
-    let rows = output.rows;
-    let columns = output.columns;
+    let MatrixMut { rows, columns, .. } = output;
     let depth = steps.min(P::PANEL_STEPS);
     let block_columns = BLOCK_STEPS / (SPAN * depth) * SPAN * WIDTH;
     let threads = if rows * columns * steps < THREADED_FROM { 1 } else { rayon::current_num_threads() };

@@ -24,11 +24,8 @@ const SHAPES: [(usize, usize, usize); 10] = [
 /// Multiples of 1/64 below 2, which every storage type holds exactly.
 fn numbers(count: usize, seed: u64) -> Vec<f32> {
     let step = |state: &u64| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
-    std::iter::successors(Some(seed), step)
-        .skip(2)
-        .take(count)
-        .map(|state| f32::from((state >> 56) as i8) / 64.0)
-        .collect()
+    let states = std::iter::successors(Some(seed), step).skip(2).take(count);
+    states.map(|state| f32::from((state >> 56) as i8) / 64.0).collect()
 }
 
 /// Runs `product` into the middle of a larger matrix, and checks all of that matrix.
@@ -54,17 +51,12 @@ fn check(
                     assert_eq!(got, old, "{shape:?} wrote outside its block");
                     continue;
                 }
-                let terms = left
-                    .row(row)
-                    .iter()
-                    .zip(&right[column * inner..])
-                    .map(|(&a, &b)| f64::from(a) * f64::from(b));
+                let pairs = left.row(row).iter().zip(&right[column * inner..]);
+                let terms = pairs.map(|(&a, &b)| f64::from(a) * f64::from(b));
                 let expected = terms.sum::<f64>() + if update == Update::Add { f64::from(old) } else { 0.0 };
                 let limit = tolerance * (inner as f64).sqrt();
-                assert!(
-                    (f64::from(got) - expected).abs() <= limit,
-                    "{shape:?} {simd:?}: {got}, not {expected}"
-                );
+                let error = (f64::from(got) - expected).abs();
+                assert!(error <= limit, "{shape:?} {simd:?}: {got}, not {expected}");
             }
         }
     }
@@ -73,6 +65,18 @@ fn check(
 fn as_int8(values: &[f32], rows: usize) -> (Vec<u8>, Vec<u8>) {
     let bytes = values.iter().map(|value| (value * 64.0) as i8 as u8).collect();
     (bytes, f16::from_f32(1.0 / 64.0).to_le_bytes().repeat(rows))
+}
+
+/// With weights whose scales are all 1.
+fn integer_product(simd: Simd, left: Matrix, bytes: &[u8]) -> Vec<f32> {
+    let columns = bytes.len() / left.columns();
+    let scales = 1f32.to_le_bytes().repeat(columns);
+    let weights = Stored::scaled(bytes, Float::F32, &scales);
+    let mut rounded = QuantisedRows::default();
+    rounded.set(left);
+    let mut output = vec![0.0; left.rows() * columns];
+    matmul_int16_with(simd, &rounded, weights, MatrixMut::new(&mut output, columns), Update::Overwrite);
+    output
 }
 
 #[test]
@@ -126,35 +130,21 @@ fn integer_products_match_f64_to_sixteen_bits() {
 
 #[test]
 fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
-    let bytes = vec![0x80; 1024];
-    let scale = 1f32.to_le_bytes();
     let mut left = vec![-1.0; 2 * 1024];
     left[1500] = f32::NAN;
-    let mut rounded = QuantisedRows::default();
-    rounded.set(Matrix::new(&left, 1024));
     for simd in Simd::available() {
-        let weights = Stored::scaled(&bytes, Float::F32, &scale);
-        let mut output = [0.0; 2];
-        matmul_int16_with(simd, &rounded, weights, MatrixMut::new(&mut output, 1), Update::Overwrite);
+        let output = integer_product(simd, Matrix::new(&left, 1024), &[0x80; 1024]);
         assert!((output[0] - 128.0 * 1024.0).abs() < 0.1 && output[1].is_nan(), "{output:?}");
     }
 }
 
 #[test]
 fn an_outlier_does_not_drown_the_rest_of_its_row() {
-    let mut bytes = vec![1; 512];
-    let mut left = vec![0.3; 512];
-    (bytes[7], left[7]) = (0, 30_000.0);
-    let scale = 1f32.to_le_bytes();
-    let mut rounded = QuantisedRows::default();
-    let mut output = [0.0];
-    rounded.set(Matrix::new(&left, 512));
-    matmul_int16(
-        &rounded,
-        Stored::scaled(&bytes, Float::F32, &scale),
-        MatrixMut::new(&mut output, 1),
-        Update::Overwrite,
-    );
+    let mut bytes = [1; 512];
+    let mut left = [0.3; 512];
+    bytes[7] = 0;
+    left[7] = 30_000.0;
+    let output = integer_product(Simd::active(), Matrix::new(&left, 512), &bytes);
     assert!((output[0] - 511.0 * 0.3).abs() < 1e-3, "{output:?}");
 }
 
@@ -167,13 +157,8 @@ fn every_instruction_set_gives_the_same_bits() {
         let product = |simd| {
             let mut output = inexact(rows * columns, 3);
             let right = Right::Plain(Matrix::new(&right, columns));
-            matmul_with(
-                simd,
-                Matrix::new(&left, inner),
-                right,
-                MatrixMut::new(&mut output, columns),
-                Update::Add,
-            );
+            let target = MatrixMut::new(&mut output, columns);
+            matmul_with(simd, Matrix::new(&left, inner), right, target, Update::Add);
             output
         };
         assert!(Simd::available().into_iter().all(|simd| product(simd) == product(Simd::PORTABLE)));
@@ -185,21 +170,7 @@ fn every_instruction_set_gives_the_same_bits_in_integers_even_at_their_extremes(
     for (rows, inner, columns) in SHAPES {
         let left = Vec::from_iter(numbers(rows * inner, 1).iter().map(|value| value.clamp(-0.3, 0.3)));
         let bytes = Vec::from_iter(numbers(inner * columns, 2).iter().map(|value| (value * 1e3) as i8 as u8));
-        let scales = 1f32.to_le_bytes().repeat(columns);
-        let mut rounded = QuantisedRows::default();
-        rounded.set(Matrix::new(&left, inner));
-        let product = |simd| {
-            let weights = Stored::scaled(&bytes, Float::F32, &scales);
-            let mut output = vec![0.0; rows * columns];
-            matmul_int16_with(
-                simd,
-                &rounded,
-                weights,
-                MatrixMut::new(&mut output, columns),
-                Update::Overwrite,
-            );
-            output
-        };
+        let product = |simd| integer_product(simd, Matrix::new(&left, inner), &bytes);
         assert!(Simd::available().into_iter().all(|simd| product(simd) == product(Simd::PORTABLE)));
     }
 }

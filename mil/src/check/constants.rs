@@ -31,7 +31,7 @@ impl Extremes {
         };
         let file = &package.weight_files()[file];
         let data = file.locate(*offset, kind).ok()?;
-        let metadata = fs::metadata(file.path()).ok()?;
+        let metadata = fs::metadata(&file.path).ok()?;
         let key = (metadata.dev(), metadata.ino(), *offset);
         if let Some(&bounds) = self.0.get(&key) {
             return Some(bounds);

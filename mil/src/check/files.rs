@@ -18,11 +18,9 @@ pub type Blobs<'a> = BTreeMap<&'a str, BTreeSet<(u64, u64, u64)>>;
 pub fn links(folder: &Path, findings: &mut Findings) {
     for entry in WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter().flatten() {
         if entry.path_is_symlink() {
-            let path = entry.path().strip_prefix(folder).unwrap_or(entry.path());
-            findings.error(
-                "symlink",
-                format!("`{}` is a symbolic link, which Core ML's compiler cannot follow", path.display()),
-            );
+            let path = entry.path().strip_prefix(folder).unwrap_or(entry.path()).display();
+            let message = format!("`{path}` is a symbolic link, which Core ML's compiler cannot follow");
+            findings.error("symlink", message);
         }
     }
 }
@@ -55,23 +53,21 @@ pub fn canonical(package: &Package, blobs: &Blobs, findings: &mut Findings) {
     let metadata = package.model().description.as_ref().and_then(|description| description.metadata.as_ref());
     let is_annotated = metadata.is_some_and(|metadata| !metadata.user_defined.is_empty())
         || package.model().program.as_ref().is_some_and(|program| !program.attributes.is_empty());
-    if is_annotated || fs::read(package.model_path()).ok().as_ref() != Some(&model) {
+    if is_annotated || fs::read(&package.model_path).ok().as_ref() != Some(&model) {
         findings.error("canonical", "the model has unsorted maps, unknown fields or build metadata".into());
     }
-    if fs::read(package.folder().join(MANIFEST_FILE)).ok() != Some(manifest()) {
+    if fs::read(package.folder.join(MANIFEST_FILE)).ok() != Some(manifest()) {
         findings.error("canonical", format!("{MANIFEST_FILE} is not the fixed one that d3pack writes"));
     }
-    for (name, records) in blobs {
-        let file = &package.weight_files()[*name];
+    for (&path, records) in blobs {
+        let file = &package.weight_files()[path];
+        let name = file.file_name();
         if let Some(fault) = stray_bytes(file, records) {
-            findings.error("canonical", format!("`{}` {fault}", file.file_name()));
+            findings.error("canonical", format!("`{name}` {fault}"));
         }
         if file.bytes().len() >= 1 << 31 {
             let size = text::size(file.bytes().len() as u64);
-            findings.warning(
-                "size",
-                format!("`{}` is {size}; from 2 GiB the Neural Engine is shut out", file.file_name()),
-            );
+            findings.warning("size", format!("`{name}` is {size}; from 2 GiB the Neural Engine is shut out"));
         }
     }
 }
@@ -81,22 +77,16 @@ fn stray_bytes(file: &WeightFile, records: &BTreeSet<(u64, u64, u64)>) -> Option
         let mut found = vec![0; expected.len()];
         file.read_at(&mut found, offset).is_ok() && found == expected
     };
-    if !holds(0, &blob::header(records.len() as u32)) {
-        return Some(format!(
-            "has a header of {} records, but the graph uses {}",
-            file.records(),
-            records.len()
-        ));
+    let used = records.len();
+    if !holds(0, &blob::header(used as u32)) {
+        return Some(format!("has a header of {} records, but the graph uses {used}", file.records()));
     }
     let zeros = [0; BLOCK as usize];
     let mut next = BLOCK;
     for &(offset, start, end) in records {
         let padding = &zeros[..(end.next_multiple_of(BLOCK) - end) as usize];
-        if offset != next
-            || start != offset + BLOCK
-            || !holds(offset + 24, &zeros[24..])
-            || !holds(end, padding)
-        {
+        let is_packed = offset == next && start == offset + BLOCK;
+        if !is_packed || !holds(offset + 24, &zeros[24..]) || !holds(end, padding) {
             return Some(format!("has a gap or non-zero reserved bytes at the record at {offset}"));
         }
         next = end.next_multiple_of(BLOCK);

@@ -6,34 +6,27 @@ use super::findings::Findings;
 use crate::model::MAIN;
 use crate::{DataType, Graph, Package, TensorType, VarId, proto};
 
-/// The first specification version that has each of these operations; all others date from version 6.
-const NEWER_OPS: [(i32, &[&str]); 3] = [
-    (
-        7,
-        &[
-            "constexpr_affine_dequantize",
-            "constexpr_cast",
-            "constexpr_lut_to_dense",
-            "constexpr_sparse_to_dense",
-            "fill_like",
-            "pixel_unshuffle",
-            "reshape_like",
-        ],
-    ),
-    (8, &["quantize", "dequantize", "resize"]),
-    (
-        9,
-        &[
-            "constexpr_blockwise_shift_scale",
-            "constexpr_lut_to_sparse",
-            "constexpr_sparse_blockwise_shift_scale",
-            "read_state",
-            "write_state",
-            "scaled_dot_product_attention",
-            "slice_update",
-        ],
-    ),
-];
+/// The first specification version that has this operation.
+fn first_version_of(op: &str) -> i32 {
+    match op {
+        "constexpr_affine_dequantize"
+        | "constexpr_cast"
+        | "constexpr_lut_to_dense"
+        | "constexpr_sparse_to_dense"
+        | "fill_like"
+        | "pixel_unshuffle"
+        | "reshape_like" => 7,
+        "quantize" | "dequantize" | "resize" => 8,
+        "constexpr_blockwise_shift_scale"
+        | "constexpr_lut_to_sparse"
+        | "constexpr_sparse_blockwise_shift_scale"
+        | "read_state"
+        | "write_state"
+        | "scaled_dot_product_attention"
+        | "slice_update" => 9,
+        _ => 6,
+    }
+}
 
 pub fn check(package: &Package, findings: &mut Findings) {
     let model = package.model();
@@ -49,15 +42,11 @@ pub fn check(package: &Package, findings: &mut Findings) {
     if described.is_empty() {
         described.push((MAIN, &description.inputs, &description.states, &description.outputs));
     } else if version < 9 || !description.inputs.is_empty() || !description.outputs.is_empty() {
-        findings.error(
-            "functions",
-            "a multifunction model needs specification version 9 and no top-level interface".into(),
-        );
+        let message = "a multifunction model needs specification version 9 and no top-level interface";
+        findings.error("functions", message.into());
     } else if !described.iter().any(|function| function.0 == description.default_function) {
-        findings.error(
-            "functions",
-            format!("the default function {:?} is not described", description.default_function),
-        );
+        let default = &description.default_function;
+        findings.error("functions", format!("the default function {default:?} is not described"));
     }
     let mut seen = HashSet::new();
     for (name, inputs, states, outputs) in described {
@@ -77,18 +66,14 @@ pub fn check(package: &Package, findings: &mut Findings) {
 
 fn versions(version: i32, opset: &str, graph: &Graph, findings: &mut Findings) {
     // CoreML5 came with specification version 6, and so on.
-    let needed = opset
-        .strip_prefix("CoreML")
-        .and_then(|number| number.parse::<u8>().ok())
-        .map(|number| i32::from(number) + 1);
+    let number = opset.strip_prefix("CoreML").and_then(|number| number.parse::<u8>().ok());
+    let needed = number.map(|number| i32::from(number) + 1);
     let Some(needed) = needed.filter(|needed| (6..=version).contains(needed)) else {
         return findings
             .error("version", format!("specification version {version} does not allow the opset {opset:?}"));
     };
-    for node in &graph.nodes {
-        if NEWER_OPS.iter().any(|(since, ops)| *since > needed && ops.contains(&node.op.as_str())) {
-            findings.error("version", format!("the opset {opset} does not have {}", graph.describe(node)));
-        }
+    for node in graph.nodes.iter().filter(|node| first_version_of(&node.op) > needed) {
+        findings.error("version", format!("the opset {opset} does not have {}", graph.describe(node)));
     }
 }
 
@@ -114,19 +99,12 @@ fn features(
             continue;
         };
         // Images, states and flexible shapes are described in other terms.
-        let (Some(array), Some(kind)) =
-            (feature.kind.as_ref().and_then(|kind| kind.array.as_ref()), &var.kind)
-        else {
-            continue;
-        };
-        let first_version = |data_type| {
-            if data_type == DataType::I8 {
-                10
-            } else if data_type == DataType::F16 {
-                7
-            } else {
-                6
-            }
+        let array = feature.kind.as_ref().and_then(|kind| kind.array.as_ref());
+        let (Some(array), Some(kind)) = (array, &var.kind) else { continue };
+        let first_version = |data_type| match data_type {
+            DataType::I8 => 10,
+            DataType::F16 => 7,
+            _ => 6,
         };
         let Some(data_type) =
             DataType::from_feature_code(array.data_type).filter(|&found| first_version(found) <= version)

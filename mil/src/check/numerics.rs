@@ -22,23 +22,19 @@ pub fn check(package: &Package, graph: &Graph, extremes: &mut Extremes, findings
     }
     for node in &graph.nodes {
         let of = |name: &str| node.parameter(name).and_then(|id| bounds[id]).unwrap_or(ANY);
-        match node.op.as_str() {
-            "exp" if of("x").greatest > 0.0 => {
-                findings.error(
-                    "guard",
-                    format!("{} has an input that is not at most 0 by construction", graph.describe(node)),
-                );
-            }
+        let fault = match node.op.as_str() {
+            "exp" if of("x").greatest > 0.0 => Some("an input that is not at most 0 by construction"),
             "rsqrt" if of("x").least + of("epsilon").least < SMALLEST_GUARD => {
-                findings.error("guard", format!("{} has no guard of at least 2^-24", graph.describe(node)));
+                Some("no guard of at least 2^-24")
             }
-            "layer_norm" if of("epsilon").least < SMALLEST_GUARD => {
-                findings.error("guard", format!("{} has an epsilon under 2^-24", graph.describe(node)));
-            }
+            "layer_norm" if of("epsilon").least < SMALLEST_GUARD => Some("an epsilon under 2^-24"),
             "softmax" if node.parameter("x").is_some_and(|x| has_large_mask(graph, x, &bounds, 8)) => {
-                findings.error("guard", format!("{} has a mask beyond -1e4", graph.describe(node)));
+                Some("a mask beyond -1e4")
             }
-            _ => {}
+            _ => None,
+        };
+        if let Some(fault) = fault {
+            findings.error("guard", format!("{} has {fault}", graph.describe(node)));
         }
         let result = result_bounds(node, of);
         node.outputs.iter().for_each(|&id| bounds[id] = Some(result));
@@ -68,10 +64,8 @@ fn has_large_mask(graph: &Graph, id: VarId, bounds: &[Option<Bounds>], depth: us
     match graph.producer(id) {
         None => bounds[id].is_some_and(|found| found.least < -MASK || found.greatest > MASK),
         Some(node) if depth > 0 && ["add", "mul", "cast", "reshape", "split"].contains(&node.op.as_str()) => {
-            ["x", "y"]
-                .into_iter()
-                .filter_map(|name| node.parameter(name))
-                .any(|id| has_large_mask(graph, id, bounds, depth - 1))
+            let mut operands = ["x", "y"].into_iter().filter_map(|name| node.parameter(name));
+            operands.any(|id| has_large_mask(graph, id, bounds, depth - 1))
         }
         Some(_) => false,
     }

@@ -5,7 +5,7 @@ use d3pack_base::text;
 use super::findings::Findings;
 use crate::limits::TENSOR_BYTES_LIMIT;
 use crate::model::{OPSET, SPECIFICATION_VERSION};
-use crate::{DataType, Graph, Package};
+use crate::{DataType, Graph, Node, Package, VarId};
 
 /// The largest count reported for a graph that ran on a device is about 9,900.
 const PROVEN_OPS: usize = 10_000;
@@ -16,76 +16,57 @@ pub fn check(package: &Package, graph: &Graph, findings: &mut Findings) {
     let mut functions = package.model().program.iter().flat_map(|program| program.functions.values());
     let is_single = package.graphs().len() == 1 && functions.all(|function| function.opset == OPSET);
     if package.model().specification_version != SPECIFICATION_VERSION || !is_single {
-        findings.error(
-            "target",
-            format!(
-                "the model must be one {OPSET} function, at specification version {SPECIFICATION_VERSION}"
-            ),
-        );
+        let target = format!("one {OPSET} function, at specification version {SPECIFICATION_VERSION}");
+        findings.error("target", format!("the model must be {target}"));
     }
     sizes(graph, findings);
-    for node in &graph.nodes {
-        let name = || graph.describe(node);
-        if node.has_blocks {
-            findings.error("allowed-ops", format!("{} has control flow", name()));
-        }
-        if node.is_constexpr()
-            && node
-                .outputs
-                .iter()
-                .any(|&id| graph.vars[id].kind.as_ref().is_none_or(|kind| kind.data_type != DataType::F16))
-        {
-            findings.error("compression", format!("{} must have fp16 scales", name()));
-        }
-        for (parameter, ids) in &node.parameters {
-            for source in ids.iter().filter_map(|&id| graph.producer(id)) {
-                if source.is_constexpr() && (node.op.as_str(), parameter.as_str()) != ("linear", "weight") {
-                    findings.error(
-                        "compression",
-                        format!("{} reads compressed weights, which only `linear` may", name()),
-                    );
-                }
-                let is_transposed = || {
-                    node.parameter("transpose_x")
-                        .is_none_or(|id| package.constant(&graph.vars[id]) != Ok(&[0]))
-                };
-                if source.op == "softmax" && (node.op != "matmul" || parameter != "x" || is_transposed()) {
-                    findings.error(
-                        "attention",
-                        format!("{} must take the softmax as its untransposed left operand", name()),
-                    );
-                }
+    graph.nodes.iter().for_each(|node| patterns(package, graph, node, findings));
+}
+
+fn patterns(package: &Package, graph: &Graph, node: &Node, findings: &mut Findings) {
+    let mut error = |rule, fault: &str| findings.error(rule, format!("{} {fault}", graph.describe(node)));
+    let kind = |&id: &VarId| graph.vars[id].kind.as_ref();
+    if node.has_blocks {
+        error("allowed-ops", "has control flow");
+    }
+    let is_half = |id| kind(id).is_some_and(|kind| kind.data_type == DataType::F16);
+    if node.is_constexpr() && !node.outputs.iter().all(is_half) {
+        error("compression", "must have fp16 scales");
+    }
+    let is_transposed =
+        || node.parameter("transpose_x").is_none_or(|id| package.constant(&graph.vars[id]) != Ok(&[0]));
+    for (parameter, ids) in &node.parameters {
+        let reader = (node.op.as_str(), parameter.as_str());
+        for source in ids.iter().filter_map(|&id| graph.producer(id)) {
+            if source.is_constexpr() && reader != ("linear", "weight") {
+                error("compression", "reads compressed weights, which only `linear` may");
+            }
+            if source.op == "softmax" && (reader != ("matmul", "x") || is_transposed()) {
+                error("attention", "must take the softmax as its untransposed left operand");
             }
         }
-        let softmax = node
-            .outputs
-            .first()
-            .and_then(|&id| graph.vars[id].kind.as_ref())
-            .filter(|_| node.op == "softmax");
-        if softmax.is_some_and(|kind| kind.shape.len() > 3 && kind.shape[0] != 1) {
-            findings.error("attention", format!("{} has a batch of more than one", name()));
-        }
+    }
+    let softmax = node.outputs.first().and_then(kind).filter(|_| node.op == "softmax");
+    if softmax.is_some_and(|kind| kind.shape.len() > 3 && kind.shape[0] != 1) {
+        error("attention", "has a batch of more than one");
     }
 }
 
 fn sizes(graph: &Graph, findings: &mut Findings) {
     for (id, var) in graph.vars.iter().enumerate() {
+        let name = &var.name;
         match &var.kind {
             None if !var.is_literal => {
-                findings.error("target", format!("`{}` is not a tensor of fixed shape", var.name))
+                findings.error("target", format!("`{name}` is not a tensor of fixed shape"))
             }
             Some(kind) if kind.bytes() >= TENSOR_BYTES_LIMIT => {
-                findings.error(
-                    "size",
-                    format!("`{}` is {kind}, and Core ML cannot load a tensor of 2 GiB", var.name),
-                );
+                let message = format!("`{name}` is {kind}, and Core ML cannot load a tensor of 2 GiB");
+                findings.error("size", message);
             }
             Some(kind) if kind.bytes() > PROVEN_TENSOR_BYTES && !graph.is_constant(id) => {
                 let size = text::size(kind.bytes());
-                findings.warning(
-                    "size",
-                    format!("`{}` is {size}, larger than any intermediate known to have run", var.name),
-                );
+                let message = format!("`{name}` is {size}, larger than any intermediate known to have run");
+                findings.warning("size", message);
             }
             _ => {}
         }

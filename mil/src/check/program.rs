@@ -30,19 +30,15 @@ pub fn check(package: &Package, graph: &Graph, rules: Rules, findings: &mut Find
         match op::resolve(package, graph, node) {
             Err(Refusal::Invalid(error)) => findings.error("operation", error.to_string()),
             Err(Refusal::Unknown) if rules == Rules::Policy && graph.faults.is_empty() => {
-                findings.error(
-                    "allowed-ops",
-                    format!("{} is not a form that d3pack's graphs may use", graph.describe(node)),
-                );
+                let name = graph.describe(node);
+                findings.error("allowed-ops", format!("{name} is not a form that d3pack's graphs may use"));
             }
             _ => {}
         }
     }
     for node in graph.outputs.iter().filter_map(|&id| graph.producer(id)).filter(|node| node.is_constexpr()) {
-        findings.error(
-            "operation",
-            format!("{} is an output, which a constexpr result cannot be", graph.describe(node)),
-        );
+        let name = graph.describe(node);
+        findings.error("operation", format!("{name} is an output, which a constexpr result cannot be"));
     }
 }
 

@@ -59,7 +59,6 @@ impl Executor {
         op::names()
     }
 
-    /// Computes the output called `output`.
     pub fn run(
         &self,
         inputs: Vec<Input>,
@@ -68,7 +67,7 @@ impl Executor {
         observer: Option<Observer>,
     ) -> Result<Vec<f32>> {
         self.try_run(inputs, output, rounding, observer)
-            .map_err(|error| error.at(self.package.folder().display()))
+            .map_err(|error| error.at(self.package.folder.display()))
     }
 
     fn try_run(
@@ -96,13 +95,10 @@ impl Executor {
                 input.name == name && input.shape == kind.shape && input.values.len() == kind.elements()
             };
             let Some(given) = inputs.iter().position(fits) else {
-                let given = text::join(
-                    inputs.iter().map(|input| format!("`{}` {:?}", input.name, input.shape)),
-                    ", ",
-                );
-                return Err(Error::input(format!(
-                    "the graph needs an input `{name}` of {kind}, but was given {given}"
-                )));
+                let given = inputs.iter().map(|input| format!("`{}` {:?}", input.name, input.shape));
+                let given = text::join(given, ", ");
+                let message = format!("the graph needs an input `{name}` of {kind}, but was given {given}");
+                return Err(Error::input(message));
             };
             let mut values = inputs.remove(given).values;
             run.rounding_of(id).apply(&mut values);
@@ -131,15 +127,15 @@ fn prepare(package: &Package, graph: &Graph) -> Result<Vec<Op>> {
     for var in graph.vars.iter().filter(|var| matches!(var.data, Some(Data::Blob { .. }))) {
         package.constant(var)?;
     }
-    let usable = |id: VarId, must_be_float: bool| match &graph.vars[id].kind {
-        Some(kind) if kind.elements() == 0 => {
-            Err(Error::input(format!("`{}` is {kind}, which is empty", graph.vars[id].name)))
+    let usable = |id: VarId, must_be_float: bool| {
+        let Var { name, kind, .. } = &graph.vars[id];
+        match kind {
+            Some(kind) if kind.elements() == 0 => {
+                Err(Error::input(format!("`{name}` is {kind}, which is empty")))
+            }
+            Some(kind) if kind.data_type.float().is_some() || !must_be_float => Ok(()),
+            _ => Err(Error::input(format!("`{name}` is not an fp16 or fp32 tensor of fixed shape"))),
         }
-        Some(kind) if kind.data_type.float().is_some() || !must_be_float => Ok(()),
-        _ => Err(Error::input(format!(
-            "`{}` is not an fp16 or fp32 tensor of fixed shape",
-            graph.vars[id].name
-        ))),
     };
     graph.inputs.iter().chain(&graph.outputs).try_for_each(|&id| usable(id, true))?;
     let prepared = graph.nodes.iter().map(|node| {

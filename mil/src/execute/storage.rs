@@ -19,10 +19,8 @@ impl Tensor {
     }
 
     pub fn part(&self, range: Range<usize>) -> Self {
-        Self {
-            buffer: self.buffer.clone(),
-            range: self.range.start + range.start..self.range.start + range.end,
-        }
+        let start = self.range.start;
+        Self { buffer: self.buffer.clone(), range: start + range.start..start + range.end }
     }
 
     /// The buffer, if this tensor fills it and nothing else refers to it.

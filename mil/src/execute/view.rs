@@ -23,13 +23,10 @@ impl View {
     }
 
     pub fn broadcast(source: &[usize], target: &[usize]) -> Self {
-        let strides = source
-            .iter()
-            .zip(dense_strides(source))
-            .map(|(&size, stride)| if size == 1 { 0 } else { stride });
-        Self::new(
-            target.iter().copied().zip(std::iter::repeat_n(0, target.len() - source.len()).chain(strides)),
-        )
+        let own = source.iter().zip(dense_strides(source));
+        let strides = own.map(|(&size, stride)| if size == 1 { 0 } else { stride });
+        let added = std::iter::repeat_n(0, target.len() - source.len());
+        Self::new(target.iter().copied().zip(added.chain(strides)))
     }
 
     /// Where the source holds the target's element `index`.
@@ -63,7 +60,8 @@ impl View {
                     .zip(source.iter().step_by(stride))
                     .for_each(|(value, &other)| combine(value, other)),
             }
-            (start, piece) = (start + run.len(), rest);
+            start += run.len();
+            piece = rest;
         }
     }
 }

@@ -23,10 +23,8 @@ impl<'a> Arguments<'a> {
 
     /// Core ML does not fill in defaults, so a missing parameter is a fault.
     pub fn tensor(&self, name: &str) -> Result<(VarId, &'a TensorType), Refusal> {
-        let id = self
-            .node
-            .parameter(name)
-            .ok_or_else(|| Error::input(format!("it needs one value for `{name}`")))?;
+        let missing = || Error::input(format!("it needs one value for `{name}`"));
+        let id = self.node.parameter(name).ok_or_else(missing)?;
         Ok((id, self.kind(id)?))
     }
 

@@ -47,10 +47,8 @@ pub fn binary(arguments: &Arguments, function: Binary) -> Inferred {
     let (x, left) = arguments.tensor("x")?;
     let (y, right) = arguments.tensor("y")?;
     require(left.data_type == right.data_type, || format!("it mixes {left} and {right}"))?;
-    Ok((
-        Op::Binary(function, x, y),
-        vec![TensorType::new(left.data_type, broadcast(&left.shape, &right.shape)?)],
-    ))
+    let shape = broadcast(&left.shape, &right.shape)?;
+    Ok((Op::Binary(function, x, y), vec![TensorType::new(left.data_type, shape)]))
 }
 
 fn broadcast(left: &[usize], right: &[usize]) -> Result<Vec<usize>, Error> {

@@ -30,11 +30,8 @@ pub fn reshape(arguments: &Arguments) -> Inferred {
 
 pub fn transpose(arguments: &Arguments) -> Inferred {
     let (x, kind) = arguments.tensor("x")?;
-    let order = arguments
-        .integers("perm")?
-        .into_iter()
-        .map(|index| axis(index, kind))
-        .collect::<Result<Vec<_>, _>>()?;
+    let indices = arguments.integers("perm")?;
+    let order = indices.into_iter().map(|index| axis(index, kind)).collect::<Result<Vec<_>, _>>()?;
     let mut sorted = order.clone();
     sorted.sort_unstable();
     require(sorted.into_iter().eq(0..kind.shape.len()), || {

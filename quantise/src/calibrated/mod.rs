@@ -30,24 +30,22 @@ impl dyn Encoding {
         let mut values = vec![0; height * self.row_bytes(columns)];
         let mut scales = Vec::new();
         self.encode(rows, columns, &mut values, &mut scales);
-        let turned = turn(rows, columns);
+        let by_column = transposed(rows, columns);
+        let ordered = factor.order.iter().flat_map(|column| &by_column[column * height..][..height]);
         let mut strip = Strip {
             grid,
             factor,
             height,
-            steps: turn(&steps(&scales), scales.len() / 2 / height),
-            remainders: factor
-                .order
-                .iter()
-                .flat_map(|column| &turned[column * height..][..height])
-                .copied()
-                .collect(),
+            steps: transposed(&steps(&scales), scales.len() / 2 / height),
+            remainders: ordered.copied().collect(),
             shifts: vec![0.0; rows.len()],
-            integers: turned,
+            integers: by_column,
         };
         strip.round(0..columns);
-        let integers: Vec<_> =
-            turn(&strip.integers, height).into_iter().map(|integer| nearest_integer(integer) as i8).collect();
+        let integers: Vec<_> = transposed(&strip.integers, height)
+            .into_iter()
+            .map(|integer| nearest_integer(integer) as i8)
+            .collect();
         (grid.pack)(&integers, &mut values);
         values
     }
@@ -66,7 +64,7 @@ impl dyn Encoding {
     }
 }
 
-/// Some rows of a tensor, turned so that each column's `height` values lie together.
+/// Some rows of a tensor, transposed so that each column's `height` values lie together.
 struct Strip<'a> {
     grid: Grid,
     factor: &'a Factor,
@@ -134,8 +132,8 @@ fn steps(scales: &[u8]) -> Vec<f32> {
     steps
 }
 
-fn turn(values: &[f32], columns: usize) -> Vec<f32> {
-    let mut turned = vec![0.0; values.len()];
-    transpose(Matrix::new(values, columns), MatrixMut::new(&mut turned, values.len() / columns));
-    turned
+fn transposed(values: &[f32], columns: usize) -> Vec<f32> {
+    let mut output = vec![0.0; values.len()];
+    transpose(Matrix::new(values, columns), MatrixMut::new(&mut output, values.len() / columns));
+    output
 }

@@ -30,7 +30,6 @@ pub struct Factor {
 }
 
 impl Moments {
-    /// Of no inputs yet.
     pub fn new(width: usize) -> Self {
         Self { sums: vec![0.0; width * width], width }
     }
@@ -108,11 +107,11 @@ fn add_products(inputs: Matrix, sign: f32, target: &mut [f32], width: usize) {
     target.par_chunks_mut(STRIPE * width).enumerate().with_max_len(1).for_each(|(index, stripe)| {
         let first = index * STRIPE;
         let height = stripe.len() / width;
-        let mut turned = vec![0.0; height * count];
-        transpose(inputs.block(0..count, first..first + height), MatrixMut::new(&mut turned, count));
-        turned.iter_mut().for_each(|value| *value *= sign);
+        let mut transposed = vec![0.0; height * count];
+        transpose(inputs.block(0..count, first..first + height), MatrixMut::new(&mut transposed, count));
+        transposed.iter_mut().for_each(|value| *value *= sign);
         matmul(
-            Matrix::new(&turned, count),
+            Matrix::new(&transposed, count),
             Right::Plain(inputs.block(0..count, first..columns)),
             MatrixMut::new(stripe, width).block(0..height, width - columns + first..width),
             Update::Add,

@@ -7,11 +7,8 @@ fn noise(length: usize, seed: u64) -> Vec<f32> {
     let next = |state: &u64| {
         Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407))
     };
-    std::iter::successors(Some(seed), next)
-        .skip(2)
-        .take(length)
-        .map(|state| (state >> 40) as f32 / 8_388_608.0 - 1.0)
-        .collect()
+    let states = std::iter::successors(Some(seed), next).skip(2).take(length);
+    states.map(|state| (state >> 40) as f32 / 8_388_608.0 - 1.0).collect()
 }
 
 /// Rows in which each column is mostly its neighbour, at sizes that differ.
@@ -40,7 +37,7 @@ fn by_the_paper(row: &[f32], steps: &[f32], inputs: &[f32], grid: Grid) -> Vec<f
         |i: usize, j: usize| inputs.chunks(size).map(|x| f64::from(x[i]) * f64::from(x[j])).sum::<f64>();
     let diagonal: Vec<_> = (0..size).map(|i| sum(i, i)).collect();
     let mean = diagonal.iter().sum::<f64>() / size as f64;
-    let damping = |i: usize| DAMPINGS[0] * mean + DAMPINGS[1] * diagonal[i];
+    let damping = |i: usize| 0.01 * mean + 0.001 * diagonal[i];
     let mut inverse: Vec<Vec<_>> = (0..size)
         .map(|i| (0..size).map(|j| sum(i, j) + if i == j { damping(i) } else { 0.0 }).collect())
         .collect();
@@ -69,8 +66,6 @@ fn by_the_paper(row: &[f32], steps: &[f32], inputs: &[f32], grid: Grid) -> Vec<f
     }
     rounded
 }
-
-const DAMPINGS: [f64; 2] = [0.01, 0.001];
 
 #[test]
 fn it_chooses_the_integers_that_the_papers_algorithm_does() {
@@ -120,12 +115,8 @@ fn a_calibrated_row_is_told_from_a_damaged_one() {
         scales[0] ^= 1;
         assert!(!encoding.may_be_calibrated(&weights, &found, &scales));
         scales[0] ^= 1;
-        found.swap(
-            0,
-            (0..16)
-                .max_by(|&a, &b| (weights[a] - weights[0]).abs().total_cmp(&(weights[b] - weights[0]).abs()))
-                .unwrap(),
-        );
+        let distance = |index: usize| (weights[index] - weights[0]).abs();
+        found.swap(0, (0..16).max_by(|&a, &b| distance(a).total_cmp(&distance(b))).unwrap());
         assert!(!encoding.may_be_calibrated(&weights, &found, &scales));
     }
 }

@@ -74,7 +74,11 @@ impl Source {
 
     /// The member of `family` that this is.
     pub fn member<'a>(&self, family: &'a Family) -> Option<&'a Member> {
-        family.with_files(&self.model_sha256, &self.files)
+        // The identity does not cover this file.
+        const CONFIG: &str = "config.json";
+        let config = self.files.get(CONFIG).map(|file| &file.sha256);
+        let has_config = |member: &Member| member.files.get(CONFIG).map(|file| &file.sha256) == config;
+        family.members.iter().find(|member| member.model_sha256 == self.model_sha256 && has_config(member))
     }
 
     /// Upstream's identity of the checkpoint itself.
@@ -149,7 +153,6 @@ impl Role {
 }
 
 impl FileRecord {
-    /// The record of the file at `path`.
     pub fn new(path: &str, digest: FileDigest) -> Self {
         Self { sha256: digest.sha256, bytes: digest.bytes, role: Role::of(path) }
     }
@@ -158,9 +161,18 @@ impl FileRecord {
 /// The SHA-256 of the model files' listing in `sha256sum` format, sorted by path.
 pub fn bundle_digest(files: &BTreeMap<String, FileRecord>) -> String {
     let model = files.iter().filter(|(_, record)| record.role == Role::Model);
-    sha256_hex(
-        listing(model.map(|(path, record)| (path.as_str(), record.sha256.as_str())).collect()).as_bytes(),
-    )
+    let hashes = model.map(|(path, record)| (path.as_str(), record.sha256.as_str()));
+    sha256_hex(listing(hashes.collect()).as_bytes())
+}
+
+/// `subject` leads up to the words `format version`.
+pub(super) fn require_known_version(found: u32, subject: &str) -> Result<()> {
+    if (1..=FORMAT_VERSION).contains(&found) {
+        return Ok(());
+    }
+    Err(Error::input(format!("{subject} format version {found}; this release reads 1 to {FORMAT_VERSION}"))
+        .with_hint("upgrade d3pack")
+        .because(Fault::NewerFormat { found, supported: FORMAT_VERSION }))
 }
 
 impl Entry {
@@ -190,15 +202,8 @@ impl Entry {
             format_version: u32,
         }
         match files::parse_json(bytes, name) {
-            Ok(Version { format_version }) if !(1..=FORMAT_VERSION).contains(&format_version) => {
-                let message = format!(
-                    "`{name}` has format version {format_version}; this release reads 1 to {FORMAT_VERSION}"
-                );
-                Err(Error::input(message)
-                    .with_hint("upgrade d3pack")
-                    .because(Fault::NewerFormat { found: format_version, supported: FORMAT_VERSION }))
-            }
-            _ => Ok(()),
+            Ok(Version { format_version }) => require_known_version(format_version, &format!("`{name}` has")),
+            Err(_) => Ok(()),
         }
     }
 

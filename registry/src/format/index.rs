@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::files::{self, resolved};
-use d3pack_base::{Error, Fault, IoContext, Result, text};
+use d3pack_base::{Error, IoContext, Result, text};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Entry, FORMAT_VERSION};
+use super::entry::{Entry, require_known_version};
 use crate::location::HubLocation;
 
 /// A list of bundles, oldest first, with one item for each bundle digest.
@@ -69,7 +69,6 @@ impl Default for Index {
 }
 
 impl Index {
-    /// Reads an index file.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&files::read(path, files::MAX_JSON_BYTES)?, &path.display().to_string())
     }
@@ -83,15 +82,10 @@ impl Index {
                 .with_hint("name a file that `d3pack convert --registry` wrote or may create"));
         }
         let index: Self = files::parse_json(bytes, name)?;
-        match index.bundles.iter().find(|item| !(1..=FORMAT_VERSION).contains(&item.entry.format_version)) {
-            Some(IndexItem { entry, .. }) => Err(Error::input(format!(
-                "`{name}` has an entry of format version {}; this release reads 1 to {FORMAT_VERSION}",
-                entry.format_version
-            ))
-            .with_hint("upgrade d3pack")
-            .because(Fault::NewerFormat { found: entry.format_version, supported: FORMAT_VERSION })),
-            None => Ok(index),
+        for item in &index.bundles {
+            require_known_version(item.entry.format_version, &format!("`{name}` has an entry of"))?;
         }
+        Ok(index)
     }
 
     /// Whether these bytes are meant as an index, rather than as an entry or anything else.
@@ -204,11 +198,8 @@ fn lost_key<'a>(original: &'a Value, kept: &Value) -> Option<&'a str> {
 }
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {
-    path.with_file_name(OsString::from_iter([
-        ".".as_ref(),
-        path.file_name().unwrap_or_default(),
-        suffix.as_ref(),
-    ]))
+    let name = path.file_name().unwrap_or_default();
+    path.with_file_name(OsString::from_iter([".".as_ref(), name, suffix.as_ref()]))
 }
 
 fn replace(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -56,11 +56,9 @@ pub struct Calibration {
 impl Recipe {
     /// The format of an entry with this recipe: the earliest that can hold it.
     pub fn format_version(&self) -> u32 {
-        if self.layout.is_default() && self.calibration.is_none() && self.weights != Weights::Int4 {
-            1
-        } else {
-            2
-        }
+        let is_plain =
+            self.layout.is_default() && self.calibration.is_none() && self.weights != Weights::Int4;
+        if is_plain { 1 } else { 2 }
     }
 
     /// What an adapter's survival was measured after, which calibration has no part in.

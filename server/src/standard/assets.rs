@@ -8,7 +8,6 @@ use base64::engine::general_purpose::STANDARD;
 use d3pack_base::{Error, Result, text};
 use d3pack_runtime::limits::{MAX_IMAGES, MAX_REFERENCE_BYTES};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
@@ -58,11 +57,10 @@ pub fn data_urls(written: Option<BTreeMap<String, &RawValue>>, parts: &mut Parts
     let url = |(reference, asset): (String, &RawValue)| {
         let invalid = |message: String| Refusal::field(&["assets", &reference], "value_error", message);
         let base64 = match serde_json::from_str(asset.get()).map_err(|cause| invalid(cause.to_string()))? {
-            Asset { part: Some(name), .. } => STANDARD.encode(
-                parts
-                    .remove(&name)
-                    .ok_or_else(|| invalid(format!("the body has no part {name:?} for it alone")))?,
-            ),
+            Asset { part: Some(name), .. } => {
+                let missing = || invalid(format!("the body has no part {name:?} for it alone"));
+                STANDARD.encode(parts.remove(&name).ok_or_else(missing)?)
+            }
             Asset { data_base64: Some(data), .. } => data,
             _ => return Err(invalid("it needs `data_base64` or `part`".into())),
         };
@@ -101,16 +99,16 @@ pub fn in_front<'a>(
     let references: Vec<_> = assets.keys().map(String::as_str).collect();
     let unplaced = references.iter().find(|reference| placed.iter().all(|(known, _)| known != *reference));
     let finder = AhoCorasick::new(&references).expect("256 KiB of patterns fit any automaton");
-    let rest: [Value; 2] = [parse(&state)?, parse(questions)?];
+    let rest = [parse(&state)?, parse(questions)?];
     let mentioned =
         || rest.iter().find_map(|value| first_mention(value, &finder)).map(|index| &references[index]);
     Ok(match unplaced.or_else(mentioned) {
-        Some(astray) => Err(astray),
+        Some(misplaced) => Err(misplaced),
         None => Ok((placed.into_iter().map(|(_, url)| url).collect(), state)),
     })
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+fn parse(text: &str) -> Result<Value> {
     serde_json::from_str(text).map_err(|cause| Error::input(format!("the body cannot be read: {cause}")))
 }
 

@@ -30,19 +30,17 @@ pub fn split(headers: &HeaderMap, body: Vec<u8>) -> Result<(Bytes, Parts), Error
         let mut parts = Parts::new();
         while let Some(field) = multipart.next_field().await.map_err(unusable)? {
             if parts.len() > MAX_IMAGES {
-                return Err(Error::input(format!(
-                    "the body has parts for over {MAX_IMAGES} assets, which is the limit"
-                )));
+                let message = format!("the body has parts for over {MAX_IMAGES} assets, which is the limit");
+                return Err(Error::input(message));
             }
             let name = field.name().unwrap_or_default().to_owned();
             if parts.insert(name.clone(), field.bytes().await.map_err(unusable)?).is_some() {
                 return Err(Error::input(format!("two parts are called {name:?}")));
             }
         }
-        Ok((
-            parts.remove(JSON_PART).ok_or_else(|| Error::input("the body has no part called `request`"))?,
-            parts,
-        ))
+        let json =
+            parts.remove(JSON_PART).ok_or_else(|| Error::input("the body has no part called `request`"))?;
+        Ok((json, parts))
     };
     // The bytes are all here, so this never waits.
     tokio::runtime::Handle::current().block_on(read).map_err(|error| error.with_hint(MULTIPART_HINT))

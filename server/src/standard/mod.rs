@@ -60,18 +60,14 @@ pub fn parse(
             let problem = format!(
                 "this model takes images only in front of the state, and {reference:?} is not only there"
             );
-            return Err(Error::input(problem)
-                .with_hint("send the state as an array of the images and then the text")
-                .into());
+            let hint = "send the state as an array of the images and then the text";
+            return Err(Error::input(problem).with_hint(hint).into());
         }
     };
     let request = Request::parse(&own)?.with_long_context(long_context);
     if let Some(id) = request.question_ids().find(|id| request.locates(id)).filter(|_| !shares_state) {
-        return Err(Refusal::field(
-            &["questions", id],
-            "invalid_question",
-            "this model answers only choice, noul and score",
-        ));
+        let message = "this model answers only choice, noul and score";
+        return Err(Refusal::field(&["questions", id], "invalid_question", message));
     }
     Ok(request)
 }
@@ -109,8 +105,8 @@ fn require_shapes<'a>(field: impl Fn(&str) -> &'a str) -> Result<(), Refusal> {
         let text = field(name);
         let is_empty = name == "questions" && text.trim_matches(['{', '}']).trim().is_empty();
         if is_empty || !text.starts_with(|first| starts.contains(first)) {
-            let sort = if text == "null" { "missing" } else { "value_error" };
-            return Err(Refusal::field(&[name], sort, format!("`{name}` must be {shape}")));
+            let kind = if text == "null" { "missing" } else { "value_error" };
+            return Err(Refusal::field(&[name], kind, format!("`{name}` must be {shape}")));
         }
     }
     Ok(())
