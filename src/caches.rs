@@ -19,7 +19,7 @@ const COMPILING: &str = ".work-";
 pub enum Part {
     /// What d3pack downloaded into the Hub's cache.
     Models,
-    /// The packages that build graphs.
+    /// The packages that build graphs, and those that upload.
     Python,
     /// What Core ML compiled.
     Compiled,
@@ -133,8 +133,9 @@ fn survey(root: &Path) -> Result<Survey> {
     Ok((own, others))
 }
 
-/// As in `3.11-x86_64-0123456789ab`.
+/// As in `3.11-x86_64-0123456789ab`, with or without `upload-` before it.
 fn is_packages(name: &str) -> bool {
+    let name = name.strip_prefix("upload-").unwrap_or(name);
     matches!(name.split('-').collect::<Vec<_>>()[..], [version, _, hash] if version.starts_with("3.") && is_hex(hash, 12))
 }
 

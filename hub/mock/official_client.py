@@ -1,7 +1,7 @@
 """Drives the official `huggingface_hub` client against the mock Hub, to hold the mock to the real protocol.
 
-`upload` creates the repository and commits the folder, `download` fills the folder from the repository,
-`cache` does so with the folder as its cache, and `scan` prints how many of its files that cache holds.
+`download` fills the folder from the repository, `cache` does so with the folder as its cache, and `scan`
+prints how many of its files that cache holds.
 """
 
 import argparse
@@ -15,10 +15,7 @@ def run(action: str, repo: str, folder: str) -> None:
     # The library reads its settings from the environment as it is imported.
     import huggingface_hub as hub
 
-    if action == "upload":
-        hub.create_repo(repo, private=True, exist_ok=True)
-        print(hub.upload_folder(repo_id=repo, folder_path=folder, delete_patterns="*").oid)
-    elif action == "download":
+    if action == "download":
         hub.snapshot_download(repo, local_dir=folder)
     elif action == "cache":
         hub.snapshot_download(repo, cache_dir=folder)
@@ -32,7 +29,7 @@ def run(action: str, repo: str, folder: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("endpoint", help="the mock's loopback URL")
-    parser.add_argument("action", choices=["upload", "download", "cache", "scan"])
+    parser.add_argument("action", choices=["download", "cache", "scan"])
     parser.add_argument("repo", help="OWNER/NAME")
     parser.add_argument("folder")
     parser.add_argument("--token", default="hf_mock")

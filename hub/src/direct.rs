@@ -9,7 +9,7 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, Silent, files, text};
 
 use crate::download::{self, Verdict};
-use crate::entry::{HubHash, Verifier};
+use crate::entry::Verifier;
 use crate::fetch::{Fetch, offline_error};
 use crate::remote::Remote;
 use crate::{RemoteFile, Snapshot, cache};
@@ -57,22 +57,6 @@ impl Snapshot {
                 && (fetch.entry.hash.is_some() || fetch.digest()? == FileDigest::of_bytes(content)))
         })
     }
-
-    /// Whether `file` holds the same bytes as `other_file` of `other`.
-    ///
-    /// Where their listed hashes cannot be compared, a file with no listed SHA-256 is downloaded to get one.
-    pub fn same_content(&self, file: &RemoteFile, other: &Self, other_file: &RemoteFile) -> Result<bool> {
-        let entry = |at: &Self, file| at.with_fetch(file, None, &Silent, |fetch| Ok(fetch.entry.clone()));
-        let digest = |at: &Self, file| at.with_fetch(file, None, &Silent, |fetch| fetch.digest());
-        let ours = entry(self, file)?;
-        let theirs = entry(other, other_file)?;
-        match (&ours.hash, &theirs.hash) {
-            _ if ours.bytes != theirs.bytes => Ok(false),
-            (Some(ours), Some(theirs)) if ours.as_str() == theirs.as_str() => Ok(true),
-            (Some(HubHash::Git(ours)), Some(HubHash::Git(theirs))) if ours.len() == theirs.len() => Ok(false),
-            _ => Ok(digest(self, file)? == digest(other, other_file)?),
-        }
-    }
 }
 
 impl Fetch<'_> {
@@ -104,11 +88,8 @@ impl Fetch<'_> {
         })
     }
 
-    /// The file's digest from the listing, else from the cache, else by downloading it.
+    /// The file's digest from the cache, else by downloading it.
     fn digest(&self) -> Result<FileDigest> {
-        if let Some(sha256) = self.entry.sha256() {
-            return Ok(FileDigest { sha256: sha256.into(), bytes: self.entry.bytes });
-        }
         if let Some(digest) = self.cached_digest()? {
             return Ok(digest);
         }
@@ -149,7 +130,7 @@ impl Fetch<'_> {
                 .with_hint("check that its destination is open and has room")
         };
         let mut write = |block: &[u8]| writer.write_all(block).map_err(unwritable);
-        let verdict = self.transfer(remote, Verifier::new(self.entry), &mut write)?;
+        let verdict = self.by_way_of(remote).transfer(Verifier::new(self.entry), &mut write)?;
         writer.flush().map_err(unwritable)?;
         Ok(verdict)
     }

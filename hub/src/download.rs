@@ -1,23 +1,24 @@
 //! Moves one file's bytes, hashing them on the way and resuming where an earlier try stopped.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, ErrorKind, IoContext, Progress, Result};
+use d3pack_base::{Error, ErrorKind, IoContext, Result};
 use reqwest::Method;
 
 use crate::cache;
 use crate::entry::{Entry, Verifier, wrong_length};
-use crate::fetch::{Fetch, OFFLINE_HINT};
 use crate::http::{ENDPOINT_HINT, Reply};
+use crate::meter::Meter;
 use crate::remote::Remote;
 use crate::retry::{Attempt, Failure};
-use crate::wait::Waiter;
 
 const BLOCK_BYTES: usize = 256 << 10;
+
+/// The advice for anything that offline mode stands in the way of.
+pub(crate) const OFFLINE_HINT: &str = "unset HF_HUB_OFFLINE to download it";
 
 /// What a file gave, or how the file differs from the Hub's record.
 pub(crate) type Verdict<T = FileDigest> = std::result::Result<T, String>;
@@ -25,31 +26,13 @@ pub(crate) type Verdict<T = FileDigest> = std::result::Result<T, String>;
 /// Takes a file's bytes in order.
 type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
 
-/// Reports the furthest offset reached, so that going over bytes again does not count them twice.
-pub(crate) struct Meter<'a> {
-    pub waiter: Waiter<'a>,
-    length: u64,
-    furthest: Cell<u64>,
-}
-
-impl<'a> Meter<'a> {
-    pub fn new(progress: &'a dyn Progress, length: u64) -> Self {
-        Self { waiter: Waiter::new(progress), length, furthest: Cell::new(0) }
-    }
-
-    /// Fails if the caller wants the work to stop.
-    pub fn reach(&self, offset: u64) -> Result<()> {
-        let offset = offset.min(self.length);
-        if offset > self.furthest.get() {
-            self.waiter.progress.advance(offset - self.furthest.replace(offset));
-        }
-        self.waiter.progress.keep_going()
-    }
-
-    /// [`Self::reach`] for content that travels in an encoding of `total` bytes.
-    pub fn reach_share(&self, offset: u64, total: u64) -> Result<()> {
-        self.reach((u128::from(self.length) * u128::from(offset) / u128::from(total.max(1))) as u64)
-    }
+/// One file on its way from the Hub.
+pub(crate) struct Download<'a> {
+    pub remote: &'a Remote,
+    pub commit: &'a str,
+    pub path: &'a str,
+    pub entry: &'a Entry,
+    pub meter: &'a Meter<'a>,
 }
 
 /// Hashes all of `file` as the start of the file that `entry` describes.
@@ -95,37 +78,32 @@ pub(crate) fn check_length(reply: &Reply, expected: u64) -> Attempt<()> {
     }
 }
 
-impl Fetch<'_> {
+impl Download<'_> {
     /// Completes the file at `partial`, whose lock the caller holds. `opened` runs once it exists.
     ///
     /// On an error what has arrived stays, for the next run to resume.
-    pub fn complete(
-        &self,
-        remote: &Remote,
-        partial: &Path,
-        opened: impl FnOnce() -> Result<()>,
-    ) -> Result<Verdict> {
+    pub fn complete(&self, partial: &Path, opened: impl FnOnce() -> Result<()>) -> Result<Verdict> {
         cache::create_parent(partial).writing(partial)?;
         let too_long = cache::length(partial) > Some(self.entry.bytes);
         let file = File::options().read(true).write(true).create(true).truncate(too_long).open(partial);
         let mut file = file.writing(partial)?;
         opened()?;
-        let verifier = hash(&mut file, partial, self.entry, &self.meter)?;
-        let verdict = self.transfer(remote, verifier, &mut |block| file.write_all(block).writing(partial))?;
+        let verifier = hash(&mut file, partial, self.entry, self.meter)?;
+        let verdict = self.transfer(verifier, &mut |block| file.write_all(block).writing(partial))?;
         // The official client trusts any blob that it finds, so a crash must not leave a hollow one.
         file.sync_all().writing(partial)?;
         Ok(verdict)
     }
 
     /// Gives `sink` the bytes that `verifier` has not seen yet, each of them once.
-    pub fn transfer(&self, remote: &Remote, mut verifier: Verifier, sink: &mut Sink) -> Result<Verdict> {
-        let mut retries = remote.http.retries;
+    pub fn transfer(&self, mut verifier: Verifier, sink: &mut Sink) -> Result<Verdict> {
+        let mut retries = self.remote.http.retries;
         let mut use_range = true;
         while verifier.bytes() < self.entry.bytes {
             let before = verifier.bytes();
-            let Err(failure) = self.request(remote, &mut verifier, &mut use_range, sink) else { break };
+            let Err(failure) = self.request(&mut verifier, &mut use_range, sink) else { break };
             if verifier.bytes() > before {
-                retries = remote.http.retries;
+                retries = self.remote.http.retries;
             }
             retries.wait_after(failure, &self.meter.waiter)?;
         }
@@ -133,19 +111,13 @@ impl Fetch<'_> {
     }
 
     /// One request. It starts at the Hub each time, because signed URLs expire.
-    fn request(
-        &self,
-        remote: &Remote,
-        verifier: &mut Verifier,
-        use_range: &mut bool,
-        sink: &mut Sink,
-    ) -> Attempt<()> {
-        let http = &remote.http;
+    fn request(&self, verifier: &mut Verifier, use_range: &mut bool, sink: &mut Sink) -> Attempt<()> {
+        let http = &self.remote.http;
         let offset = verifier.bytes();
         let expected = self.entry.bytes;
         let range = (std::mem::replace(use_range, true) && offset > 0).then(|| format!("bytes={offset}-"));
         let mut reply =
-            http.send(&Method::GET, &remote.file_url(self.commit, self.path), range.as_deref())?;
+            http.send(&Method::GET, &self.remote.file_url(self.commit, self.path), range.as_deref())?;
         check_length(&reply, expected)?;
         let mut position = match (reply.status(), reply.extent()) {
             (200 | 206, Some((start, _))) if start == offset || start == 0 => start,
@@ -153,7 +125,7 @@ impl Fetch<'_> {
                 *use_range = false;
                 return Err(misbehaved("the server did not send the range asked for"));
             }
-            _ => return Err(remote.refusal(&reply, self.commit)),
+            _ => return Err(self.remote.refusal(&reply, self.commit)),
         };
 
         let url = reply.response.url().clone();

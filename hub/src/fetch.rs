@@ -9,15 +9,13 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Result};
 
 use crate::cache::{self, Places, RepoCache};
-use crate::download::{self, Meter, Verdict};
+use crate::download::{self, Download, OFFLINE_HINT, Verdict};
 use crate::entry::{Entry, wrong_length};
+use crate::meter::Meter;
 use crate::remote::Remote;
 
 /// A file that arrives damaged twice is wrong at its source.
 const DOWNLOADS_OF_DAMAGED_FILE: usize = 2;
-
-/// The advice for anything that offline mode stands in the way of.
-pub(crate) const OFFLINE_HINT: &str = "unset HF_HUB_OFFLINE to download it";
 
 /// A file in the cache, checked just now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +52,10 @@ impl Fetch<'_> {
         let (digest, downloaded) = self.obtain(&places)?;
         self.check_pin(&digest.sha256)?;
         Ok(Fetched { path: places.link, digest, downloaded })
+    }
+
+    pub fn by_way_of<'b>(&'b self, remote: &'b Remote) -> Download<'b> {
+        Download { remote, commit: self.commit, path: self.path, entry: self.entry, meter: &self.meter }
     }
 
     pub fn places(&self) -> Places {
@@ -172,14 +174,14 @@ impl Fetch<'_> {
         Ok(digest)
     }
 
-    /// [`Self::complete`], leaving no file that is damaged or has nothing to resume.
+    /// [`Download::complete`], leaving no file that is damaged or has nothing to resume.
     pub fn download_once(
         &self,
         remote: &Remote,
         partial: &Path,
         opened: impl FnOnce() -> Result<()>,
     ) -> Result<Verdict> {
-        let verdict = self.complete(remote, partial, opened).inspect_err(|_| {
+        let verdict = self.by_way_of(remote).complete(partial, opened).inspect_err(|_| {
             if cache::length(partial) == Some(0) {
                 cache::remove(partial).ok();
             }

@@ -8,19 +8,19 @@ use std::time::Duration;
 
 use d3pack_base::{Error, Fault, Result, files, text};
 use flate2::read::MultiGzDecoder;
-use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::blocking::{Client, Response};
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderValue, RANGE};
 use reqwest::{Certificate, Method, Url, redirect};
 
 use crate::Settings;
 use crate::retry::{Attempt, Failure, Retries};
 
-pub(crate) const MAX_REDIRECTS: usize = 10;
-pub(crate) const MAX_API_REPLY_BYTES: u64 = 64 << 20;
+const MAX_REDIRECTS: usize = 10;
+const MAX_API_REPLY_BYTES: u64 = 64 << 20;
 const MAX_CERTIFICATE_FILE_BYTES: u64 = 16 << 20;
 const MAX_QUOTED_CHARS: usize = 300;
 /// Deadlines are computed from the timeout, and would overflow on an absurd one.
-pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// The advice for a server that breaks the protocol.
 pub(crate) const ENDPOINT_HINT: &str = "check that HF_ENDPOINT is the Hub or a faithful mirror of it";
@@ -138,6 +138,11 @@ impl Http {
         url.origin() == self.endpoint.origin()
     }
 
+    /// Whether the Hub is on this machine, and so is reached by no proxy.
+    pub fn is_local(&self) -> bool {
+        is_loopback(&self.endpoint)
+    }
+
     pub fn has_token(&self) -> bool {
         self.token.is_some()
     }
@@ -153,15 +158,6 @@ impl Http {
             }
             true => "check that your token may read it",
             false => "set HF_TOKEN to a token that may read it",
-        }
-    }
-
-    /// Starts a request. This is the only place that attaches the token, and only for the Hub's origin.
-    pub fn request(&self, method: &Method, url: &Url, with_token: bool) -> RequestBuilder {
-        let request = self.client.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
-        match self.authorization.as_ref().filter(|_| with_token && self.is_hub(url)) {
-            Some(authorization) => request.header(AUTHORIZATION, authorization),
-            None => request,
         }
     }
 
@@ -182,7 +178,14 @@ impl Http {
         let mut url = url.clone();
         let mut hub_headers = HeaderMap::new();
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = self.request(method, &url, with_token);
+            let mut request =
+                self.client.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
+            // This is the only place that attaches the token, and only for the Hub's origin.
+            if let Some(authorization) =
+                self.authorization.as_ref().filter(|_| with_token && self.is_hub(&url))
+            {
+                request = request.header(AUTHORIZATION, authorization);
+            }
             if let Some(range) = range {
                 request = request.header(RANGE, range);
             }
@@ -201,7 +204,8 @@ impl Http {
             }
             url = redirect_target(&url, header(response.headers(), "location"))?;
         }
-        Err(too_many_redirects(&url).into())
+        let message = format!("{} redirects more than {MAX_REDIRECTS} times", origin(&url));
+        Err(Error::environment(message).with_hint(ENDPOINT_HINT).into())
     }
 
     /// Reads the body of an API reply.
@@ -280,12 +284,7 @@ fn parse_endpoint(endpoint: &str) -> Result<Url> {
     })
 }
 
-pub(crate) fn too_many_redirects(url: &Url) -> Error {
-    Error::environment(format!("{} redirects more than {MAX_REDIRECTS} times", origin(url)))
-        .with_hint(ENDPOINT_HINT)
-}
-
-pub(crate) fn redirect_target(from: &Url, location: Option<&str>) -> Result<Url> {
+fn redirect_target(from: &Url, location: Option<&str>) -> Result<Url> {
     let problem = match location.and_then(|location| from.join(location).ok()).filter(is_plain_http) {
         Some(to) if from.scheme() == "https" && to.scheme() == "http" => "from https to http",
         Some(to) => return Ok(to),

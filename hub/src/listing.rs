@@ -65,11 +65,13 @@ impl Listed {
     }
 }
 
-impl Listing {
-    pub fn new() -> Self {
+impl Default for Listing {
+    fn default() -> Self {
         Self { format_version: FORMAT_VERSION, files: BTreeMap::new() }
     }
+}
 
+impl Listing {
     /// Parses a saved listing, unless it is damaged or of another version.
     pub fn from_saved(json: &[u8]) -> Option<Self> {
         serde_json::from_slice(json).ok().filter(|saved: &Self| {

@@ -7,29 +7,30 @@ use reqwest::{Method, Url};
 
 use crate::download::{check_length, misbehaved, needs_network, read_block};
 use crate::http::Reply;
+use crate::names;
 use crate::remote::Remote;
 use crate::retry::Attempt;
 use crate::wait::Waiter;
-use crate::{RemoteFile, names};
 
 /// Reads any part of one file by HTTP `Range`. Threads may share it.
 ///
 /// A part has no hash, so checking what was read is up to the caller. The cache is not used.
 #[derive(derive_more::Debug)]
-#[debug("RangeReader({file:?})")]
+#[debug("RangeReader({place})")]
 pub struct RangeReader {
     /// None when offline.
     remote: Option<Remote>,
     commit: String,
-    file: RemoteFile,
+    path: String,
+    bytes: u64,
     place: String,
     /// Where the Hub last sent us. Asking it again for every read would use up the quota.
     location: Mutex<Option<Url>>,
 }
 
 impl RangeReader {
-    pub(crate) fn new(remote: Option<Remote>, commit: &str, file: &RemoteFile, place: String) -> Self {
-        Self { remote, commit: commit.into(), file: file.clone(), place, location: Mutex::default() }
+    pub(crate) fn new(remote: Option<Remote>, commit: &str, path: String, bytes: u64, place: String) -> Self {
+        Self { remote, commit: commit.into(), path, bytes, place, location: Mutex::default() }
     }
 
     /// Fills `buffer` with the bytes from `offset` on.
@@ -38,9 +39,9 @@ impl RangeReader {
     }
 
     fn fill(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        names::check_path(&self.file.path)?;
+        names::check_path(&self.path)?;
         let wanted = buffer.len();
-        let length = self.file.bytes;
+        let length = self.bytes;
         if offset.checked_add(wanted as u64).is_none_or(|end| end > length) {
             return Err(Error::input(format!("{wanted} bytes at {offset} lie beyond its {length} bytes"))
                 .with_hint("check that the file is whole and is the one meant"));
@@ -64,10 +65,10 @@ impl RangeReader {
         let start = offset + *filled as u64;
         let end = offset + buffer.len() as u64;
         let mut reply = self.send(remote, &format!("bytes={start}-{}", end - 1))?;
-        check_length(&reply, self.file.bytes)?;
+        check_length(&reply, self.bytes)?;
         match (reply.status(), reply.extent()) {
             (206, Some((first, _))) if first == start => {}
-            (200, _) if (start, end) == (0, self.file.bytes) => {}
+            (200, _) if (start, end) == (0, self.bytes) => {}
             (200, _) => {
                 return Err(Error::environment("the server ignores `Range`, so it cannot be read in parts")
                     .with_hint("download the whole file, or set HF_ENDPOINT to a server that sends ranges")
@@ -96,7 +97,7 @@ impl RangeReader {
             let Some(url) = location.clone().filter(|url| expired.as_ref() != Some(url)) else {
                 // The lock is held, so that other threads use this answer instead of asking too.
                 *location = None;
-                let url = remote.file_url(&self.commit, &self.file.path);
+                let url = remote.file_url(&self.commit, &self.path);
                 let reply = remote.http.send(&Method::GET, &url, Some(range))?;
                 *location = (reply.status() == 206).then(|| reply.response.url().clone());
                 return Ok(reply);

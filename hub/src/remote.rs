@@ -97,7 +97,7 @@ impl Remote {
     pub fn list(&self, commit: &str, waiter: &Waiter) -> Result<Option<Listing>> {
         let mut url = self.api_url("tree", commit);
         url.set_query(Some("recursive=true"));
-        let mut listing = Listing::new();
+        let mut listing = Listing::default();
         let mut seen = HashSet::new();
         while seen.len() < MAX_PAGES && seen.insert(url.clone()) {
             let Some((reply, body)) = self.ask_api(&url, commit, waiter)? else { return Ok(None) };

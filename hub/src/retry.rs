@@ -6,14 +6,12 @@
 use std::time::Duration;
 
 use d3pack_base::{Error, Result, text};
-use reqwest::header::HeaderMap;
 
-use crate::Settings;
-use crate::http::header;
-use crate::wait::{Obstacle, Waiter};
+use crate::settings::Settings;
+use crate::wait::Waiter;
 
 /// The Hub's quotas renew every five minutes, so a longer wait is reported instead of slept through.
-const LONGEST_WAIT: Duration = Duration::from_secs(330);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(330);
 
 /// The outcome of one try.
 pub(crate) type Attempt<T> = std::result::Result<T, Failure>;
@@ -40,6 +38,10 @@ impl Retries {
         Self { allowed: settings.retries, used: 0, first_wait: settings.retry_wait }
     }
 
+    pub fn at_most_one(self) -> Self {
+        Self { allowed: self.allowed.min(1), ..self }
+    }
+
     pub fn run<T>(mut self, waiter: &Waiter, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
         loop {
             match attempt() {
@@ -57,7 +59,7 @@ impl Retries {
         };
         let wait = self.next_wait(failure)?;
         if let Some(reason) = reason {
-            waiter.announce(Obstacle::Server, &format!("{} because {reason}", text::duration(wait)));
+            waiter.announce_server(wait, &reason);
         }
         waiter.sleep(wait)
     }
@@ -82,18 +84,6 @@ impl Retries {
     }
 }
 
-/// The wait that a reply asks for: until a spent quota renews, else its `Retry-After`.
-pub(crate) fn requested_wait(status: u16, headers: &HeaderMap) -> Option<Duration> {
-    let until_renewal = |quota: &str| {
-        let field =
-            |name| quota.split(';').find_map(|field| field.trim().strip_prefix(name)?.parse::<u64>().ok());
-        (field("r=")? == 0).then_some(field("t=")?.saturating_add(1))
-    };
-    let quotas = header(headers, "ratelimit").filter(|_| status == 429).unwrap_or_default();
-    let seconds = quotas.split(',').filter_map(until_renewal).max();
-    seconds.or_else(|| header(headers, "retry-after")?.parse().ok()).map(Duration::from_secs)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,19 +97,5 @@ mod tests {
         };
         assert_eq!(waits(None), [1, 2, 4, 8, 8]);
         assert_eq!(waits(Some(Duration::from_secs(301))), [301; 5]);
-    }
-
-    #[test]
-    fn a_spent_quota_outranks_retry_after() {
-        let wait = |status, quota: &str, retry_after: &str| {
-            let mut headers = HeaderMap::new();
-            headers.insert("ratelimit", quota.parse().unwrap());
-            headers.insert("retry-after", retry_after.parse().unwrap());
-            requested_wait(status, &headers).map(|wait| wait.as_secs())
-        };
-        assert_eq!(wait(429, "\"api\";r=0;t=55", "7"), Some(56));
-        assert_eq!(wait(429, "\"api\";r=3;t=55", "7"), Some(7));
-        assert_eq!(wait(503, "\"api\";r=0;t=55", "7"), Some(7));
-        assert_eq!(wait(429, "", "Wed, 21 Oct 2026 07:28:00 GMT"), None);
     }
 }

@@ -20,6 +20,8 @@ pub struct Settings {
     /// Sent to the endpoint's origin and nowhere else.
     #[debug("{:?}", token.as_ref().map(|_| "hidden"))]
     pub token: Option<String>,
+    /// Whether the official client would use this very token, and neither renew it nor get one from CI.
+    pub is_token_fixed: bool,
     /// Keeps the token back, as `HF_HUB_DISABLE_IMPLICIT_TOKEN` asks of everything but a write.
     pub withholds_token: bool,
     /// The cache's root, which holds the `models--*` folders.
@@ -42,6 +44,7 @@ impl Settings {
         Self {
             endpoint: endpoint.into(),
             token: None,
+            is_token_fixed: false,
             withholds_token: false,
             cache: cache.into(),
             offline: false,
@@ -53,8 +56,8 @@ impl Settings {
     }
 
     /// Reads `HF_ENDPOINT`, `HF_TOKEN`, `HF_TOKEN_PATH`, `HF_HUB_CACHE`, `HF_HOME`, `XDG_CACHE_HOME`,
-    /// `HF_HUB_OFFLINE`, `HF_HUB_DISABLE_IMPLICIT_TOKEN`, `HF_HUB_DOWNLOAD_TIMEOUT`, `D3PACK_HUB_RETRIES` and
-    /// `SSL_CERT_FILE`. An empty variable counts as unset.
+    /// `HF_HUB_OFFLINE`, `HF_HUB_DISABLE_IMPLICIT_TOKEN`, `HF_HUB_DOWNLOAD_TIMEOUT`, `HF_OIDC_RESOURCE`,
+    /// `D3PACK_HUB_RETRIES` and `SSL_CERT_FILE`. An empty variable counts as unset.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| env::var_os(name), env::home_dir().as_deref())
     }
@@ -88,6 +91,7 @@ impl Settings {
             (None, Some(file)) if file.exists() && !settings.offline => read_token(&file)?,
             (token, _) => token,
         };
+        settings.is_token_fixed = text("HF_TOKEN").is_some() && text("HF_OIDC_RESOURCE").is_none();
         if let Some(seconds) = text("HF_HUB_DOWNLOAD_TIMEOUT") {
             settings.stall_timeout = parse_timeout(&seconds)?;
         }

@@ -8,11 +8,12 @@ use d3pack_base::hash::is_hex;
 use d3pack_base::{Error, Progress, Result};
 
 use crate::cache::{self, RepoCache};
-use crate::download::Meter;
+use crate::download::OFFLINE_HINT;
 use crate::entry::Entry;
-use crate::fetch::{Fetch, Fetched, OFFLINE_HINT};
+use crate::fetch::{Fetch, Fetched};
 use crate::http::Http;
 use crate::listing::Listing;
+use crate::meter::Meter;
 use crate::remote::{Lookup, Remote};
 use crate::wait::Waiter;
 use crate::{RangeReader, Settings, names};
@@ -200,8 +201,13 @@ impl Snapshot {
 
     /// A handle for reading parts of `file` straight from the Hub. Nothing is requested yet.
     pub fn ranges(&self, file: &RemoteFile) -> RangeReader {
-        let in_repo = RemoteFile { path: self.in_repo(&file.path), ..file.clone() };
-        RangeReader::new(self.remote.clone(), &self.commit, &in_repo, self.place(&file.path))
+        RangeReader::new(
+            self.remote.clone(),
+            &self.commit,
+            self.in_repo(&file.path),
+            file.bytes,
+            self.place(&file.path),
+        )
     }
 
     /// Runs `job` on `file`, once the listing agrees with `pin`, and names the file in any error.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
-use d3pack_base::{Progress, Result, Silent};
+use d3pack_base::{Progress, Result, Silent, text};
 
 /// How often a wait asks whether to go on.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -36,6 +36,12 @@ impl<'a> Waiter<'a> {
         if !std::mem::replace(&mut announced[obstacle as usize], true) {
             self.announced.set(announced);
             self.progress.status("Waiting", detail);
+        }
+    }
+
+    pub fn announce_server(&self, wait: Duration, reason: &str) {
+        if !wait.is_zero() {
+            self.announce(Obstacle::Server, &format!("{} because {reason}", text::duration(wait)));
         }
     }
 

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use d3pack_graphs::python::{PROGRAM, VERSION};
+use d3pack_mock_hub::MockHub;
 use d3pack_testkit::cli::{Run, Scratch, cache_dir, d3pack, d3run};
 use d3pack_testkit::{Recipe, fixtures_dir};
 
@@ -110,4 +111,21 @@ fn the_command_matches_the_program_and_the_host_matches_transformers() {
         .current_dir(fixtures_dir())
         .succeeds()
         .says("\nOK");
+}
+
+#[test]
+fn the_command_publishes() {
+    let scratch = Scratch::with_demo_bundle("--buckets 256 --patches none --check full");
+    install(&scratch);
+    let hub = MockHub::start();
+    let publish = |flags: &str| {
+        let mut command = scratch.d3pack("publish", &format!("--repo acme/coreml {flags}"));
+        command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", hub.endpoint()).env("HF_TOKEN", "hf_wheel");
+        command.env("HF_HOME", scratch.join("hf"));
+        command
+    };
+    // The environment has no pip, so the program goes first and fills the cache.
+    publish("--dry-run").succeeds();
+    let published = through_wheel(&scratch, &publish("--json")).succeeds().json();
+    assert_eq!(published["commit"], hub.head("acme/coreml", "main").unwrap());
 }

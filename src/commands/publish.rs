@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Fault, IoContext, Progress, Result, files, text};
 use d3pack_bundle::Folder;
-use d3pack_hub::{Commit, CommitFile, CommitPlan, Hub, Settings};
+use d3pack_graphs::python::{Installation, upload_packages};
+use d3pack_hub::{Base, Commit, CommitPlan, Hub, LocalFile, Publisher, Python, Settings};
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::inventory::Inventory;
 use d3pack_packager::staging::Staging;
@@ -108,102 +109,39 @@ struct ReleasedBundle {
 fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     let opened = release.open_bundles()?;
     Destinations::default().reading(&release.bundles).index(release.registry.as_ref()).check()?;
-    let settings = Settings { withholds_token: false, ..Settings::from_env()? };
-    if settings.token.is_none() && !settings.offline && !release.dry_run {
-        return Err(Error::input(format!("publishing to `{}` needs a token", release.repo))
-            .with_hint("set HF_TOKEN to a token that may write to it"));
+    let settings = Settings::from_env()?;
+    let mut publisher =
+        Publisher::new(settings.clone(), &release.repo, &release.branch, find_python, progress)?;
+    if !release.dry_run {
+        publisher.require_token()?;
     }
-    let anonymous = Hub::new(Settings { token: None, ..settings.clone() })?;
-    let hub = Hub::new(settings)?;
-    let title = |Opened { inventory, .. }: &Opened| {
-        format!("{} ({})", inventory.folder_name(), text::short_hash(&inventory.entry.bundle_digest))
-    };
-    let titles = opened.iter().map(title);
-    let mut commit = Commit::new(&release.repo, format!("Publish {}", text::join(titles, ", ")), Vec::new());
-    commit.branch = release.branch.clone();
-    let (repository, is_online) = match Repository::read(&hub, &commit) {
+    let (repository, is_online) = match Repository::read(&mut publisher, &release.repo, &release.branch) {
         Err(error) if release.dry_run && error.fault() == Some(&Fault::Unreachable) => {
             progress.caution(&format!(
                 "the plan is for a new repository, and the card is not validated ({error})"
             ));
-            (Repository::at(&commit, None)?, false)
+            (Repository::absent(&release.repo, &release.branch), false)
         }
         read => (read?, true),
     };
-    commit.parent = repository.commit();
-    let privacy = release.reason_for_privacy(&opened, is_online.then_some(&anonymous));
-    commit.private = privacy.is_some();
-    if let Some(reason) = &privacy {
-        if repository.is_public {
-            let other_way = if release.private { "leave out `--private`" } else { "pass `--public`" };
-            return Err(Error::input(format!(
-                "`{}` is public, and {reason}, so nothing was uploaded",
-                release.repo
-            ))
-            .with_hint(format!(
-                "name a new or a private repository; or, to let anyone download it, {other_way}"
-            )));
-        }
-        progress.status("Private", reason);
-    }
-    for bundle in &opened {
-        commit.keep.extend(repository.claim(&bundle.location.folder)?);
-        commit.replace.push(bundle.location.folder.clone());
-    }
-
-    let mut bundles = Vec::new();
-    let mut listed = BTreeMap::new();
-    let mut generated = Vec::new();
-    let mut root_card = None;
-    for Opened { path, contents, inventory, location } in opened {
-        let (ran_on_device, tolerance) = require_full_check(release, path, &inventory.entry, progress)?;
-        let files = signature::with_signature(&contents, &inventory)?;
-        let is_signed = files.contains_key(layout::SIGNATURE);
-        let file = |(name, digest): (String, _)| CommitFile {
-            path: location.path_of(&name),
-            local: path.join(name),
-            digest,
-        };
-        commit.files.extend(files.into_iter().map(file));
-        let card = String::from_utf8_lossy(&inventory.read_file(&contents, layout::CARD)?).into_owned();
-        let licence = card::licence(&card);
-        root_card = root_card.or(location.folder.is_empty().then_some(card));
-        generated.push(repository.attributes(&location)?);
-        listed.insert(location.folder.clone(), Listed { entry: inventory.entry.clone(), licence });
-        bundles.push(ReleasedBundle {
-            entry: inventory.entry,
-            location,
-            is_signed,
-            questions: Reference::read(path)?.answers.len(),
-            ran_on_device,
-            tolerance,
-        });
-    }
-    let list = repository.card(listed)?;
-    if let Some(card) = root_card.as_ref().or(list.as_ref()).filter(|_| is_online) {
-        hub.validate_card(&commit, card)?;
-    }
-    generated.extend(list.map(|list| (layout::CARD.into(), list)));
+    let anonymous = Hub::new(Settings { token: None, ..settings })?;
+    let private = release.must_be_private(&opened, &repository, is_online.then_some(&anonymous), progress)?;
+    // The repository is read before the checks, which may outlast a token.
     let scratch = Staging::scratch(&std::env::temp_dir())?;
-    for (number, (path, content)) in generated.into_iter().enumerate() {
-        let local = scratch.path().join(number.to_string());
-        std::fs::write(&local, &content).writing(&local)?;
-        commit.files.push(CommitFile { path, local, digest: FileDigest::of_bytes(content.as_bytes()) });
-    }
-
-    let plan = if is_online { hub.plan_commit(&commit) } else { commit.plan_from_nothing() }?;
-    // A repository that did not exist had no parent to guard it, and nobody has looked at what it holds.
-    if plan.parent != commit.parent {
-        return Err(Error::environment(format!(
-            "another push has created `{}`; nothing was committed",
-            release.repo
-        ))
-        .with_hint("look at what was pushed, then run it again"));
+    let (commit, root_card) = assemble(&opened, &repository, &scratch.path())?;
+    let commit = Commit { private, ..commit };
+    // This refuses paths that no repository could take, before any time goes into checks.
+    let from_nothing = commit.plan(&Base::default())?;
+    let check = |bundle| require_full_check(release, bundle, &commit, progress);
+    let mut bundles = opened.into_iter().map(check).collect::<Result<Vec<_>>>()?;
+    if let Some(card) = root_card.filter(|_| is_online) {
+        publisher.validate_card(&card)?;
     }
     if release.dry_run {
+        let plan = if is_online { publisher.plan(&commit)? } else { from_nothing };
         return Ok(Released { commit: None, plan, is_online, bytes_sent: 0, bundles });
     }
-    let committed = hub.commit(&commit, progress)?;
+    let committed = publisher.commit(&commit)?;
     bundles.iter_mut().for_each(|bundle| bundle.location.revision.clone_from(&committed.commit));
     if let Some(index) = &release.registry {
         record(index, &bundles)
@@ -218,6 +156,41 @@ fn publish(release: &Publish, progress: &dyn Progress) -> Result<Released> {
     })
 }
 
+fn find_python(progress: &dyn Progress) -> Result<Python> {
+    Ok(Python { program: Installation::current().program.clone(), packages: upload_packages(progress)? })
+}
+
+/// The commit of the bundles, and the card that it gives the root, if any. What d3pack adds is written in `scratch`.
+fn assemble(opened: &[Opened], repository: &Repository, scratch: &Path) -> Result<(Commit, Option<String>)> {
+    let title = |Opened { inventory, .. }: &Opened| {
+        format!("{} ({})", inventory.folder_name(), text::short_hash(&inventory.entry.bundle_digest))
+    };
+    let summary = format!("Publish {}", text::join(opened.iter().map(title), ", "));
+    let mut commit = Commit { summary, parent: repository.commit(), ..Commit::default() };
+    let mut listed = BTreeMap::new();
+    let mut generated = Vec::new();
+    let mut root_card = None;
+    for Opened { path, contents, inventory, location } in opened {
+        commit.replaced.extend(repository.claim(&location.folder)?);
+        for (name, digest) in signature::with_signature(contents, inventory)? {
+            commit.files.insert(location.path_of(&name), LocalFile { path: path.join(name), digest });
+        }
+        let card = String::from_utf8_lossy(&inventory.read_file(contents, layout::CARD)?).into_owned();
+        let licence = card::licence(&card);
+        root_card = root_card.or(location.folder.is_empty().then_some(card));
+        generated.push(repository.attributes(location)?);
+        listed.insert(location.folder.clone(), Listed { entry: inventory.entry.clone(), licence });
+    }
+    let list = repository.card(listed)?;
+    generated.extend(list.clone().map(|list| (layout::CARD.into(), list)));
+    for (number, (name, content)) in generated.into_iter().enumerate() {
+        let path = scratch.join(number.to_string());
+        std::fs::write(&path, &content).writing(&path)?;
+        commit.files.insert(name, LocalFile { path, digest: FileDigest::of_bytes(content.as_bytes()) });
+    }
+    Ok((commit, root_card.or(list)))
+}
+
 struct Opened<'a> {
     path: &'a Path,
     contents: Folder,
@@ -226,7 +199,29 @@ struct Opened<'a> {
 }
 
 impl Publish {
-    /// Why the repository must be private, if it must. `anonymous` has no token, and is None when offline.
+    /// Says why if so, and then refuses a public repository. `anonymous` has no token, and is None when offline.
+    fn must_be_private(
+        &self,
+        opened: &[Opened],
+        repository: &Repository,
+        anonymous: Option<&Hub>,
+        progress: &dyn Progress,
+    ) -> Result<bool> {
+        let Some(reason) = self.reason_for_privacy(opened, anonymous) else { return Ok(false) };
+        if repository.is_public {
+            let other_way = if self.private { "leave out `--private`" } else { "pass `--public`" };
+            return Err(Error::input(format!(
+                "`{}` is public, and {reason}, so nothing was uploaded",
+                self.repo
+            ))
+            .with_hint(format!(
+                "name a new or a private repository; or, to let anyone download it, {other_way}"
+            )));
+        }
+        progress.status("Private", &reason);
+        Ok(true)
+    }
+
     fn reason_for_privacy(&self, opened: &[Opened], anonymous: Option<&Hub>) -> Option<String> {
         if self.private || self.public {
             return self.private.then(|| "`--private` was given".into());
@@ -269,14 +264,14 @@ impl Publish {
     }
 }
 
-/// Verifies the files, and runs the full check unless this machine has. It tells whether Core ML has run the
-/// bundle here, and what its drift was held to.
+/// Verifies the files, and runs the full check unless this machine has.
 fn require_full_check(
     release: &Publish,
-    path: &Path,
-    entry: &Entry,
+    Opened { path, inventory, location, .. }: Opened,
+    commit: &Commit,
     progress: &dyn Progress,
-) -> Result<(bool, Option<Tolerance>)> {
+) -> Result<ReleasedBundle> {
+    let entry = inventory.entry;
     if entry.check.passed && entry.check.level == CheckLevel::None {
         return Err(Error::check(format!(
             "`{}` was converted with `--check none`, so it has no recorded answers for a full check",
@@ -284,7 +279,7 @@ fn require_full_check(
         ))
         .with_hint("convert it again with `--check full`"));
     }
-    let earlier = check_history::full_check(entry);
+    let earlier = check_history::full_check(&entry);
     let level = if entry.check.passed && earlier.is_none() { CheckLevel::Full } else { CheckLevel::None };
     if entry.check.passed {
         let when = if earlier.is_none() { "runs now" } else { "has passed on this machine" };
@@ -292,8 +287,15 @@ fn require_full_check(
     }
     let report = verify(path, &local_options(level, release.device.skip_device)?, progress)?;
     report.outcome(format!("nothing was published, as `{}`", path.display()))?;
-    check_history::record(entry, &report);
-    Ok((report.passed_on_device() || earlier == Some(true), report.tolerance))
+    check_history::record(&entry, &report);
+    Ok(ReleasedBundle {
+        entry,
+        is_signed: commit.files.contains_key(&location.path_of(layout::SIGNATURE)),
+        location,
+        questions: Reference::read(path)?.answers.len(),
+        ran_on_device: report.passed_on_device() || earlier == Some(true),
+        tolerance: report.tolerance,
+    })
 }
 
 fn record(index: &Path, bundles: &[ReleasedBundle]) -> Result<()> {
@@ -335,7 +337,8 @@ fn as_json(released: &Released) -> Value {
 fn describe(released: &Released) -> String {
     let plan = &released.plan;
     let visibility = if plan.private { "private" } else { "public" };
-    let repository = format!("{} {visibility} repository", if plan.repo_exists { "the" } else { "a new" });
+    let repository =
+        format!("{} {visibility} repository", if plan.parent.is_some() { "the" } else { "a new" });
     let mut lines = vec![
         match &released.commit {
             None => format!(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::text::{self, markdown};
 use d3pack_base::{Error, Result, files};
 use d3pack_bundle::{GIT_PATHS, is_finders};
-use d3pack_hub::{Commit, Hub, RemoteFile, Snapshot, blame_network};
+use d3pack_hub::{Publisher, RemoteFile, Snapshot, blame_network};
 use d3pack_packager::card;
 use d3pack_packager::own_files::OwnFiles;
 use d3pack_registry::format::Entry;
@@ -26,6 +26,7 @@ pub struct Listed {
 }
 
 /// The commit that a release builds on.
+#[derive(Default)]
 pub struct Repository {
     name: String,
     branch: String,
@@ -38,22 +39,20 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// `commit` names the repository and the branch.
-    pub fn read(hub: &Hub, commit: &Commit) -> Result<Self> {
-        let plan = hub.plan_commit(commit)?;
-        let snapshot = plan.parent.map(|parent| hub.snapshot(&commit.repo, &parent)).transpose()?;
-        Ok(Self { is_public: plan.repo_exists && !plan.private, ..Self::at(commit, snapshot)? })
-    }
-
-    /// Without a snapshot it is empty.
-    pub fn at(commit: &Commit, snapshot: Option<Snapshot>) -> Result<Self> {
-        let files = snapshot.as_ref().and_then(Snapshot::files).unwrap_or_default();
-        let name = commit.repo.clone();
-        let branch = commit.branch.clone();
+    /// What `publisher` finds on `branch` of the repository `name`.
+    pub fn read(publisher: &mut Publisher, name: &str, branch: &str) -> Result<Self> {
+        let base = publisher.base()?;
+        let Some(parent) = base.parent else { return Ok(Self::absent(name, branch)) };
+        let snapshot = publisher.hub()?.snapshot(name, &parent)?;
+        let files = snapshot.files().unwrap_or_default();
         let mut repository =
-            Self { name, branch, snapshot, files, has_foreign_card: false, is_public: false };
+            Self { snapshot: Some(snapshot), files, is_public: !base.private, ..Self::absent(name, branch) };
         repository.has_foreign_card = repository.text(layout::CARD)?.is_some_and(|card| !card.contains(MARK));
         Ok(repository)
+    }
+
+    pub fn absent(name: &str, branch: &str) -> Self {
+        Self { name: name.into(), branch: branch.into(), ..Self::default() }
     }
 
     pub fn commit(&self) -> Option<String> {
@@ -83,8 +82,8 @@ impl Repository {
         Ok(entry.filter(is_entry).map(|entry| OwnFiles::of_entry(entry.as_bytes())))
     }
 
-    /// What stays in `folder`: the bundles below it, and Git's files. Anything else that is no part of a bundle is
-    /// refused.
+    /// The files that a bundle in `folder` replaces: all but the bundles below it and Git's files. Any of them that
+    /// is no part of a bundle is refused.
     pub fn claim(&self, folder: &str) -> Result<Vec<String>> {
         let bundles = bundle_folders(&self.files);
         let nested = bundles.into_iter().filter(|&other| other != folder && within(other, folder).is_some());
@@ -92,18 +91,20 @@ impl Repository {
         let kept: Vec<_> = nested.map(String::from).chain(gits).collect();
         let bundle = self.bundle_in(folder)?;
         let may_go = |path: &str| is_finders(path) || bundle.as_ref().is_some_and(|own| own.contains(path));
-        let is_in_the_way = |file: &&RemoteFile| {
-            within(&file.path, folder).is_some_and(|path| !may_go(path))
-                && kept.iter().all(|other| file.path != *other && within(&file.path, other).is_none())
-                && (file.path != layout::CARD || self.has_foreign_card)
+        let is_kept = |path: &str| kept.iter().any(|other| path == other || within(path, other).is_some());
+        let paths = self.files.iter().map(|file| file.path.clone());
+        let replaced: Vec<_> =
+            paths.filter(|path| within(path, folder).is_some() && !is_kept(path)).collect();
+        let is_in_the_way = |path: &&String| {
+            !within(path, folder).is_some_and(may_go) && (*path != layout::CARD || self.has_foreign_card)
         };
-        match self.files.iter().find(is_in_the_way) {
-            Some(file) => Err(Error::input(format!(
-                "`{}` in {} is no part of a bundle, and publishing there would remove it",
-                file.path, self.name
+        match replaced.iter().find(is_in_the_way) {
+            Some(path) => Err(Error::input(format!(
+                "`{path}` in {} is no part of a bundle, and publishing there would remove it",
+                self.name
             ))
             .with_hint("choose another folder with `--folder`, or delete the file on the Hub")),
-            None => Ok(kept),
+            None => Ok(replaced),
         }
     }
 

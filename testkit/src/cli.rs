@@ -21,12 +21,15 @@ pub fn cache_dir() -> PathBuf {
 /// `d3pack`, cut off from the real Hub and from the user's caches.
 pub fn d3pack() -> Command {
     let mut command = Command::new(build_dir().join("d3pack"));
-    for name in ["HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "D3PACK_PYTHON_ENV"] {
+    for name in
+        ["HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HF_OIDC_RESOURCE", "HF_HUB_CACHE", "D3PACK_PYTHON_ENV"]
+    {
         command.env_remove(name);
     }
     command
         .env("D3PACK_CACHE", cache_dir())
         .env("HF_HUB_OFFLINE", "1")
+        .env("HF_HUB_DISABLE_XET", "1")
         .env("HF_HOME", build_dir().join("empty-hf-home"));
     command
 }

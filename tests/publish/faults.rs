@@ -1,7 +1,6 @@
 //! A Hub that misbehaves. [`World::finish`] checks on every run that the token stays secret.
 
 use std::process::Stdio;
-use std::thread;
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_mock_hub::Fault;
@@ -15,7 +14,7 @@ fn verify() -> String {
     format!("verify {REMOTE}")
 }
 
-/// Runs `arguments` with each passing fault at `part`, side by side, since most of the time goes in waiting.
+/// Runs `arguments` with each passing fault at `part`.
 fn survives(start: fn() -> World, arguments: &str, part: &str, check: impl Fn(&World, &[Fault]) + Sync) {
     let cases = [
         vec![Fault::Cut(0.4)],
@@ -31,18 +30,14 @@ fn survives(start: fn() -> World, arguments: &str, part: &str, check: impl Fn(&W
         faults.iter().for_each(|fault| world.hub.inject_at(part, 1, fault.clone()));
         let mut command = world.command(arguments);
         if matches!(faults, [Fault::Stall(_) | Fault::Silence]) {
-            command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1");
+            command.env("HF_HUB_DOWNLOAD_TIMEOUT", "0.5");
         }
         world.finish(&mut command, 0);
         check(&world, faults);
         world.count("GET", part) + world.count("PUT", part)
     };
     let healthy = tries_with(&[]);
-    thread::scope(|scope| {
-        for faults in &cases {
-            scope.spawn(|| assert!(tries_with(faults) > healthy, "{:?} did not strike", &faults[..]));
-        }
-    });
+    side_by_side(cases, |faults| assert!(tries_with(&faults) > healthy, "{faults:?} did not strike"));
 }
 
 /// A broken download resumes where it stopped, if the server lets it.
@@ -137,7 +132,7 @@ fn errors_500_that_never_stop_end_each_command_and_leave_nothing() {
         (&again, ""),
         (&again, "/commit/"),
     ];
-    let gives_up = |arguments: &str, part: &str| {
+    side_by_side(cases, |(arguments, part)| {
         let world = World::published();
         let head = world.head();
         world.hub.inject_at(part, usize::MAX, Fault::Status(500));
@@ -149,17 +144,12 @@ fn errors_500_that_never_stop_end_each_command_and_leave_nothing() {
             world.ok(PULL);
             assert_same(&world.files("got"), &WHOLE);
         }
-    };
-    thread::scope(|scope| {
-        for (arguments, part) in cases {
-            scope.spawn(move || gives_up(arguments, part));
-        }
     });
 }
 
 #[test]
 fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
-    for fault in [Fault::FlipByte, Fault::RateLimit { retry_after: 4000 }] {
+    side_by_side([Fault::FlipByte, Fault::RateLimit { retry_after: 4000 }], |fault| {
         let world = World::new();
         world.hub.inject_at(&sha256_hex(&WHOLE[VISION[0]]), usize::MAX, fault);
         world.exits(&format!("{PUBLISH} --registry index.json"), 3).says(VISION[0]);
@@ -170,7 +160,7 @@ fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
         world.ok(PUBLISH);
         assert_eq!(world.uploaded(&WHOLE[TEXT[0]]), WHOLE[TEXT[0]].len());
         assert_same(&world.on_hub("d3-demo/"), &WHOLE);
-    }
+    });
 }
 
 #[test]

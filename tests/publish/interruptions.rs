@@ -2,6 +2,7 @@
 //!
 //! `D3PACK_KILLS=50` tries that many moments for each command, and `--show-output` prints how soon Ctrl-C acted.
 
+use std::cell::RefCell;
 use std::fs;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
@@ -62,9 +63,7 @@ fn leaves_the_old_bundle_or_the_new(world: &World, arguments: &str) {
         world.put("got", &NARROW);
         world.forget();
     };
-    // The first run may have to install Python packages.
-    command().succeeds();
-    restore();
+    world.put("got", &NARROW);
     let started = Instant::now();
     command().succeeds();
     let length = started.elapsed();
@@ -100,10 +99,11 @@ fn unpack() {
 
 #[test]
 fn the_first_python_set_up() {
-    let world = World::empty();
-    let convert = |out: &str| {
-        let mut command = world.command(&CONVERT.replace("got", out));
-        command.env("D3PACK_CACHE", world.path("cache")).env("PYTHONDONTWRITEBYTECODE", "1");
+    let world = World::new();
+    // Every set of packages is installed in the same way, and this is the smallest.
+    let plan = || {
+        let mut command = world.command("publish bundle --repo acme/coreml --dry-run --json");
+        command.env("D3PACK_CACHE", world.path("cache")).env("TMPDIR", world.path(""));
         command
     };
     let cached = || -> Vec<_> {
@@ -116,35 +116,24 @@ fn the_first_python_set_up() {
         files
     };
 
-    // Two at once install once.
-    let started = Instant::now();
-    let logs = std::thread::scope(|scope| {
-        ["one", "two"]
-            .map(|out| scope.spawn(move || convert(out).succeeds().stderr))
-            .map(|run| run.join().unwrap())
+    let finished = RefCell::new(Vec::new());
+    interrupt("Python set-up", Duration::from_millis(1500), plan, || {
+        let (partial, done): (Vec<_>, Vec<_>) = cached().into_iter().partition(|name| name.starts_with('.'));
+        assert!(partial.len() <= 1, "{partial:?}");
+        for name in done {
+            finished.borrow_mut().push(packages(&name));
+            world.remove(&format!("cache/python/{name}"));
+        }
     });
-    assert_eq!(logs.iter().filter(|log| log.contains("Installed")).count(), 1, "{logs:?}");
-    let length = started.elapsed();
-    let [name] = cached().try_into().unwrap();
-    let whole = packages(&name);
 
-    world.remove("cache");
-    interrupt(
-        "Python set-up",
-        length.mul_f64(0.6),
-        || convert("one"),
-        || {
-            let (done, partial): (Vec<_>, Vec<_>) = cached().into_iter().partition(|found| *found == name);
-            assert!(partial.len() <= 1, "{partial:?}");
-            if !done.is_empty() {
-                assert_same(&packages(&name), &whole);
-                world.remove(&format!("cache/python/{name}"));
-            }
-        },
-    );
-    convert("one").succeeds();
-    assert_eq!(cached(), [name]);
-    assert_same(&world.files("one"), &world.files("two"));
+    // Two at once install once.
+    let [one, two] = std::thread::scope(|scope| {
+        [(); 2].map(|()| scope.spawn(|| plan().succeeds())).map(|run| run.join().unwrap())
+    });
+    assert!(one.stderr.contains("Installed") != two.stderr.contains("Installed"), "{one:?} {two:?}");
+    assert_eq!(one.stdout, two.stdout);
+    let [name] = cached().try_into().unwrap();
+    finished.take().iter().for_each(|found| assert_same(found, &packages(&name)));
 }
 
 #[test]

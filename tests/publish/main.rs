@@ -12,4 +12,5 @@ mod pull;
 mod release;
 mod signatures;
 mod subsets;
+mod uploads;
 mod world;

@@ -61,7 +61,7 @@ fn nothing_of_the_users_own_goes_to_a_public_repository_unasked() {
     world.remove("own");
 
     with_entry(&world, "own", &from_repo(SOURCE, &commit(1)));
-    let info = |info: Value| Fault::Reply { status: 200, headers: Vec::new(), body: info.to_string() };
+    let info = |info: Value| reply(200, &info.to_string());
     for (fault, words) in [
         (Fault::Gated { token: TOKEN.into() }, "private, gated or gone"),
         (info(json!({"private": false, "gated": "manual"})), "private, gated or gone"),

@@ -1,5 +1,4 @@
 use std::process::Command;
-use std::thread;
 
 use d3pack_mock_hub::Fault;
 use d3pack_registry::format::CheckLevel;
@@ -201,14 +200,15 @@ fn publishing_needs_a_token_that_may_write_and_keeps_a_private_bundle_private() 
 fn a_concurrent_push_is_never_overwritten() {
     let world = World::new();
     world.write("theirs/notes.txt", "mine");
-    // The rate limit holds the commit back while the other push lands.
-    world.hub.inject_at("/commit/", 1, Fault::RateLimit { retry_after: 3 });
-    thread::scope(|scope| {
-        scope.spawn(|| world.exits(PUBLISH, 3).says("another push has moved `main`"));
-        wait_until(|| world.count("POST", "/commit/") > 0);
-        world.hub.add_folder(REPO, &commit(2), &world.path("theirs"));
-    });
-    assert_eq!(world.head(), commit(2));
+    let push = |number| world.hub.add_folder(REPO, &commit(number), &world.path("theirs"));
+    world
+        .during(PUBLISH, "/commit/", 3, || push(2))
+        .says("another push has moved `main`")
+        .says("nothing was");
+    world.hub.inject_at("/commit/", 1, Fault::HangUp);
+    world.during(PUBLISH, "/commit/", 3, || push(3)).says("does not hold these files");
+    world.during(PUBLISH, "validate-yaml", 3, || push(4)).says("another push has moved `main`");
+    assert_eq!(world.head(), commit(4));
     world.forget();
     world.ok(PUBLISH);
     assert_eq!(world.count("PUT", ""), 0);
@@ -221,8 +221,17 @@ fn a_repository_that_appears_during_the_checks_is_not_written_to() {
     world.write("theirs/d3-demo/thesis.txt", "mine");
     world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
     let headers = vec![("X-Error-Code", "RepoNotFound".into())];
-    world.hub.inject_at("/revision/", 1, Fault::Reply { status: 404, headers, body: String::new() });
+    let absent = Fault::Reply { status: 404, headers, body: String::new() };
+    world.hub.inject_at("/revision/", 1, absent.clone());
     world.exits(PUBLISH, 3).says("another push has created");
+    // It appears only as it is being created: first with a file of theirs, and then empty and public.
+    world.write("theirs/.gitattributes", "");
+    world.hub.add_folder(REPO, &commit(1), &world.path("theirs"));
+    world.hub.inject_at("/revision/", 2, absent.clone());
+    world.exits(PUBLISH, 3).says("another push has created");
+    world.hub.add_files(REPO, &commit(1), &Files::new());
+    world.hub.inject_at("/revision/", 2, absent);
+    world.exits(&format!("{PUBLISH} --private"), 3).says("came out public");
     assert_eq!(world.head(), commit(1));
 }
 
@@ -231,7 +240,10 @@ fn a_hole_in_the_published_listing_is_reported_and_not_recorded() {
     let world = World::new();
     let path = "d3-demo/readout.f32";
     world.hub.inject(Fault::Ignore { path: path.into() });
-    world.exits(PUBLISH, 2).says("would ignore").says(path);
+    for flags in ["", "--dry-run"] {
+        world.exits(&format!("{PUBLISH} {flags}"), 2).says("would ignore").says(path);
+    }
+    assert_eq!(world.count("PUT", ""), 0);
     world.hub.clear_faults();
     world.hub.inject(Fault::DropFromCommit { path: path.into() });
     world.exits(&format!("{PUBLISH} --registry index.json"), 1).says("listing lacks").says(path);
@@ -241,6 +253,16 @@ fn a_hole_in_the_published_listing_is_reported_and_not_recorded() {
     }
     world.hub.clear_faults();
     world.ok(PUBLISH).says("1 added");
+
+    world.put("other", &OTHER);
+    for path in ["registry.json", VISION[0]] {
+        world.hub.inject(Fault::DropFromCommit { path: format!("d3-demo/{path}") });
+    }
+    let differs =
+        world.exits("publish other --public --repo acme/coreml --folder d3-demo", 1).says("was made");
+    differs
+        .says("other content for `d3-demo/registry.json`")
+        .says(&format!("still has `d3-demo/{}`", VISION[0]));
 }
 
 #[test]
@@ -271,7 +293,7 @@ fn a_dry_run_needs_no_hub() {
 fn a_card_that_the_hub_refuses_stops_everything_before_an_upload() {
     let world = World::new();
     let body = json!({"errors": [{"message": "\"license\" must be one of"}]}).to_string();
-    world.hub.inject_at("validate-yaml", usize::MAX, Fault::Reply { status: 400, headers: Vec::new(), body });
+    world.hub.inject_at("validate-yaml", usize::MAX, reply(400, &body));
     for flags in ["", "--folder .", "--dry-run"] {
         world.exits(&format!("{PUBLISH} {flags}"), 2).says("\"license\" must be one of");
     }

@@ -6,11 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::thread;
 use std::time::Duration;
 
 use d3pack_base::files;
 use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_mock_hub::{MockHub, Origin, SIGNATURE};
+use d3pack_mock_hub::{Fault, MockHub, Origin, SIGNATURE, XET_TOKEN};
 use d3pack_registry::format::{Entry, FileRecord};
 use d3pack_testkit::cli::{Outcome, Run, Scratch, d3pack, d3run};
 use d3pack_testkit::demo_dir;
@@ -43,6 +44,18 @@ pub static NARROW: LazyLock<Files> = LazyLock::new(|| convert("--buckets 320 --p
 pub static OTHER: LazyLock<Files> =
     LazyLock::new(|| convert("--name other --buckets 256 --patches none --check full"));
 
+/// The repository after [`PUBLISH`].
+static PUBLISHED: LazyLock<Files> = LazyLock::new(|| {
+    let world = World::new();
+    world.ok(PUBLISH);
+    world
+        .hub
+        .files(REPO, "main")
+        .into_iter()
+        .map(|(path, source)| (path, fs::read(source).unwrap()))
+        .collect()
+});
+
 fn convert(flags: &str) -> Files {
     let world = World::empty();
     world.ok(&format!("convert --size demo --out bundle {flags}"));
@@ -72,9 +85,22 @@ pub fn wait_until(has_happened: impl Fn() -> bool) {
         if has_happened() {
             return;
         }
-        std::thread::sleep(Duration::from_millis(5));
+        thread::sleep(Duration::from_millis(5));
     }
     panic!("it never happened");
+}
+
+/// Runs the cases at once, for those whose time goes in waiting.
+pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, run: impl Fn(T) + Sync) {
+    thread::scope(|scope| {
+        for case in cases {
+            scope.spawn(|| run(case));
+        }
+    });
+}
+
+pub fn reply(status: u16, body: &str) -> Fault {
+    Fault::Reply { status, headers: Vec::new(), body: body.into() }
 }
 
 #[track_caller]
@@ -107,8 +133,7 @@ impl World {
     /// With that bundle also at [`REMOTE`].
     pub fn published() -> Self {
         let world = Self::new();
-        world.ok(PUBLISH);
-        world.forget();
+        world.hub.add_files(REPO, &commit(0xAA), &PUBLISHED);
         world
     }
 
@@ -135,10 +160,15 @@ impl World {
     pub fn finish(&self, command: &mut Command, status: i32) -> Outcome {
         let outcome = command.exits(status);
         let output = format!("{}{}", outcome.stdout, outcome.stderr);
-        assert!(!output.contains(TOKEN) && !output.contains(SIGNATURE), "{output}");
+        assert!(
+            [TOKEN, XET_TOKEN, SIGNATURE, "Traceback"].iter().all(|hidden| !output.contains(hidden)),
+            "{output}"
+        );
         assert!(status == 0 || output.contains("hint: "), "{output}");
         for request in self.hub.requests() {
-            assert!(request.origin == Origin::Hub || request.authorization.is_none(), "{request:?}");
+            let is_for_storage =
+                request.authorization.as_ref().is_none_or(|given| given.ends_with(XET_TOKEN));
+            assert!(request.origin == Origin::Hub || is_for_storage, "{request:?}");
             assert!(!request.target.contains(TOKEN), "{request:?}");
         }
         outcome
@@ -152,6 +182,19 @@ impl World {
     #[track_caller]
     pub fn ok(&self, arguments: &str) -> Outcome {
         self.exits(arguments, 0)
+    }
+
+    /// Runs a command, and `meanwhile` while its first `POST` to `route` is kept waiting.
+    pub fn during(&self, arguments: &str, route: &str, status: i32, meanwhile: impl FnOnce()) -> Outcome {
+        let earlier = self.count("POST", route);
+        self.hub.inject_at(route, usize::MAX, Fault::Hold);
+        thread::scope(|scope| {
+            let run = scope.spawn(|| self.exits(arguments, status));
+            wait_until(|| self.count("POST", route) > earlier || run.is_finished());
+            meanwhile();
+            self.hub.release();
+            run.join().unwrap()
+        })
     }
 
     /// The responses of the bundle in `folder` to the demo's requests.

@@ -7,7 +7,8 @@ use d3pack_base::{Error, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyModule;
 
-use super::{COREMLTOOLS_VERSION, Installation};
+use super::installation::Installation;
+use super::packages::COREMLTOOLS_VERSION;
 
 macro_rules! sources {
     ($($module:literal),*) => {
@@ -56,7 +57,7 @@ fn initialise() -> Result<()> {
 
     const HOME: &str = env!("D3PACK_PYTHON_HOME");
     let home = c_string(HOME);
-    let program = c_string(super::PROGRAM);
+    let program = c_string(super::installation::PROGRAM);
     // SAFETY: this follows CPython's documented start-up sequence, once per process, and each config is
     // initialised by CPython before it is used. PyO3 has no safe way to give the home or to isolate.
     let status = unsafe {

@@ -11,9 +11,12 @@ use d3pack_base::{Error, Progress, Result};
 use pyo3::prelude::*;
 
 pub use self::installation::{Installation, PROGRAM, VERSION};
+pub use self::packages::COREMLTOOLS_VERSION;
 
-/// The graph builders use a private exporter, so no other version will do.
-pub const COREMLTOOLS_VERSION: &str = "9.0";
+/// The folder of `huggingface_hub` and what it needs, which are installed on first use.
+pub fn upload_packages(progress: &dyn Progress) -> Result<PathBuf> {
+    packages::provide(&packages::UPLOAD, progress)
+}
 
 /// Python with d3pack's packages at hand.
 pub struct Environment {
@@ -24,7 +27,7 @@ impl Environment {
     /// Finds the packages, installing them on first use.
     pub fn prepare(progress: &dyn Progress) -> Result<Self> {
         Installation::current().check_version()?;
-        Ok(Self { packages: packages::provide(progress)? })
+        Ok(Self { packages: packages::provide(&packages::GRAPHS, progress)? })
     }
 
     /// The folder that holds the packages.

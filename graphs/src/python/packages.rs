@@ -6,47 +6,87 @@ use std::process::Command;
 use std::time::Instant;
 
 use d3pack_base::hash::sha256_hex;
-use d3pack_base::{Error, IoContext, Progress, Result, files, text};
+use d3pack_base::{Error, Fault, IoContext, Progress, Result, files, text};
 
-use super::{COREMLTOOLS_VERSION, Installation};
+use super::installation::Installation;
 
-const REQUIREMENTS: &str = include_str!("../../../python/requirements.txt");
+/// The graph builders use a private exporter, so no other version will do.
+pub const COREMLTOOLS_VERSION: &str = "9.0";
+
+/// A set of packages. Each is installed when it is first needed, so that no command waits for another's.
+pub struct Lock {
+    requirements: &'static str,
+    /// The start of its folder's name.
+    prefix: &'static str,
+    /// The package that the others are there for.
+    package: &'static str,
+    version: &'static str,
+    /// The folder by which that package is found in the user's own environment.
+    marker: &'static str,
+}
+
+pub const GRAPHS: Lock = Lock {
+    requirements: include_str!("../../../python/requirements.txt"),
+    prefix: "",
+    package: "coremltools",
+    version: COREMLTOOLS_VERSION,
+    marker: "coremltools",
+};
+
+pub const UPLOAD: Lock = Lock {
+    requirements: include_str!("../../../python/requirements-upload.txt"),
+    prefix: "upload-",
+    package: "huggingface_hub",
+    version: "2.8.0",
+    // Its private names are used, so no other version will do.
+    marker: "huggingface_hub-2.8.0.dist-info",
+};
+
 const REQUIREMENTS_FILE: &str = "requirements.txt";
 const OWN_ENVIRONMENT: &str = "D3PACK_PYTHON_ENV";
 const PARTIAL: &str = ".partial-";
 
-pub fn provide(progress: &dyn Progress) -> Result<PathBuf> {
+pub fn provide(lock: &Lock, progress: &dyn Progress) -> Result<PathBuf> {
     if let Some(environment) = files::env_path(OWN_ENVIRONMENT) {
-        return in_environment(&environment);
+        return in_environment(lock, &environment);
     }
     let root = files::cache_dir()?.join("python");
     let key = format!(
-        "{}-{}-{}",
+        "{}{}-{}-{}",
+        lock.prefix,
         Installation::current().version,
         std::env::consts::ARCH,
-        text::short_hash(&sha256_hex(REQUIREMENTS.as_bytes()))
+        text::short_hash(&sha256_hex(lock.requirements.as_bytes()))
     );
     let target = root.join(key);
     if !target.is_dir() || partial_folders(&root).next().is_some() {
         fs::create_dir_all(&root).writing(&root)?;
-        let lock = fs::File::open(&root).reading(&root)?;
+        let turn = fs::File::open(&root).reading(&root)?;
         progress.begin("Installing Python packages", 0);
-        lock.lock().writing(&root)?;
+        turn.lock().writing(&root)?;
         clear_leftovers(&root);
         // Another process may have finished while this one waited.
-        let installed = if target.is_dir() { Ok(()) } else { install(&root, &target, progress) };
+        let installed = if target.is_dir() { Ok(()) } else { install(lock, &root, &target, progress) };
         progress.end();
         installed?;
     }
     Ok(target)
 }
 
-fn in_environment(environment: &Path) -> Result<PathBuf> {
+fn in_environment(
+    Lock { package, version: wanted, marker, .. }: &Lock,
+    environment: &Path,
+) -> Result<PathBuf> {
     let version = &Installation::current().version;
     let candidates = [environment.join(format!("lib/python{version}/site-packages")), environment.to_owned()];
-    candidates.into_iter().find(|folder| folder.join("coremltools").is_dir()).ok_or_else(|| {
-        Error::environment(format!("{OWN_ENVIRONMENT} is `{}`, which has no coremltools for Python {version}", environment.display()))
-            .with_hint(format!("install coremltools=={COREMLTOOLS_VERSION} in a Python {version} environment, or unset {OWN_ENVIRONMENT}"))
+    candidates.into_iter().find(|folder| folder.join(marker).is_dir()).ok_or_else(|| {
+        Error::environment(format!(
+            "{OWN_ENVIRONMENT} is `{}`, which has no {package} {wanted} for Python {version}",
+            environment.display()
+        ))
+        .with_hint(format!(
+            "install {package}=={wanted} in a Python {version} environment, or unset {OWN_ENVIRONMENT}"
+        ))
     })
 }
 
@@ -63,13 +103,13 @@ fn clear_leftovers(root: &Path) {
     }
 }
 
-fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
+fn install(lock: &Lock, root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
     let start = Instant::now();
     let Installation { version, program, .. } = Installation::current();
     let partial = tempfile::Builder::new().prefix(PARTIAL).tempdir_in(root).writing(root)?;
     let requirements = partial.path().join(REQUIREMENTS_FILE);
     let packages = partial.path().join("packages");
-    fs::write(&requirements, REQUIREMENTS).writing(&requirements)?;
+    fs::write(&requirements, lock.requirements).writing(&requirements)?;
     // As pip's input, this stays locked for as long as pip runs.
     let held_by_pip = fs::File::open(&requirements).reading(&requirements)?;
     held_by_pip.lock().writing(&requirements)?;
@@ -97,31 +137,28 @@ fn install(root: &Path, target: &Path, progress: &dyn Progress) -> Result<()> {
                 .with_hint("restore that Python, or install d3pack again")
         })?;
     if !output.status.success() {
-        return Err(pip_failure(&String::from_utf8_lossy(&output.stderr)));
+        return Err(pip_failure(lock, &String::from_utf8_lossy(&output.stderr)));
     }
     fs::rename(&packages, target).writing(target)?;
-    progress.status(
-        "Installed",
-        &format!(
-            "coremltools {COREMLTOOLS_VERSION} for Python {version} in {}",
-            text::duration(start.elapsed())
-        ),
-    );
+    let time = text::duration(start.elapsed());
+    progress
+        .status("Installed", &format!("{} {} for Python {version} in {time}", lock.package, lock.version));
     Ok(())
 }
 
-fn pip_failure(stderr: &str) -> Error {
+fn pip_failure(Lock { package, version, .. }: &Lock, stderr: &str) -> Error {
     let lines: Vec<_> = stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let cause =
         lines.iter().find(|line| line.starts_with("ERROR")).or(lines.last()).unwrap_or(&"pip gave no reason");
-    let remedy = if stderr.contains("No module named pip") {
-        "install pip (python3-pip on Debian)"
+    let error = Error::environment(format!("cannot install d3pack's Python packages: {cause}"));
+    let (error, remedy) = if stderr.contains("No module named pip") {
+        (error, "install pip (python3-pip on Debian)")
     } else if ["No space left", "File too large"].iter().any(|words| stderr.contains(words)) {
-        "free some space, move the cache with D3PACK_CACHE"
+        (error, "free some space, move the cache with D3PACK_CACHE")
     } else {
-        "check that pip can reach its index"
+        (error.because(Fault::Unreachable), "check that pip can reach its index")
     };
-    Error::environment(format!("cannot install d3pack's Python packages: {cause}")).with_hint(format!(
-        "{remedy}, or set {OWN_ENVIRONMENT} to an environment that has coremltools {COREMLTOOLS_VERSION}"
+    error.with_hint(format!(
+        "{remedy}, or set {OWN_ENVIRONMENT} to an environment that has {package} {version}"
     ))
 }

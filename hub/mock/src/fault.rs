@@ -3,7 +3,7 @@
 /// A fault or a variation of the Hub. Faults combine.
 #[derive(Clone, Debug)]
 pub enum Fault {
-    /// Closes the connection after this fraction of a file reply's body, an upload or a commit.
+    /// Closes the connection after this fraction of a file reply's body or of an upload.
     Cut(f64),
     /// Goes quiet where [`Self::Cut`] would close, keeping the connection open.
     Stall(f64),
@@ -13,6 +13,8 @@ pub enum Fault {
     FlipByte,
     /// Accepts a request and never answers.
     Silence,
+    /// Keeps a request waiting until [`MockHub::release`](crate::MockHub::release).
+    Hold,
     /// Closes the connection without an answer.
     HangUp,
     /// Carries out a request, then closes the connection without an answer.
@@ -35,7 +37,7 @@ pub enum Fault {
     },
     /// Lists this many entries a page, instead of 1,000.
     PageSize(usize),
-    /// Wants large files in parts of this many bytes, instead of [`PART_BYTES`](crate::PART_BYTES).
+    /// Wants large files in parts of this many bytes, instead of 5 MiB.
     PartSize(u64),
     /// Tells an uploader that a file is ignored, as a `.gitignore` would.
     Ignore {
@@ -78,6 +80,10 @@ struct Rule {
 impl Faults {
     pub fn add(&mut self, part: &str, times: usize, fault: Fault) {
         self.0.push(Rule { part: part.into(), times, fault });
+    }
+
+    pub fn release(&mut self) {
+        self.0.retain(|rule| !matches!(rule.fault, Fault::Hold));
     }
 
     /// Uses up one turn of the first fault at `target` that `select` accepts.

@@ -1,22 +1,25 @@
 //! A loopback Hugging Face Hub for tests.
 //!
 //! It listens on two origins, as the real one does: the Hub, and the storage that large files redirect to.
-//! It takes uploads too, and keeps them in a temporary folder. `official_client.py` holds it to the protocol
-//! that `huggingface_hub` speaks.
+//! It takes uploads from `huggingface_hub`, by LFS or Xet, and keeps them in a temporary folder.
 
 mod fault;
 mod lfs;
-mod receive;
+mod reads;
+mod reply;
 mod repo;
+mod request;
 mod routes;
+mod state;
 mod wire;
 mod writes;
+mod xet;
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use d3pack_base::hash::FileDigest;
@@ -24,87 +27,16 @@ use tempfile::TempDir;
 
 pub use fault::Fault;
 use fault::Faults;
-use lfs::Multipart;
-use repo::Repo;
-
-/// The query of every storage URL. A client must keep it out of its messages.
-pub const SIGNATURE: &str = "signature=mock-secret-signature";
-
-/// An upload longer than this goes in parts of this length.
-pub const PART_BYTES: u64 = 5 << 20;
-
-/// Which of the two servers a request reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// The endpoint.
-    Hub,
-    /// Where large files redirect to.
-    Storage,
-}
-
-/// One line of the request log.
-#[derive(Clone, Debug)]
-pub struct Request {
-    /// The server that was asked.
-    pub origin: Origin,
-    /// Such as `GET`.
-    pub method: String,
-    /// The path and query, as sent.
-    pub target: String,
-    /// The `Authorization` header.
-    pub authorization: Option<String>,
-    /// The `Range` header.
-    pub range: Option<String>,
-    /// The reply's status, or zero if there was none.
-    pub status: u16,
-    /// The repository path of the file whose content the reply carried.
-    pub file: Option<String>,
-    /// The bytes of body sent so far.
-    pub bytes_sent: u64,
-    /// The `Content-Type` header.
-    pub content_type: Option<String>,
-    /// The bytes of the request's own body that have arrived.
-    pub bytes_received: u64,
-    /// The small files that a commit carried inside it.
-    pub inline: Vec<FileDigest>,
-}
+use repo::{StoredFile, Tree};
+pub use request::{Origin, Request, SIGNATURE};
+use state::{Shared, locked};
+pub use xet::XET_TOKEN;
 
 /// A running mock, which stops when dropped. Its methods panic on failure, as a test should.
 pub struct MockHub {
     shared: Arc<Shared>,
     listeners: Vec<(SocketAddr, JoinHandle<()>)>,
     _store: TempDir,
-}
-
-struct Shared {
-    hub_url: String,
-    storage_url: String,
-    store: PathBuf,
-    stopped: AtomicBool,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    repos: BTreeMap<String, Repo>,
-    faults: Faults,
-    log: Vec<Arc<Mutex<Request>>>,
-    /// The only token that counts, if any is singled out.
-    token: Option<String>,
-    /// By upload number. None once it has ended.
-    multiparts: Vec<Option<Multipart>>,
-}
-
-impl State {
-    /// Whether `request` may write, and read private repositories.
-    fn admits(&self, request: &Request) -> bool {
-        let given = request.authorization.as_deref().and_then(|value| value.strip_prefix("Bearer "));
-        given.is_some_and(|given| self.token.as_deref().is_none_or(|token| token == given))
-    }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl MockHub {
@@ -149,6 +81,23 @@ impl MockHub {
     pub fn add_folder(&self, repo: &str, commit: &str, folder: &Path) {
         let tree = repo::scan(folder, commit)
             .unwrap_or_else(|cause| panic!("cannot serve `{}`: {cause}", folder.display()));
+        self.add_tree(repo, commit, tree);
+    }
+
+    /// The same for content by path, which is kept in git or in LFS as its upload would be.
+    pub fn add_files(&self, repo: &str, commit: &str, files: &BTreeMap<String, Vec<u8>>) {
+        let store = |(path, content): (&String, &Vec<u8>)| {
+            let source = self.shared.keep(content);
+            let file = match repo::needs_lfs(path, content.len() as u64, content) {
+                true => StoredFile::large(source, FileDigest::of_bytes(content), commit),
+                false => StoredFile::small(source, content, commit),
+            };
+            (path.clone(), file)
+        };
+        self.add_tree(repo, commit, files.iter().map(store).collect());
+    }
+
+    fn add_tree(&self, repo: &str, commit: &str, tree: Tree) {
         locked(&self.shared.state).repos.entry(repo.into()).or_default().commits.insert(commit.into(), tree);
         self.set_ref(repo, "main", commit);
     }
@@ -193,6 +142,11 @@ impl MockHub {
         locked(&self.shared.state).faults.add(part, times, fault);
     }
 
+    /// Lets go of the requests that [`Fault::Hold`] keeps waiting.
+    pub fn release(&self) {
+        locked(&self.shared.state).faults.release();
+    }
+
     /// Makes the Hub healthy again.
     pub fn clear_faults(&self) {
         locked(&self.shared.state).faults = Faults::default();
@@ -214,19 +168,20 @@ impl MockHub {
         requests.iter().filter(|sent| sent.file.as_deref() == Some(path)).map(|sent| sent.bytes_sent).sum()
     }
 
-    /// How much of the content with this SHA-256 the log shows as uploaded, to storage or inside commits.
+    /// How much of the content with this SHA-256 the log shows as uploaded, in any way.
     pub fn bytes_received(&self, sha256: &str) -> u64 {
         let requests = self.requests();
         let puts =
             requests.iter().filter(|request| request.method == "PUT" && request.target.contains(sha256));
-        let inline = requests.iter().flat_map(|request| &request.inline).filter(|file| file.sha256 == sha256);
-        puts.map(|put| put.bytes_received).chain(inline.map(|file| file.bytes)).sum()
+        let whole =
+            requests.iter().flat_map(|request| &request.delivered).filter(|file| file.sha256 == sha256);
+        puts.map(|put| put.bytes_received).chain(whole.map(|file| file.bytes)).sum()
     }
 }
 
 fn accept(listener: &TcpListener, origin: Origin, shared: &Arc<Shared>) {
     for stream in listener.incoming().flatten() {
-        if shared.stopped.load(Ordering::SeqCst) {
+        if shared.has_stopped() {
             return;
         }
         let shared = shared.clone();

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 const LFS_FROM_BYTES: u64 = 10_000_000;
+const SAMPLE_BYTES: usize = 512;
 
 pub(crate) type Tree = BTreeMap<String, StoredFile>;
 
@@ -77,13 +78,13 @@ fn git_hash(content: &[u8], commit: &str) -> String {
     if commit.len() == 64 { hex(&Sha256::digest(object)) } else { hex(&Sha1::digest(object)) }
 }
 
-/// Whether an upload must go through LFS: by its size, its name, or a `sample` that is not text.
-pub(crate) fn needs_lfs(path: &str, bytes: u64, sample: &[u8]) -> bool {
+/// Whether an upload must go through LFS: by its size, its name, or a `start` that is not text.
+pub(crate) fn needs_lfs(path: &str, bytes: u64, start: &[u8]) -> bool {
+    let sample = &start[..start.len().min(SAMPLE_BYTES)];
     let is_binary =
         sample.contains(&0) || str::from_utf8(sample).is_err_and(|error| error.error_len().is_some());
-    bytes >= LFS_FROM_BYTES
-        || is_binary
-        || [".safetensors", ".bin", ".mlmodel"].iter().any(|end| path.ends_with(end))
+    let has_binary_name = [".safetensors", ".bin", ".mlmodel"].iter().any(|end| path.ends_with(end));
+    bytes >= LFS_FROM_BYTES || is_binary || (has_binary_name && bytes > 0)
 }
 
 pub(crate) fn scan(folder: &Path, commit: &str) -> io::Result<Tree> {

@@ -1,46 +1,23 @@
-//! The Hub's protocol: what each URL answers to a reader.
+//! Which route answers a request, unless a fault does.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::sync::Mutex;
 
-use flate2::Compression;
-use flate2::read::GzEncoder;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::fault::{Fault, Faults};
-use crate::receive::Upload;
-use crate::repo::{Repo, StoredFile, Tree};
-use crate::wire::{Answer, Body, Reply, Slice};
+use crate::fault::Fault;
+use crate::reads::Exchange;
+use crate::reply::{Body, Reply, Routed, bad, json_reply, refusal};
+use crate::request::{Origin, Request, SIGNATURE};
+use crate::state::{Shared, locked};
 use crate::writes::Write;
-use crate::{Origin, Request, SIGNATURE, Shared, locked};
 
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-
-/// A reply, where `Err` is a refusal that ends the route early.
-pub(crate) type Routed<T = Reply> = Result<T, Reply>;
-
-struct Exchange<'a> {
-    request: &'a Request,
-    repos: &'a BTreeMap<String, Repo>,
-    faults: &'a mut Faults,
-    shared: &'a Shared,
-    /// Whether the request may see private repositories.
-    trusted: bool,
+pub(crate) enum Answer {
+    Reply(Reply),
+    Silence,
+    HangUp,
 }
 
-/// A repository at one commit.
-struct Revision<'a> {
-    repo: &'a str,
-    commit: &'a str,
-    tree: &'a Tree,
-    private: bool,
-}
-
-pub(crate) fn answer(logged: &Mutex<Request>, body: Option<Upload>, shared: &Shared) -> Answer {
+pub(crate) fn answer(logged: &Mutex<Request>, body: Vec<u8>, shared: &Shared) -> Answer {
     let request = &locked(logged).clone();
     let state = &mut *locked(&shared.state);
     let forced = state.faults.take(&request.target, |fault| {
@@ -65,7 +42,7 @@ pub(crate) fn answer(logged: &Mutex<Request>, body: Option<Upload>, shared: &Sha
             let trusted = request.origin == Origin::Storage || state.admits(request);
             Exchange { request, repos: &state.repos, faults: &mut state.faults, shared, trusted }.route()
         } else {
-            Write { request, logged, state, shared }.route(body)
+            route_write(Write { request, logged, state, shared }, body)
         };
         if state.faults.strikes(&request.target, &Fault::LoseReply) {
             return Answer::HangUp;
@@ -85,189 +62,44 @@ pub(crate) fn answer(logged: &Mutex<Request>, body: Option<Upload>, shared: &Sha
     })
 }
 
-/// The decoded parts of a target's path, and its query.
-pub(crate) fn split_target(target: &str) -> (Vec<Cow<'_, str>>, &str) {
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    (path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect(), query)
-}
-
-impl<'a> Exchange<'a> {
-    fn route(&mut self) -> Routed {
-        let request = self.request;
-        let (parts, query) = split_target(&request.target);
-        let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
-        match (request.origin, parts.as_slice()) {
-            (Origin::Hub, ["api", "models", owner, name]) => Ok(info(&self.find(owner, name, "main")?)),
-            (Origin::Hub, ["api", "models", owner, name, "revision", revision]) => {
-                Ok(info(&self.find(owner, name, revision)?))
-            }
-            (Origin::Hub, ["api", "models", owner, name, "tree", revision]) => {
-                Ok(self.list(&self.find(owner, name, revision)?, query))
-            }
-            (Origin::Hub, ["api", "resolve-cache", "models", owner, name, commit, path @ ..]) => {
-                let at = self.find(owner, name, commit)?;
-                let path = path.join("/");
-                self.pass_gate()?;
-                let file = at.file(&path)?;
-                Ok(self.content(&path, file).with("X-Repo-Commit", at.commit).with("ETag", quoted(&file.oid)))
-            }
-            (Origin::Hub, [owner, name, "resolve", revision, path @ ..]) => {
-                self.redirect(&self.find(owner, name, revision)?, &path.join("/"))
-            }
-            (Origin::Storage, [owner, name, commit, path @ ..]) if query == SIGNATURE => {
-                let at = self.find(owner, name, commit)?;
-                let path = path.join("/");
-                // Storage has its own idea of an ETag, which looks like a SHA-256 and is not the content's.
-                Ok(self.content(&path, at.file(&path)?).with("ETag", quoted(&"e".repeat(64))))
-            }
-            (Origin::Storage, _) => Err(Reply::text(403, "")),
-            (Origin::Hub, _) => Err(Reply::text(404, "")),
-        }
-    }
-
-    fn find(&self, owner: &str, name: &str, revision: &str) -> Routed<Revision<'a>> {
-        // The Hub does not tell strangers whether a private repository exists.
-        let status = if self.request.authorization.is_some() { 404 } else { 401 };
-        let (repo, content) = (self.repos.get_key_value(&format!("{owner}/{name}")))
-            .filter(|(_, content)| self.trusted || !content.private)
-            .ok_or_else(|| refusal(status, "RepoNotFound", "Repository not found"))?;
-        let (commit, tree) =
-            content.resolve(revision).ok_or_else(|| refusal(404, "RevisionNotFound", "Invalid rev id"))?;
-        Ok(Revision { repo, commit, tree, private: content.private })
-    }
-
-    fn pass_gate(&mut self) -> Routed<()> {
-        let wanted = self.faults.take(&self.request.target, |fault| match fault {
-            Fault::Gated { token } => Some(format!("Bearer {token}")),
-            _ => None,
-        });
-        if wanted.is_none() || wanted == self.request.authorization {
-            return Ok(());
-        }
-        let status = if self.request.authorization.is_some() { 403 } else { 401 };
-        Err(refusal(status, "GatedRepo", "Access to this model is restricted"))
-    }
-
-    fn list(&mut self, at: &Revision, query: &str) -> Reply {
-        let parameter =
-            |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-        let recursive = parameter("recursive").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-        let first: usize = parameter("cursor").and_then(|value| value.parse().ok()).unwrap_or(0);
-        let page_size = self.faults.take(&self.request.target, |fault| match fault {
-            Fault::PageSize(entries) => Some(*entries),
-            _ => None,
-        });
-        let next = first.saturating_add(page_size.unwrap_or(1000));
-        let masked = self.pass_gate().is_err();
-        let hides_lengths = self.faults.strikes(&self.request.target, &Fault::ZeroLengths);
-
-        let folders: BTreeSet<&str> =
-            at.tree.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end])).collect();
-        let entries: Vec<Value> =
-            (folders.into_iter())
-                .map(|path| json!({"type": "directory", "oid": at.commit, "size": 0, "path": path}))
-                .chain(at.tree.iter().map(|(path, file)| {
-                    listed(path, file, masked, if hides_lengths { 0 } else { file.bytes })
-                }))
-                .filter(|entry| recursive || entry["path"].as_str().is_some_and(|path| !path.contains('/')))
-                .collect();
-        let reply = json_reply(&entries.iter().take(next).skip(first).cloned().collect());
-        if next >= entries.len() {
-            return reply;
-        }
-        let url = format!("{}/api/models/{}/tree/{}", self.shared.hub_url, at.repo, at.commit);
-        reply.with("Link", format!("<{url}?recursive={recursive}&cursor={next}>; rel=\"next\""))
-    }
-
-    fn redirect(&mut self, at: &Revision, path: &str) -> Routed {
-        self.pass_gate()?;
-        let file = at.file(path)?;
-        let place = format!("{}/{}/{}", at.repo, at.commit, utf8_percent_encode(path, ESCAPED_IN_PATHS));
-        let reply = match &file.lfs {
-            Some(lfs) => Reply::text(302, "Found")
-                .with("Location", format!("{}/{place}?{SIGNATURE}", self.shared.storage_url))
-                .with("X-Linked-Etag", quoted(&lfs.sha256))
-                .with("X-Linked-Size", file.bytes),
-            None => Reply::text(307, "Temporary Redirect")
-                .with("Location", format!("/api/resolve-cache/models/{place}"))
-                .with("X-Linked-Etag", quoted(&file.oid)),
+fn route_write(mut write: Write, body: Vec<u8>) -> Routed {
+    let request = write.request;
+    let (parts, query) = request.split_target();
+    let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
+    let json = || serde_json::from_slice::<Value>(&body).map_err(|_| bad("The body is not JSON"));
+    let repo = |owner: &str, name: &str| format!("{owner}/{}", name.trim_end_matches(".git"));
+    if request.origin == Origin::Storage {
+        return match parts[..] {
+            ["xet", _, _, "v1", "xorbs", _, hash] => write.store_xorb(hash, &body),
+            ["xet", owner, name, "v1", "shards"] => write.store_shard(&repo(owner, name), &body),
+            // A signed URL admits no second credential.
+            ["lfs", ..] if query != SIGNATURE || request.authorization.is_some() => Err(Reply::text(403, "")),
+            ["lfs", owner, name, sha256] => write.store_object(&repo(owner, name), sha256, &body),
+            ["lfs", _, _, sha256, "part", number] => write.store_part(sha256, number, body),
+            _ => Err(Reply::text(404, "")),
         };
-        Ok(reply.with("X-Repo-Commit", at.commit))
     }
-
-    fn content(&mut self, path: &str, file: &StoredFile) -> Reply {
-        let target = &self.request.target;
-        if file.lfs.is_none() && self.faults.strikes(target, &Fault::Gzip) {
-            let source = File::open(&file.source).expect("a stored file");
-            let mut bytes = Vec::new();
-            GzEncoder::new(source, Compression::fast()).read_to_end(&mut bytes).expect("a stored file");
-            return Reply { status: 200, headers: Vec::new(), body: Body::Bytes(bytes) }
-                .with("Content-Encoding", "gzip");
+    match parts[..] {
+        ["api", "complete_multipart", owner, name] if query == SIGNATURE => {
+            write.join_parts(&repo(owner, name), &json()?)
         }
-        let range = self.request.range.as_deref().and_then(|range| parse_range(range, file.bytes));
-        let range = range.filter(|_| !self.faults.strikes(target, &Fault::IgnoreRange));
-        let (start, end) = range.unwrap_or((0, file.bytes));
-        if range.is_some() && start >= end {
-            return Reply::text(416, "").with("Content-Range", format!("bytes */{}", file.bytes));
+        // Any identity from CI, and any login to be renewed, is worth the token that counts.
+        ["oauth", "token"] => Ok(json_reply(&json!({"access_token": write.state.token, "expires_in": 3600}))),
+        ["api", "validate-yaml"] => Ok(json_reply(&json!({"errors": [], "warnings": []}))),
+        _ if !write.state.admits(request) => {
+            let status = if request.authorization.is_some() { 403 } else { 401 };
+            Err(Reply { status, ..bad("A token with write access is required") })
         }
-        let path = path.into();
-        let source = file.source.clone();
-        let length = end - start;
-        let mut slice =
-            Slice { path, source, start, length, stop_after: length, stall: false, flip_at: None };
-        if self.request.method == "GET" {
-            (slice.stop_after, slice.stall) =
-                self.faults.interruption(target, length).unwrap_or((length, false));
-            slice.flip_at = self.faults.strikes(target, &Fault::FlipByte).then_some(length / 2);
+        ["api", "repos", "create"] => write.create_repo(&json()?),
+        ["api", "models", owner, name, "branch", branch] => {
+            write.create_branch(&repo(owner, name), branch, &json()?)
         }
-        let reply = Reply { status: 200, headers: Vec::new(), body: Body::File(Box::new(slice)) };
-        match range {
-            Some(_) => Reply { status: 206, ..reply }
-                .with("Content-Range", format!("bytes {start}-{}/{}", end - 1, file.bytes)),
-            None => reply,
+        ["api", "models", owner, name, "preupload", branch] => {
+            write.preupload(&repo(owner, name), branch, &json()?)
         }
+        ["api", "models", owner, name, "commit", branch] => write.commit(&repo(owner, name), branch, &body),
+        [owner, name, "info", "lfs", "objects", "batch"] => write.offer_uploads(&repo(owner, name), &json()?),
+        [owner, name, "info", "lfs", "objects", "verify"] => write.verify(&repo(owner, name), &json()?),
+        _ => Err(Reply::text(404, "")),
     }
-}
-
-impl<'a> Revision<'a> {
-    fn file(&self, path: &str) -> Routed<&'a StoredFile> {
-        let absent = || refusal(404, "EntryNotFound", "Entry not found").with("X-Repo-Commit", self.commit);
-        self.tree.get(path).ok_or_else(absent)
-    }
-}
-
-/// `bytes=FIRST-` or `bytes=FIRST-LAST`, as a half-open range.
-fn parse_range(header: &str, bytes: u64) -> Option<(u64, u64)> {
-    let (first, last) = header.strip_prefix("bytes=")?.split_once('-')?;
-    let end = if last.is_empty() { bytes } else { bytes.min(last.parse::<u64>().ok()?.saturating_add(1)) };
-    Some((first.parse().ok()?, end))
-}
-
-fn info(at: &Revision) -> Reply {
-    let siblings: Vec<Value> = at.tree.keys().map(|path| json!({"rfilename": path})).collect();
-    json_reply(&json!({"id": at.repo, "sha": at.commit, "private": at.private, "siblings": siblings}))
-}
-
-fn listed(path: &str, file: &StoredFile, masked: bool, bytes: u64) -> Value {
-    let mut entry = json!({"type": "file", "oid": file.oid, "size": bytes, "path": path});
-    if let Some(lfs) = &file.lfs {
-        let oid = if masked { "*".repeat(64) } else { lfs.sha256.clone() };
-        entry["lfs"] = json!({"oid": oid, "size": file.bytes, "pointerSize": lfs.pointer_bytes});
-    }
-    entry
-}
-
-pub(crate) fn json_reply(value: &Value) -> Reply {
-    Reply::text(200, value.to_string()).with("Content-Type", "application/json")
-}
-
-pub(crate) fn refusal(status: u16, code: &str, message: &str) -> Reply {
-    Reply { status, ..json_reply(&json!({"error": message})) }
-        .with("X-Error-Code", code)
-        .with("X-Error-Message", message)
-        .with("X-Request-Id", "mock-request")
-}
-
-pub(crate) fn quoted(hash: &str) -> String {
-    format!("\"{hash}\"")
 }

@@ -1,60 +1,23 @@
-//! Just enough HTTP/1.1: one request a connection, with control over every byte of the reply.
+//! Just enough HTTP/1.1: one request a connection.
+//!
+//! The tests count the bytes before a cut or a stall, so the socket is written here and not through hyper's buffers.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use crate::receive::{self, Received};
-use crate::{Origin, Request, Shared, locked, routes};
+use crate::fault::Fault;
+use crate::reply::{Body, Slice};
+use crate::request::{Origin, Request};
+use crate::routes::{self, Answer};
+use crate::state::{Shared, locked};
 
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 const BLOCK_BYTES: u64 = 256 << 10;
 const POLL: Duration = Duration::from_millis(50);
-
-pub(crate) enum Answer {
-    Reply(Reply),
-    Silence,
-    HangUp,
-}
-
-pub(crate) struct Reply {
-    pub status: u16,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: Body,
-}
-
-pub(crate) enum Body {
-    Bytes(Vec<u8>),
-    File(Box<Slice>),
-}
-
-/// Part of a file, and what goes wrong while it is sent.
-pub(crate) struct Slice {
-    pub path: String,
-    pub source: PathBuf,
-    pub start: u64,
-    pub length: u64,
-    /// Less than `length` when the reply is cut or stalls.
-    pub stop_after: u64,
-    pub stall: bool,
-    pub flip_at: Option<u64>,
-}
-
-impl Reply {
-    pub fn text(status: u16, text: impl Into<String>) -> Self {
-        Self { status, headers: Vec::new(), body: Body::Bytes(text.into().into()) }
-    }
-
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.headers.push((name, value.to_string()));
-        self
-    }
-}
 
 pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> io::Result<()> {
     stream.set_nodelay(true)?;
@@ -62,23 +25,17 @@ pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> i
     let (request, body_bytes) = read_request(&mut reader, origin)?;
     let logged = Arc::new(Mutex::new(request.clone()));
     locked(&shared.state).log.push(logged.clone());
-    let body =
-        match body_bytes.map(|length| receive::body(&mut reader, length, &logged, shared)).transpose()? {
-            None => None,
-            Some(Received::Whole(body)) => Some(body),
-            Some(Received::Cut) => return Ok(()),
-            Some(Received::Stalled) => {
-                // Reading would take in more of the body, so this cannot notice a client that has left.
-                while !shared.stopped.load(Ordering::SeqCst) {
-                    thread::sleep(POLL);
-                }
-                return Ok(());
-            }
-        };
-    let answer = routes::answer(&logged, body, shared);
-    let reply = match answer {
+    let Some(body) = receive(&mut reader, body_bytes, &logged, shared)? else { return Ok(()) };
+    while locked(&shared.state).faults.strikes(&request.target, &Fault::Hold) && !shared.has_stopped() {
+        thread::sleep(POLL);
+    }
+    let reply = match routes::answer(&logged, body, shared) {
         Answer::Reply(reply) => reply,
-        Answer::Silence => return hold(&mut stream, shared),
+        Answer::Silence => {
+            let ended = hold(&mut stream, shared);
+            locked(&logged).is_abandoned = true;
+            return ended;
+        }
         Answer::HangUp => return Ok(()),
     };
     locked(&logged).status = reply.status;
@@ -102,8 +59,8 @@ pub(crate) fn serve(mut stream: TcpStream, origin: Origin, shared: &Shared) -> i
     }
 }
 
-/// The request, and the length of its body if it states one.
-fn read_request(reader: &mut impl BufRead, origin: Origin) -> io::Result<(Request, Option<u64>)> {
+/// The request, and the length of its body.
+fn read_request(reader: &mut impl BufRead, origin: Origin) -> io::Result<(Request, u64)> {
     let mut reader = reader.take(MAX_HEAD_BYTES);
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
@@ -125,13 +82,42 @@ fn read_request(reader: &mut impl BufRead, origin: Origin) -> io::Result<(Reques
         authorization: header("authorization"),
         range: header("range"),
         status: 0,
+        is_abandoned: false,
         file: None,
         bytes_sent: 0,
-        content_type: header("content-type"),
         bytes_received: 0,
-        inline: Vec::new(),
+        delivered: Vec::new(),
     };
-    Ok((request, header("content-length").and_then(|length| length.parse().ok())))
+    Ok((request, header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0)))
+}
+
+/// The request's body, unless it is cut off or stalls.
+fn receive(
+    reader: &mut impl Read,
+    length: u64,
+    logged: &Mutex<Request>,
+    shared: &Shared,
+) -> io::Result<Option<Vec<u8>>> {
+    let Request { method, target, .. } = locked(logged).clone();
+    let mut interruption = None;
+    let mut is_flipped = false;
+    if method == "PUT" {
+        let faults = &mut locked(&shared.state).faults;
+        interruption = faults.interruption(&target, length);
+        is_flipped = faults.strikes(&target, &Fault::FlipByte);
+    }
+    let mut body = Vec::new();
+    let received =
+        reader.take(interruption.map_or(length, |(bytes, _)| bytes)).read_to_end(&mut body)? as u64;
+    locked(logged).bytes_received = received;
+    if is_flipped && let Some(middle) = body.get_mut(length as usize / 2) {
+        *middle ^= 0xFF;
+    }
+    // Reading would take in more of the body, so a stall cannot notice a client that has left.
+    while matches!(interruption, Some((_, true))) && !shared.has_stopped() {
+        thread::sleep(POLL);
+    }
+    Ok((received == length).then_some(body))
 }
 
 fn send_slice(
@@ -145,7 +131,7 @@ fn send_slice(
     file.seek(SeekFrom::Start(slice.start))?;
     let mut buffer = vec![0; BLOCK_BYTES as usize];
     let mut sent = 0;
-    while sent < slice.stop_after && !shared.stopped.load(Ordering::SeqCst) {
+    while sent < slice.stop_after && !shared.has_stopped() {
         let end = slice.stop_after.min(sent + BLOCK_BYTES);
         let block = &mut buffer[..(end - sent) as usize];
         file.read_exact(block)?;
@@ -163,7 +149,7 @@ fn send_slice(
 /// Keeps the connection open until the client gives up or the mock stops.
 fn hold(stream: &mut TcpStream, shared: &Shared) -> io::Result<()> {
     stream.set_read_timeout(Some(POLL))?;
-    while !shared.stopped.load(Ordering::SeqCst) {
+    while !shared.has_stopped() {
         match stream.read(&mut [0]) {
             Err(cause) if matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {}
             closed => return closed.map(drop),

@@ -174,23 +174,3 @@ fn listed_files_are_held_against_bytes_and_download_only_without_a_hash() {
         }
     }
 }
-
-#[test]
-fn listed_files_are_compared_across_commits_and_kinds_of_hash() {
-    let world = World::new();
-    let source = TempDir::new().unwrap();
-    for (path, digit) in [("same", 1), ("other", 2), ("same.safetensors", 1), ("other.safetensors", 2)] {
-        fs::write(source.path().join(path), format!("{{\"a\": {digit}}}\n")).unwrap();
-    }
-    let ours = world.snapshot();
-    for digits in [40, 64] {
-        world.mock.add_folder("acme/next", &"f".repeat(digits), source.path());
-        let theirs = world.hub().snapshot("acme/next", &"f".repeat(digits)).unwrap();
-        let same = |path| ours.same_content(&listed(&ours, CONFIG), &theirs, &listed(&theirs, path)).unwrap();
-        world.mock.clear_requests();
-        assert_eq!(["same", "other"].map(same), [true, false]);
-        assert_eq!(world.mock.requests().is_empty(), digits == 40);
-        assert_eq!(["same.safetensors", "other.safetensors"].map(same), [true, false]);
-        assert_eq!(world.mock.bytes_sent("same.safetensors"), 0);
-    }
-}

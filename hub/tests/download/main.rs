@@ -2,11 +2,11 @@
 
 mod access;
 mod cache;
-#[path = "../common/mod.rs"]
 mod common;
 mod direct;
 mod faults;
 mod mirrors;
+mod official;
 mod owned;
 mod ranges;
 mod revisions;

@@ -1,4 +1,4 @@
-//! What the download and upload tests share.
+//! What the tests share.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,14 +41,8 @@ impl<'a> Recorder<'a> {
 }
 
 impl Progress for Recorder<'_> {
-    fn begin(&self, label: &str, total_bytes: u64) {
-        self.note(format!("{label} {total_bytes}"));
-    }
     fn advance(&self, bytes: u64) {
         self.advanced.fetch_add(bytes, Ordering::Relaxed);
-    }
-    fn end(&self) {
-        self.note("end".into());
     }
     fn keep_going(&self) -> Result<()> {
         match self.stop_at {
