@@ -1,12 +1,12 @@
 //! Errors, hashing and progress reporting shared by the d3pack crates.
 
 pub mod checked;
+pub mod decode;
 mod error;
 mod fault;
 pub mod files;
 pub mod hash;
 pub mod jobs;
-pub mod lines;
 mod progress;
 pub mod text;
 

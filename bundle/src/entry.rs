@@ -6,12 +6,11 @@ use d3pack_base::{Result, files};
 use d3pack_registry::family::{Family, Member, PinnedFile};
 use d3pack_registry::format::{Entry, Role, StoredTensor, TensorMap, bundle_digest};
 use d3pack_registry::{BundleConfig, Memory, layout, tensors};
-use d3pack_runtime::lab::model_files;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::memory::Footprints;
-use crate::{Cause, Contents, Finding};
+use crate::{Cause, Contents, Finding, model_files};
 
 fn fault(message: impl std::fmt::Display) -> Finding {
     Cause::Entry.finding(layout::ENTRY, message)

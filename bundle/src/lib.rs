@@ -1,4 +1,4 @@
-//! A bundle's files, wherever they are kept, compared with its entry. No model runs here.
+//! An opened [`Bundle`], and a bundle's files, wherever they are kept, compared with its entry. No model runs here.
 
 mod contents;
 pub mod entry;
@@ -6,6 +6,7 @@ mod finding;
 mod folder;
 pub mod listing;
 pub mod memory;
+mod opened;
 pub mod parent;
 
 pub use contents::{
@@ -14,3 +15,4 @@ pub use contents::{
 };
 pub use finding::{Cause, Finding, require_none};
 pub use folder::Folder;
+pub use opened::{Bundle, FILE_CHECK_HINT, FileCheck, changed_file, model_files};

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
 use d3pack_mil::manifest::WEIGHT_FILE;
-use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
+use d3pack_registry::format::{Entry, FileRecord, Role};
 use d3pack_registry::layout;
-use d3pack_runtime::lab::FILE_CHECK_HINT;
 
-use crate::{COMPILED, Cause, Contents, Finding, compiled_graph, is_outside_entry};
+use crate::{COMPILED, Cause, Contents, FILE_CHECK_HINT, Finding, compiled_graph, is_outside_entry};
 
 /// The entry with its file's bytes, or why that file is damaged.
 pub fn read_entry(contents: &dyn Contents) -> Result<Result<(Entry, Vec<u8>), Finding>> {
@@ -129,9 +128,6 @@ pub fn require_model_files(contents: &dyn Contents, entry: &Entry, progress: &dy
         Error::check(format!("`{name}` of `{}` is not what the bundle's entry says", contents.location()))
             .with_hint(FILE_CHECK_HINT)
     };
-    if bundle_digest(&entry.files) != entry.bundle_digest {
-        return Err(mismatch("bundle_digest"));
-    }
     let names: Vec<_> =
         entry.files.keys().map(String::as_str).filter(|name| Role::of(name) == Role::Model).collect();
     let present = contents.paths();

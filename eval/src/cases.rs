@@ -6,17 +6,45 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, ErrorKind, IoContext, Result, files, text};
 use d3pack_runtime::Request;
+use d3pack_runtime::lab::Fingerprint;
 use d3pack_sheets::{Item, Position, Questions};
 use serde_json::Value;
 
 const MOST_FAULTS_SHOWN: usize = 10;
 
-/// One request, and what to call it.
+/// One request, what to call it, and any right answers.
 #[derive(Clone, Debug)]
 pub struct Case {
     /// No other case of its file has the same.
     pub name: String,
+    pub position: Position,
+    /// Null if it has none.
+    pub id: Value,
     pub request: Request,
+    /// Of all that the model is shown, media files included. Labels are left out, so mending one reruns nothing.
+    pub fingerprint: Fingerprint,
+    /// One for each question, in request order; or none, where labels were not read.
+    pub labels: Vec<Label>,
+}
+
+/// One question's right answer.
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub question: String,
+    /// Each option as a label names it, in the order of the probabilities. A box or a track has none.
+    pub options: Vec<Value>,
+    /// None if this case leaves the question unlabelled.
+    pub gold: Option<usize>,
+}
+
+impl Case {
+    /// One of d3pack's own, named by its `id`.
+    pub fn built_in(line: usize, request: Request) -> Result<Self> {
+        let id = request.extra("id").unwrap_or_default();
+        let name = id.as_str().unwrap_or_default().into();
+        let fingerprint = request.fingerprint()?;
+        Ok(Self { name, position: Position::Line(line), id, request, fingerprint, labels: Vec::new() })
+    }
 }
 
 /// The cases of one file.
@@ -26,32 +54,68 @@ pub struct Cases {
     /// Of the file, and any questions that were given for it.
     pub sha256: String,
     pub cases: Vec<Case>,
-    /// They name what the file holds and nothing reads.
+    /// They name what is not read, or not scored.
     pub warnings: Vec<String>,
 }
 
 impl Cases {
     /// Reads every case, or lists the lines that are wrong. Each is named by its line or row, and its `id` if it has one.
     pub fn read(path: &Path, questions: Option<&Questions>) -> Result<Self> {
-        Self::parse(path, &contents(path)?, questions)
+        // It may be a pipe.
+        Self::parse(path, &std::fs::read(path).reading(path)?, questions)
     }
 
     /// The same from the content of the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Self> {
-        let (requests, warnings) = requests(path, bytes, questions)?;
-        let positions: Vec<_> = requests.iter().map(|own| own.position).collect();
-        let case = |(index, own): (usize, Located)| {
-            require_valid(&own.request).map_err(|error| own.blame(error))?;
-            // An array may hold many on one line.
-            let shares_line = positions.partition_point(|&other| other <= own.position)
-                - positions.partition_point(|&other| other < own.position)
-                > 1;
-            let place = if shares_line { format!("case {}", index + 1) } else { own.position.to_string() };
-            Ok(Case { name: name(place, &own.id), request: own.request })
+        Self::unchecked(path, bytes, questions)?.checked(|_| Ok(Vec::new()))
+    }
+
+    /// At least one case, with no fingerprints yet.
+    pub(crate) fn unchecked(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Self> {
+        if let Some(error) =
+            files::impostor_error(bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
+        {
+            return Err(error);
+        }
+        let mut warnings = Vec::new();
+        let case = |Item { position, id, request, warnings: own }| {
+            warnings.extend(own);
+            let request = request.map_err(|error| with_id(error, &id))?;
+            let name = name(position.to_string(), &id);
+            Ok(Case { name, position, id, request, fingerprint: Fingerprint::default(), labels: Vec::new() })
         };
-        let cases = all(path, requests.into_iter().enumerate().map(case))?;
+        let mut cases = all(path, d3pack_sheets::read(bytes, path, questions)?.map(case))?;
+        if cases.is_empty() {
+            return Err(Error::input(format!("`{}` is not a list of cases", path.display())).with_hint(
+                "put one request on each line, with any labels under `gold`; or in a sheet, one case in each row",
+            ));
+        }
+        // An array may hold many on one line.
+        for index in 1..cases.len() {
+            if cases[index - 1].position == cases[index].position {
+                for index in [index - 1, index] {
+                    cases[index].name = name(format!("case {}", index + 1), &cases[index].id);
+                }
+            }
+        }
         let sha256 = sha256_hex(&[bytes, questions.map_or(&[], |own| own.json.as_bytes())].concat());
         Ok(Self { path: path.into(), sha256, cases, warnings })
+    }
+
+    /// Gives each case its labels and its fingerprint, or lists those that cannot be asked.
+    pub(crate) fn checked(mut self, labels: impl Fn(&Request) -> Result<Vec<Label>>) -> Result<Self> {
+        let check = |case: &mut Case| {
+            require_valid(&case.request)?;
+            case.labels = labels(&case.request)?;
+            case.fingerprint = case.request.fingerprint().map_err(with_media_hint)?;
+            Ok(())
+        };
+        let outcomes = self
+            .cases
+            .iter_mut()
+            .map(|case| check(case).map_err(|error: Error| with_id(error.at(case.position), &case.id)));
+        all(&self.path, outcomes)?;
+        Ok(self)
     }
 
     /// What `check` gives for every case, or a list of those that it refuses.
@@ -69,20 +133,6 @@ pub(crate) fn name(place: String, id: &Value) -> String {
     }
 }
 
-/// A request that could be read.
-pub(crate) struct Located {
-    pub position: Position,
-    pub id: Value,
-    pub request: Request,
-}
-
-impl Located {
-    /// Says which case an error is about.
-    pub fn blame(&self, error: Error) -> Error {
-        with_id(error.at(self.position), &self.id)
-    }
-}
-
 fn with_id(error: Error, id: &Value) -> Error {
     if id.is_null() || error.kind() != ErrorKind::Input {
         return error;
@@ -91,45 +141,19 @@ fn with_id(error: Error, id: &Value) -> Error {
     error.hint().into_iter().fold(named, Error::with_hint)
 }
 
-/// It may be a pipe.
-pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).reading(path)
+fn with_media_hint(error: Error) -> Error {
+    let own = error.hint().map(|hint| format!("{hint}; ")).unwrap_or_default();
+    error.with_hint(format!("{own}media is a data URL, or a path from the label file's folder"))
 }
 
-/// The requests in the file at `path`, of which there is at least one, and the warnings about it.
-pub(crate) fn requests(
-    path: &Path,
-    bytes: &[u8],
-    questions: Option<&Questions>,
-) -> Result<(Vec<Located>, Vec<String>)> {
-    if let Some(error) =
-        files::impostor_error(bytes, &path.display().to_string()).filter(|_| !bytes.is_empty())
-    {
-        return Err(error);
-    }
-    let mut warnings = Vec::new();
-    let locate = |Item { position, id, request, warnings: own }| {
-        warnings.extend(own);
-        Ok(Located { position, request: request.map_err(|error| with_id(error, &id))?, id })
-    };
-    let requests = all(path, d3pack_sheets::read(bytes, path, questions)?.map(locate))?;
-    if requests.is_empty() { Err(not_cases(path)) } else { Ok((requests, warnings)) }
-}
-
-fn not_cases(path: &Path) -> Error {
-    Error::input(format!("`{}` is not a list of cases", path.display())).with_hint(
-        "put one request on each line, with any labels under `gold`; or in a sheet, one case in each row",
-    )
-}
-
-pub(crate) fn require_valid(request: &Request) -> Result<()> {
+fn require_valid(request: &Request) -> Result<()> {
     request.invalid_questions().next().map_or(Ok(()), |(id, error)| {
         Err(Error::input(format!("the question {id:?} is invalid: {error}"))
             .with_hint("correct or remove it"))
     })
 }
 
-pub(crate) fn all<T>(path: &Path, results: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+fn all<T>(path: &Path, results: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut faults = Vec::new();
     let values = results.filter_map(|result| result.map_err(|fault| faults.push(fault)).ok()).collect();
     if faults.is_empty() {

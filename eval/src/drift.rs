@@ -3,7 +3,6 @@
 use std::fmt;
 
 use d3pack_base::text;
-use d3pack_runtime::Answer;
 use serde::{Deserialize, Serialize};
 
 use crate::Gap;
@@ -43,15 +42,6 @@ pub struct Drift {
 pub fn likeliest(probabilities: &[f64]) -> usize {
     (0..probabilities.len())
         .fold(0, |best, option| if probabilities[option] > probabilities[best] { option } else { best })
-}
-
-/// What each of an answer's probabilities is for: a choice's keys, a score's levels, or false and true.
-pub fn option_names(answer: &Answer) -> Vec<String> {
-    match answer {
-        Answer::Noul { .. } => vec!["false".into(), "true".into()],
-        Answer::Choice { keys: names, .. } | Answer::Score { legend: names, .. } => names.clone(),
-        _ => Vec::new(),
-    }
 }
 
 impl AnswerPair {

@@ -1,16 +1,16 @@
-//! Cases with their right answers.
+//! Reading cases' right answers.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use d3pack_base::text::{folded, is_one_slip_apart};
-use d3pack_base::{Error, Result, text};
+use d3pack_base::{Error, IoContext, Result, text};
 use d3pack_runtime::Request;
+use d3pack_sheets::Questions;
 use d3pack_sheets::spelling::{boolean, find, is_label, levels, options, spelled};
-use d3pack_sheets::{Position, Questions};
 use serde_json::{Map, Value};
 
-use crate::cases::{Located, all, contents, requests, require_valid};
+use crate::cases::{Case, Cases, Label};
 
 const GOLD_HINT: &str = r#"a label is a choice's key, true or false, or a score's level by its text or its number from 0, as in "gold": {"team": "billing", "urgent": true, "severity": 2}; leave out one that is not known"#;
 const LEVELS_HINT: &str = "label each case with its level's text; a number is a level's place from 0, and is taken only if some label is 0";
@@ -18,34 +18,6 @@ const LEVELS_HINT: &str = "label each case with its level's text; a number is a 
 const FEWEST_DOUBTED: usize = 3;
 /// A question with more labels than this must show by itself where they count from.
 const MOST_VOUCHED_FOR: usize = 9;
-
-/// One request with its labels.
-pub struct Case {
-    pub position: Position,
-    /// Null if it has none.
-    pub id: Value,
-    pub request: Request,
-    /// One for each question, in request order.
-    pub labels: Vec<Label>,
-    /// Of all that the model is shown, media files included. Labels are left out, so mending one reruns nothing.
-    pub sha256: String,
-}
-
-/// One question's right answer.
-pub struct Label {
-    pub question: String,
-    /// Each option as a label names it, in the order of the probabilities. A box or a track has none.
-    pub options: Vec<Value>,
-    /// None if this case leaves the question unlabelled.
-    pub gold: Option<usize>,
-}
-
-/// The cases of one file.
-pub struct Labelled {
-    pub cases: Vec<Case>,
-    /// They name what is not used or not scored.
-    pub warnings: Vec<String>,
-}
 
 /// What the labels of one question, over the whole file, show about how they are written.
 #[derive(Clone, Copy, Default)]
@@ -61,41 +33,27 @@ struct Usage {
 type Usages = BTreeMap<String, Usage>;
 
 /// Reads every case, or lists the lines that are wrong. Unless `is_scored`, no label is needed.
-pub fn read(path: &Path, questions: Option<&Questions>, is_scored: bool) -> Result<Labelled> {
-    let (requests, mut warnings) = requests(path, &contents(path)?, questions)?;
-    let usages = usages(&requests);
-    let case = |own: Located| {
+pub fn read(path: &Path, questions: Option<&Questions>, is_scored: bool) -> Result<Cases> {
+    let unchecked = Cases::unchecked(path, &std::fs::read(path).reading(path)?, questions)?;
+    let usages = usages(&unchecked.cases);
+    let mut file = unchecked.checked(|request| {
         if is_scored {
-            require_options(&own.request).map_err(|error| own.blame(error))?;
+            require_options(request)?;
         }
-        let labels = labels(&own.request, &usages).map_err(|error| own.blame(error))?;
-        let fingerprint = own.request.fingerprint().map_err(|error| own.blame(with_media_hint(error)))?;
-        Ok(Case {
-            position: own.position,
-            id: own.id,
-            request: own.request,
-            labels,
-            sha256: fingerprint.whole,
-        })
-    };
-    let cases = all(path, requests.into_iter().map(case))?;
+        labels(request, &usages)
+    })?;
     let in_file = |error: Error| error.at(format!("`{}`", path.display()));
     require_counted_from_zero(&usages, questions).map_err(in_file)?;
     if is_scored {
-        require_labels(&cases, questions, &warnings).map_err(in_file)?;
-        warnings.extend(unlabelled(&cases));
+        require_labels(&file.cases, questions, &file.warnings).map_err(in_file)?;
+        file.warnings.extend(unlabelled(&file.cases));
     }
-    Ok(Labelled { cases, warnings })
+    Ok(file)
 }
 
-fn with_media_hint(error: Error) -> Error {
-    let own = error.hint().map(|hint| format!("{hint}; ")).unwrap_or_default();
-    error.with_hint(format!("{own}media is a data URL, or a path from the label file's folder"))
-}
-
-fn usages(requests: &[Located]) -> Usages {
+fn usages(cases: &[Case]) -> Usages {
     let mut usages = Usages::new();
-    for Located { request, .. } in requests {
+    for Case { request, .. } in cases {
         for (id, given) in given_labels(request).unwrap_or_default() {
             let (number, text) = levels(&given, &request.question(&id));
             let usage = usages.entry(id).or_default();
@@ -191,7 +149,6 @@ fn refuse_misspelt(request: &Request, given: &Map<String, Value>) -> Result<()> 
 }
 
 fn labels(request: &Request, usages: &Usages) -> Result<Vec<Label>> {
-    require_valid(request)?;
     let gold = given_labels(request)?;
     if let Some((id, _)) = gold.iter().find(|(id, given)| !given.is_null() && request.question(id).is_null())
     {

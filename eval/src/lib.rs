@@ -10,8 +10,8 @@ mod results;
 mod run;
 mod table;
 
-pub use cases::{Case, Cases};
-pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest, option_names};
+pub use cases::{Case, Cases, Label};
+pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest};
 pub use gap::Gap;
 pub use results::{Record, Reply, Results, Side};
 pub use run::Run;

@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, IoContext, Result};
+use d3pack_runtime::lab::Sketch;
 use serde::{Deserialize, Serialize};
 
 /// The first line, without which a file is somebody else's and is left alone.
@@ -39,6 +40,9 @@ pub struct Record {
 pub enum Reply {
     Answered {
         probabilities: Vec<f64>,
+        /// Only for a probe.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        layers: Sketch,
     },
     Failed {
         error: String,

@@ -1,109 +1,138 @@
-//! Asking a model the cases that have no result yet.
+//! Asking a model the cases that have no result yet. Every command that asks a file of cases does so here.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::Instant;
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Progress, Result};
-use d3pack_runtime::{Failure, Model, Response};
-use serde_json::json;
+use d3pack_runtime::lab::Sketch;
+use d3pack_runtime::{Failure, Model, QuestionErrorKind, Response};
+use serde_json::{Value, json};
 
-use crate::labels::Case;
+use crate::Case;
 use crate::results::{Record, Reply, Results, Side};
 
 /// Raise this whenever the same text or media file reaches the model differently, so that no older result is reused.
 const READING_VERSION: u32 = 2;
 
-/// Cases to ask, and where their results are kept.
+/// One model's turn at some cases.
 pub struct Run<'a> {
-    pub cases: &'a [Case],
-    pub results: Results,
-    pub permutation_averaging: bool,
-    /// The program's version and platform. Another's results are not reused.
-    pub build: [&'a str; 2],
+    pub cases: Vec<&'a Case>,
+    pub results: &'a mut Results,
+    pub side: Side,
+    /// For the progress line, such as `the bundle`.
+    pub name: &'a str,
+    /// All that a result depends on beside its case: the model, its settings and the program.
+    pub identity: Value,
+    /// Whether cases share the model's calls. Those that finish together then share the time that they took.
+    pub packs: bool,
+    /// Whether a request that the model refuses stops the run. Otherwise it fails each of its questions.
+    pub is_strict: bool,
     pub progress: &'a dyn Progress,
 }
 
-impl Run<'_> {
-    /// A record for each case, from the model on this side and of this name. The model is opened only if one is missing, and is gone on return.
-    ///
-    /// If it `packs`, cases share its calls, and those that finish together share the time that they took.
-    pub fn answer(
-        &mut self,
-        (side, name): (Side, &str),
-        identity: &str,
-        packs: bool,
-        open: impl Fn() -> Result<Model>,
-    ) -> Result<Vec<Record>> {
-        let averaging = self.permutation_averaging;
-        let cases = self.cases;
-        // Threads change no answer, but a latency is a result too.
-        let setting = json!([self.build, READING_VERSION, rayon::current_num_threads(), averaging]);
-        let key =
-            |case: &Case| sha256_hex(json!([side, identity, setting, case.sha256]).to_string().as_bytes());
+impl<'a> Run<'a> {
+    fn key(&self, case: &Case) -> String {
+        sha256_hex(
+            json!([self.side, self.identity, READING_VERSION, case.fingerprint.whole]).to_string().as_bytes(),
+        )
+    }
+
+    /// The cases that have no result, each once.
+    pub fn missing(&self) -> Vec<&'a Case> {
         let mut asked = HashSet::new();
-        let is_missing = |case: &&Case| {
-            self.results.get(&key(case)).is_none_or(|record| !fits(record, case))
-                && asked.insert(case.sha256.clone())
+        let is_missing = |case: &&'a Case| {
+            self.results.get(&self.key(case)).is_none_or(|record| !fits(record, case))
+                && asked.insert(&case.fingerprint.whole)
         };
-        let missing: Vec<_> = cases.iter().filter(is_missing).collect();
-        if !missing.is_empty() {
-            let mut model = open()?;
-            model.set_permutation_averaging(averaging);
-            let mut queue = model.queue();
-            let mut unfinished = missing.iter();
-            let mut start = Instant::now();
-            for (number, case) in (1..).zip(&missing) {
-                self.progress.keep_going()?;
-                self.progress.begin(&format!("Asking {name} case {number} of {}", missing.len()), 0);
-                queue.push(&case.request);
-                if !packs || number == missing.len() {
-                    queue.flush();
-                }
-                let finished: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
-                let seconds = start.elapsed().as_secs_f64() / finished.len() as f64;
-                for (outcome, case) in finished.into_iter().zip(&mut unfinished) {
-                    let answers = replies(outcome, case)?;
-                    self.results.append(Record {
-                        key: key(case),
-                        model: side,
-                        line: case.position.number(),
-                        seconds,
-                        answers,
-                    })?;
-                    start = Instant::now();
-                }
+        self.cases.iter().copied().filter(is_missing).collect()
+    }
+
+    /// Asks those. `new_sketches` gives any that are to be kept, one for each question that has run since.
+    pub fn ask(&mut self, model: &mut Model, new_sketches: impl Fn() -> Vec<Sketch>) -> Result<()> {
+        let missing = self.missing();
+        let mut queue = model.queue();
+        let mut unfinished = missing.iter();
+        let mut sketches = VecDeque::new();
+        let mut start = Instant::now();
+        for (number, case) in (1..).zip(&missing) {
+            self.progress.keep_going()?;
+            self.progress.begin(&format!("Asking {} case {number} of {}", self.name, missing.len()), 0);
+            queue.push(&case.request);
+            if !self.packs || number == missing.len() {
+                queue.flush();
+            }
+            sketches.extend(new_sketches());
+            let finished: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
+            let seconds = start.elapsed().as_secs_f64() / finished.len() as f64;
+            for (outcome, case) in finished.into_iter().zip(&mut unfinished) {
+                let answers = self.replies(outcome, case, &mut sketches)?;
+                let line = case.position.number();
+                self.results.append(Record {
+                    key: self.key(case),
+                    model: self.side,
+                    line,
+                    seconds,
+                    answers,
+                })?;
+                start = Instant::now();
             }
         }
+        Ok(())
+    }
+
+    /// One for each case, once none is missing.
+    pub fn records(&self) -> Vec<Record> {
+        self.cases.iter().filter_map(|case| self.results.get(&self.key(case)).cloned()).collect()
+    }
+
+    /// The whole turn. The model is opened only if a case is missing, and is gone on return.
+    pub fn complete(mut self, open: impl FnOnce() -> Result<Model>) -> Result<Vec<Record>> {
+        let missing = self.missing().len();
+        if missing > 0 {
+            self.ask(&mut open()?, Vec::new)?;
+        }
         self.progress.end();
-        self.progress.status(
-            "Evaluated",
-            &format!("{name}: {} run, {} reused", missing.len(), cases.len() - missing.len()),
-        );
-        Ok(cases.iter().filter_map(|case| self.results.get(&key(case)).cloned()).collect())
+        let reused = self.cases.len() - missing;
+        self.progress.status("Evaluated", &format!("{}: {missing} run, {reused} reused", self.name));
+        Ok(self.records())
+    }
+
+    fn replies(
+        &self,
+        outcome: Result<Response, Failure>,
+        case: &Case,
+        sketches: &mut VecDeque<Sketch>,
+    ) -> Result<Vec<Reply>> {
+        let answers = match outcome {
+            Ok(response) => response.answers,
+            Err(Failure::Request(error)) if !self.is_strict => {
+                let reply = Reply::Failed { error: error.to_string(), hint: error.hint().map(String::from) };
+                return Ok(vec![reply; case.request.question_ids().count()]);
+            }
+            Err(failure) => return Err(failure.into_error().at(&case.name)),
+        };
+        let replies = answers.into_iter().map(|(_, answer)| match answer {
+            Ok(answer) => Reply::Answered {
+                probabilities: answer.probabilities(),
+                layers: sketches.pop_front().unwrap_or_default(),
+            },
+            Err(error) => {
+                if error.kind() == QuestionErrorKind::InvalidModelOutput {
+                    sketches.pop_front();
+                }
+                Reply::Failed { error: error.to_string(), hint: None }
+            }
+        });
+        Ok(replies.collect())
     }
 }
 
 /// Whether a record, which may have been edited, has the case's shape.
 fn fits(record: &Record, case: &Case) -> bool {
-    record.answers.len() == case.labels.len()
+    record.answers.len() == case.request.question_ids().count()
         && record.answers.iter().zip(&case.labels).all(|(reply, label)| match reply {
-            Reply::Answered { probabilities } => probabilities.len() == label.options.len(),
+            Reply::Answered { probabilities, .. } => probabilities.len() == label.options.len(),
             Reply::Failed { .. } => true,
         })
-}
-
-/// A request that the model refuses fails each of its questions. A fault of the machine stops the run.
-fn replies(outcome: Result<Response, Failure>, case: &Case) -> Result<Vec<Reply>> {
-    match outcome {
-        Ok(response) => Ok(Vec::from_iter(response.answers.iter().map(|(_, answer)| match answer {
-            Ok(answer) => Reply::Answered { probabilities: answer.probabilities() },
-            Err(error) => Reply::Failed { error: error.to_string(), hint: None },
-        }))),
-        Err(Failure::Request(error)) => {
-            let reply = Reply::Failed { error: error.to_string(), hint: error.hint().map(String::from) };
-            Ok(vec![reply; case.labels.len()])
-        }
-        Err(Failure::Model(error)) => Err(error.at(case.position)),
-    }
 }

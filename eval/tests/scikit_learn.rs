@@ -46,7 +46,7 @@ fn every_figure_is_scikit_learns() {
     let [before, after] = ["before", "after"].map(|when| {
         Vec::from_iter(rows.clone().map(|row| {
             let reply = |own: &Value| match serde_json::from_value(own[when][row].clone()).unwrap() {
-                Some(probabilities) => Reply::Answered { probabilities },
+                Some(probabilities) => Reply::Answered { probabilities, layers: Vec::new() },
                 None => Reply::Failed { error: "too long".into(), hint: None },
             };
             let answers = columns.values().map(reply);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_runtime::{Failure, Queue, Request, Response};
+use d3pack_runtime::{Failure, Prompter, Queue, Request, Response};
 use d3pack_sheets::{Item, Position};
 use d3pack_terminal::flags::{FileCheckFlag, ModelFlags, PictureFlag, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
@@ -58,7 +58,7 @@ pub struct Ask {
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let mut arrivals = self.input.arrivals()?;
-        let mut model = self.model.open(&self.input.bundle)?;
+        let mut model = self.model.open(&self.model.options().open_bundle(&self.input.bundle)?)?;
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let mut drawings = self.draw.map(Drawings::create).transpose()?;
         let mut undrawn = None;
@@ -137,7 +137,8 @@ impl Requests {
 impl Tokens {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let items = self.input.arrivals()?;
-        let prompter = self.pictures.prompter(&self.input.bundle, &self.file_check)?;
+        let prompter =
+            Prompter::open_with(&self.input.bundle, &self.pictures.apply(self.file_check.options()))?;
         let mut output = Output::new(terminal);
         for item in items {
             let Item { position, request, warnings, .. } = item?;

@@ -26,8 +26,9 @@ impl RunGraph {
             Error::input(format!("the graph's input cannot be read: {cause}"))
                 .with_hint("use `d3run verify` instead")
         })?;
-        let output =
-            Lab::of_bundle(&self.bundle)?.run_on_backend(self.graph, &self.model.options(), &stimulus)?;
+        let options = self.model.options();
+        let mut lab = Lab::of_bundle(&options.open_bundle(&self.bundle)?)?;
+        let output = lab.run_on_backend(self.graph, &options, &stimulus)?;
         terminal::print_json_line(&output)
     }
 }

@@ -74,7 +74,7 @@ impl Serve {
         let log =
             self.access_log.as_ref().filter(|log| log.as_os_str() != "-" && (log.is_file() || !log.exists()));
         Destinations::default().results(log).check()?;
-        let mut model = self.model.open(&self.bundle)?;
+        let mut model = self.model.open(&self.model.options().open_bundle(&self.bundle)?)?;
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let settings = self.settings(key)?;
         let listener = self.bind()?;

@@ -175,7 +175,7 @@ class Host(unittest.TestCase):
             ({"long_context": "yes"}, "`long_context` must be a boolean"),
         ]
         settings = [
-            ({"backend": "gpu"}, "`backend`"),
+            ({"backend": "gpu"}, "backend: unknown variant `gpu`"),
             ({"threads": 0}, "`threads`"),
             ({"bundle": "media"}, "media"),
         ]

@@ -3,7 +3,6 @@
 mod alignment;
 mod columns;
 mod csv;
-mod decode;
 mod item;
 mod questions;
 mod sheet;
@@ -13,11 +12,10 @@ mod unused;
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use d3pack_base::{Error, IoContext, Result};
+use d3pack_base::{Error, IoContext, Result, decode, text};
 use d3pack_runtime::limits::MAX_REQUEST_BYTES;
 use d3pack_runtime::{MediaPolicy, RequestItem, RequestReader};
 
-use self::decode::decode;
 pub use self::item::{Item, Position};
 pub use self::questions::Questions;
 use self::unused::UnusedKeys;
@@ -42,7 +40,13 @@ pub fn read<'a>(
         Some(questions) if is_called(&["csv", "tsv"]) || !(is_json || is_called(&["json", "jsonl"])) => {
             let mut bytes = Vec::new();
             input.take(MAX_REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes).reading(path)?;
-            let rows = decode(&bytes).and_then(|text| sheet::requests(&text, path, &questions.request));
+            if bytes.len() > MAX_REQUEST_BYTES {
+                let limit = text::size(MAX_REQUEST_BYTES as u64);
+                let error = Error::input(format!("it is over the limit of {limit}"));
+                return Err(in_file(error).with_hint("split it, or use JSON Lines"));
+            }
+            let rows =
+                decode::whole(&bytes).and_then(|text| sheet::requests(&text, path, &questions.request));
             let placed = move |item: Item| Item {
                 request: item.request.map(|own| own.with_media_policy(policy.clone())),
                 ..item

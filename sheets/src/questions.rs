@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use d3pack_base::{Error, IoContext, Result};
+use d3pack_base::{Error, IoContext, Result, decode};
 use d3pack_runtime::Request;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::decode::decode;
 use crate::unused;
 
 const HINT: &str = r#"write it as {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}"#;
@@ -31,7 +30,7 @@ impl Questions {
 
     fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
         let not_json = |cause| Error::input(format!("it is not JSON: {cause}"));
-        let text = decode(bytes)?.lines().collect::<Vec<_>>().join("\n").replace('\r', "\n");
+        let text = decode::whole(bytes)?.lines().collect::<Vec<_>>().join("\n").replace('\r', "\n");
         let value: Value = serde_json::from_str(&text).map_err(not_json)?;
         if value.as_object().is_none_or(|fields| fields.is_empty()) {
             return Err(Error::input("it is not an object of one or more questions by id"));

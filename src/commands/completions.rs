@@ -1,6 +1,6 @@
 //! `d3pack completions`.
 
-use clap::{Args, CommandFactory, ValueEnum};
+use clap::{Args, Command, ValueEnum};
 use clap_complete::Shell;
 use d3pack_base::Result;
 use d3pack_terminal as terminal;
@@ -28,9 +28,9 @@ enum Program {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, d3pack: Command) -> Result<()> {
         let mut command = match self.program {
-            Program::D3pack => super::Arguments::command(),
+            Program::D3pack => d3pack,
             Program::D3run => d3pack_host::command(),
         };
         // The generator panics when it cannot write, as to a closed pipe.

@@ -21,11 +21,11 @@ use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::Report;
-use d3pack_verify::parity::Original;
 use d3pack_verify::report::html;
 use serde_json::json;
 
-use crate::conversion::Conversion;
+use crate::conversion::arguments::Arguments;
+use crate::conversion::plan::ConversionPlan;
 use crate::conversion::preview::{Preview, preview};
 use crate::conversion::stages::{self, Converted};
 use crate::source::Origin;
@@ -137,23 +137,11 @@ fn parse_part_size(size: &str) -> Result<u64, &'static str> {
     parse_bytes(size).ok_or("give a size above zero with its unit, such as 2GB or 500MB")
 }
 
-/// Converts a checkpoint and checks the result.
-fn convert(conversion: &Conversion, progress: &dyn Progress) -> Result<Converted> {
-    let source = stages::resolve(conversion, progress)?.fetch()?;
-    let original = &mut Original::new(&source.checkpoint);
-    let plan = source.plan(original)?;
-    let calibrated = source.calibrate(&plan)?;
-    let written = source.write(plan, calibrated)?;
-    let refined = source.refine(written, original)?;
-    let checked = source.check(refined, original)?;
-    source.commit(checked)?.index(conversion.registry.as_deref(), progress)
-}
-
 impl Convert {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        for conversion in self.conversions(terminal)? {
+        for arguments in self.conversions(terminal)? {
             if self.dry_run {
-                let preview = preview(&conversion, terminal)?;
+                let preview = preview(&ConversionPlan::for_preview(arguments, terminal)?, terminal)?;
                 preview.warnings.iter().for_each(|warning| terminal.warn(warning));
                 if self.json {
                     terminal::print_json_line(&preview)
@@ -161,14 +149,15 @@ impl Convert {
                     terminal::print_summary(describe_plan(&preview))
                 }?;
             } else {
-                self.conclude(&convert(&conversion, terminal)?, terminal)?;
+                let (plan, source) = ConversionPlan::resolve(arguments, terminal)?;
+                self.conclude(&stages::convert(plan, &source, terminal)?, terminal)?;
             }
         }
         Ok(())
     }
 
     /// Every argument is checked before the first conversion starts.
-    fn conversions(&self, terminal: &Terminal) -> Result<Vec<Conversion>> {
+    fn conversions(&self, terminal: &Terminal) -> Result<Vec<Arguments>> {
         let buckets = recipe::parse_sizes(&self.buckets, "--buckets")?;
         let patches = recipe::parse_sizes(&self.patches, "--patches")?;
         let (auto, patterns): (Vec<_>, Vec<_>) =
@@ -220,7 +209,7 @@ impl Convert {
             .page(self.report.as_ref())
             .index(self.registry.as_ref());
         let conversion = |origin: Origin| {
-            let mut conversion = Conversion {
+            let mut conversion = Arguments {
                 origin,
                 adapter: self.adapter.clone(),
                 recipe: recipe.clone(),
@@ -237,9 +226,11 @@ impl Convert {
                 destinations: destinations.clone(),
             };
             if !self.size.is_empty() && !self.dry_run {
-                let out = conversion.destination(&conversion.name_for(&conversion.origin.name())?);
-                Staging::check_destination(&out, self.force)?;
-                conversion.out = Some(out);
+                conversion.out =
+                    Some(conversion.destination(&conversion.name_for(&conversion.origin.name())?));
+            }
+            if let Some(out) = conversion.out.as_ref().filter(|_| !self.dry_run) {
+                Staging::check_destination(out, self.force)?;
             }
             conversion.check_outputs(conversion.out.as_deref())?;
             Ok(conversion)

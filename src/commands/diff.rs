@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
+use d3pack_bundle::Bundle;
 use d3pack_eval::metrics::{self, Comparison, Difference, Place, option_text};
-use d3pack_eval::{Drift, Results, Run, Side, labels};
+use d3pack_eval::{Case, Drift, Results, labels};
 use d3pack_registry::format::Entry;
 use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
@@ -15,7 +16,7 @@ use d3pack_verify::diff::{self, Change, Tensors};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::eval::packs_cases;
+use super::eval::bundle_run;
 
 const MOST_LISTED: usize = 10;
 
@@ -85,8 +86,9 @@ impl Diff {
         let read = |path| labels::read(path, self.questions.read()?.as_ref(), false);
         let cases = self.cases.as_deref().map(read).transpose()?;
         // What is said of each bundle comes from its entry, so that must be true of its files.
-        let entry = |folder| checked_entry(folder, self.model.options().skip_file_check, terminal);
-        let entries = [entry(&self.a)?, entry(&self.b)?];
+        let options = self.model.options();
+        let bundles = [options.open_bundle(&self.a)?, options.open_bundle(&self.b)?];
+        let entries = [checked_entry(&bundles[0], terminal)?, checked_entry(&bundles[1], terminal)?];
         let failure = |(name, entry): (&str, &Entry)| Some(format!("{name}: {}", entry.failure()?));
         let warnings: Vec<_> = ["A", "B"].into_iter().zip(&entries).filter_map(failure).collect();
         let of_cases = cases.iter().flat_map(|cases| &cases.warnings);
@@ -95,9 +97,9 @@ impl Diff {
             same: entries[0].bundle_digest == entries[1].bundle_digest,
             warnings,
             changes: diff::changes(&entries[0], &entries[1]),
-            tensors: diff::tensors(&self.a, &self.b, terminal)?,
+            tensors: diff::tensors(&bundles[0], &bundles[1], terminal)?,
             answers: cases
-                .map(|cases| self.ask(&cases.cases, &entries, terminal))
+                .map(|cases| self.ask(&cases.cases, &bundles, &entries, terminal))
                 .transpose()?
                 .unwrap_or_default(),
         };
@@ -105,16 +107,21 @@ impl Diff {
     }
 
     /// One bundle is loaded at a time.
-    fn ask(&self, cases: &[labels::Case], entries: &[Entry; 2], progress: &dyn Progress) -> Result<Answers> {
-        let permutation_averaging = self.model.permutation_averaging;
-        let mut run =
-            Run { cases, results: Results::default(), permutation_averaging, build: ["", ""], progress };
-        let mut ask = |name, folder: &PathBuf, entry: &Entry| {
-            let packs = packs_cases(entry, &self.model.options());
-            run.answer((Side::Bundle, name), &entry.bundle_digest, packs, || self.model.open(folder))
+    fn ask(
+        &self,
+        cases: &[Case],
+        bundles: &[Bundle; 2],
+        entries: &[Entry; 2],
+        progress: &dyn Progress,
+    ) -> Result<Answers> {
+        let options = self.model.options();
+        let mut results = Results::default();
+        let mut ask = |name, index: usize| {
+            bundle_run(cases, &mut results, name, &entries[index], &options, progress)
+                .complete(|| self.model.open(&bundles[index]))
         };
-        let a = ask("A", &self.a, &entries[0])?;
-        let b = ask("B", &self.b, &entries[1])?;
+        let a = ask("A", 0)?;
+        let b = ask("B", 1)?;
         let Comparison { drift, flipped, accuracy_difference, .. } = metrics::compare(cases, &a, &b);
         let failures = |bundle, records| {
             metrics::unanswered(cases, records).map(move |failure| Unanswered { failure, bundle })

@@ -6,9 +6,8 @@ use clap::Args;
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_checkpoint::names;
-use d3pack_eval::labels::{self, Labelled};
 use d3pack_eval::metrics::{self, Evaluated, Tally};
-use d3pack_eval::{Results, Run, Side};
+use d3pack_eval::{Case, Cases, Results, Run, Side, labels};
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, Model, Options};
@@ -16,7 +15,7 @@ use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::checked_entry;
 use d3pack_verify::parity::open_source;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -55,9 +54,32 @@ pub struct Eval {
     model: ModelFlags,
 }
 
-/// Whether cases gain by sharing this bundle's calls.
-pub fn packs_cases(entry: &Entry, options: &Options) -> bool {
-    entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native
+/// The turn of the bundle that has this entry.
+pub fn bundle_run<'a>(
+    cases: &'a [Case],
+    results: &'a mut Results,
+    name: &'a str,
+    entry: &Entry,
+    options: &Options,
+    progress: &'a dyn Progress,
+) -> Run<'a> {
+    let model = json!([entry.bundle_digest, options.backend, options.precision, options.compute_units]);
+    Run {
+        cases: cases.iter().collect(),
+        results,
+        side: Side::Bundle,
+        name,
+        identity: identity(model, options),
+        packs: entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native,
+        is_strict: false,
+        progress,
+    }
+}
+
+fn identity(model: Value, options: &Options) -> Value {
+    // Threads change no answer, but a latency is a result too.
+    let program = json!([env!("CARGO_PKG_VERSION"), crate::TARGET, rayon::current_num_threads()]);
+    json!([model, options.permutation_averaging, options.max_pixels, program])
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
@@ -110,40 +132,30 @@ impl Eval {
     /// Checks every label, and then runs the cases that have no result yet, on one model at a time.
     fn evaluate(&self, progress: &dyn Progress) -> Result<Evaluated> {
         let options = self.model.options();
-        let Labelled { cases, warnings } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
+        let Cases { cases, warnings, .. } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
+        let opened = options.open_bundle(&self.bundle)?;
         // Results and the table go by the bundle's digest, so that must be the digest of the files that run.
-        let entry = checked_entry(&self.bundle, options.skip_file_check, progress)?;
+        let entry = checked_entry(&opened, progress)?;
         warnings.iter().chain(&entry.failure()).for_each(|warning| progress.caution(warning));
         let path = self.results_file(&entry)?;
         let open = |folder| open_source(folder, self.adapter.as_ref(), &entry, progress);
         let source = self.checkpoint.as_deref().map(open).transpose()?;
-        let results = Results::open(&path, self.fresh)?;
+        let results = &mut Results::open(&path, self.fresh)?;
         progress.status("Results", &path.display().to_string());
 
-        let permutation_averaging = self.model.permutation_averaging;
-        let build = [env!("CARGO_PKG_VERSION"), crate::TARGET];
-        let mut run = Run { cases: &cases, results, permutation_averaging, build, progress };
-        let shrinking = |mut model: Model| {
-            self.model
-                .pictures
-                .max_pixels
-                .into_iter()
-                .for_each(|pixels| model.set_max_pixels(pixels as usize));
-            model
+        let bundle = bundle_run(&cases, results, "the bundle", &entry, &options, progress)
+            .complete(|| Model::of_bundle(&opened, &options))?;
+        let of_source = Run {
+            side: Side::Source,
+            identity: identity(
+                json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]),
+                &options,
+            ),
+            packs: false,
+            ..bundle_run(&cases, results, "the source", &entry, &options, progress)
         };
-        let identity = format!("{} {options:?}{}", entry.bundle_digest, self.shrinking());
-        let packs = packs_cases(&entry, &options);
-        let bundle = run.answer((Side::Bundle, "the bundle"), &identity, packs, || {
-            Model::open(&self.bundle, &options).map(shrinking)
-        })?;
-        let identity = json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]).to_string()
-            + &self.shrinking();
         let source = source
-            .map(|source| {
-                run.answer((Side::Source, "the source"), &identity, false, || {
-                    Model::of_checkpoint(&source).map(shrinking)
-                })
-            })
+            .map(|source| of_source.complete(|| Model::of_checkpoint(&source, &options)))
             .transpose()?;
         let scores = metrics::score(&cases, &bundle);
         Ok(Evaluated {
@@ -176,16 +188,8 @@ impl Eval {
             Backend::CoreMl => "Core ML".into(),
             backend => format!("{backend:?}, {:?}", options.precision).to_lowercase(),
         };
-        let averaging =
-            if self.model.permutation_averaging { "; both with permutation averaging" } else { "" };
-        format!("{} weights; {engine}{averaging}{}", entry.recipe.label(), self.shrinking())
-    }
-
-    fn shrinking(&self) -> String {
-        self.model
-            .pictures
-            .max_pixels
-            .map(|pixels| format!("; images shrunk to {pixels} pixels"))
-            .unwrap_or_default()
+        let averaging = if options.permutation_averaging { "; both with permutation averaging" } else { "" };
+        let shrinking = options.max_pixels.map(|pixels| format!("; images shrunk to {pixels} pixels"));
+        format!("{} weights; {engine}{averaging}{}", entry.recipe.label(), shrinking.unwrap_or_default())
     }
 }

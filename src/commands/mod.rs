@@ -20,7 +20,7 @@ mod verify;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use d3pack_packager::staging;
 use d3pack_terminal::flags::CommonFlags;
 use d3pack_terminal::{self as terminal, INTERRUPTED};
@@ -108,7 +108,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Sign(command) => command.run(&terminal),
         Command::Publish(command) => command.run(&terminal),
         Command::Pull(command) => command.run(&terminal),
-        Command::Completions(command) => command.run(),
+        Command::Completions(command) => command.run(Arguments::command()),
     });
     let status = outcome.as_ref().map_or_else(|error| error.kind().exit_status(), |()| 0);
     terminal::exit_code(outcome);

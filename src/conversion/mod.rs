@@ -1,104 +1,10 @@
-//! One conversion: what is asked for, and its stages.
+//! One conversion. Its [`arguments`] are resolved once into a [`plan`], which the [`stages`] or a [`preview`] read.
 
 mod adapted;
+pub mod arguments;
 pub mod model_files;
+pub mod plan;
 pub mod preview;
 pub mod rebuilt;
 mod room;
 pub mod stages;
-
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use d3pack_base::{Error, IoContext, Progress, Result, files, text};
-use d3pack_checkpoint::Adapter;
-use d3pack_converter::calibration::Requests;
-use d3pack_packager::destination::Destinations;
-use d3pack_packager::staging::Staging;
-use d3pack_registry::format::Recipe;
-use d3pack_verify::Options;
-
-use crate::source::{Origin, Source};
-
-/// What to convert, and how.
-pub struct Conversion {
-    pub origin: Origin,
-    /// The folder of a PEFT LoRA adapter to merge.
-    pub adapter: Option<PathBuf>,
-    pub recipe: Recipe,
-    /// Those of the recipe's calibration.
-    pub calibration: Option<Arc<Requests>>,
-    /// Also keep in fp16 the projections that a search finds to be needed for the tolerance.
-    pub search_fp16: bool,
-    /// Replaces the model's own name.
-    pub name: Option<String>,
-    /// The bundle's folder; by default, one in `parent` that is named after the model.
-    pub out: Option<PathBuf>,
-    pub parent: PathBuf,
-    /// Replace a bundle that is already there.
-    pub force: bool,
-    pub check: Options<'static>,
-    /// Keep a bundle that fails its checks, as `<out>.failed`.
-    pub keep_failed: bool,
-    /// The `d3run` to bundle for each target triple.
-    pub runtimes: BTreeMap<String, PathBuf>,
-    /// An index to add the bundle to, once it has passed its checks.
-    pub registry: Option<PathBuf>,
-    /// All that the command reads and writes, but for the bundles.
-    pub destinations: Destinations,
-}
-
-/// Where a bundle that was meant for `out` is kept if it fails its checks.
-fn failed_destination(out: &Path) -> PathBuf {
-    let mut failed = files::resolved(out);
-    failed.as_mut_os_string().push(".failed");
-    failed
-}
-
-impl Conversion {
-    /// Where the bundle of a model with this name goes. A name from a manifest cannot lead out of `parent`.
-    pub fn destination(&self, name: &str) -> PathBuf {
-        self.out.clone().unwrap_or_else(|| self.parent.join(text::file_name(name)))
-    }
-
-    /// Refuses outputs that cannot be written or would destroy something. `out` is the bundle's folder, once known.
-    pub fn check_outputs(&self, out: Option<&Path>) -> Result<()> {
-        let failed = out.filter(|_| self.keep_failed).map(failed_destination);
-        failed.iter().try_for_each(|failed| Staging::check_destination(failed, true))?;
-        self.destinations.clone().bundle(out, self.force).bundle(failed, true).check()
-    }
-
-    /// The bundle's name, given the source's. An adapted model is named after its adapter's folder too.
-    pub fn name_for(&self, source: &str) -> Result<String> {
-        let Some(folder) = &self.adapter else { return Ok(self.name.as_deref().unwrap_or(source).into()) };
-        let name = self.name.clone().unwrap_or_else(|| adapted::default_name(source, folder));
-        adapted::refuse_stock_name(&name).map(|()| name)
-    }
-
-    fn open_adapter(&self, progress: &dyn Progress) -> Result<Option<Arc<Adapter>>> {
-        self.adapter.as_ref().map(|folder| Adapter::open(folder, progress).map(Arc::new)).transpose()
-    }
-
-    fn resolve(&self, adapter: Option<&Adapter>, progress: &dyn Progress) -> Result<Source> {
-        let mut source = Source::resolve(&self.origin, progress)?;
-        let outline = &source.outline;
-        outline.cautions.iter().for_each(|caution| progress.caution(caution));
-        adapter.iter().try_for_each(|adapter| adapter.check_companions(outline))?;
-        let member =
-            source.location().map_or(outline.description.config.model_name.clone(), |place| place.repo);
-        adapter.iter().try_for_each(|adapter| adapted::refuse_other_base(adapter, &member))?;
-        let takes_media = outline.description.config.vision.is_some() && !self.recipe.patches.is_empty();
-        if let Some(conflict) = outline.media_conflict.as_ref().filter(|_| takes_media) {
-            return Err(Error::input(format!("{conflict}, but a bundle normalises all pictures in one way"))
-                .with_hint("correct that setting, or convert with `--patches none`"));
-        }
-        let name = &mut source.outline.description.config.model_name;
-        *name = self.name_for(name)?;
-        Ok(source)
-    }
-
-    fn runtime_bytes(&self) -> Result<u64> {
-        self.runtimes.values().map(|path| Ok(files::open(path)?.metadata().reading(path)?.len())).sum()
-    }
-}

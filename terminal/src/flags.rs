@@ -1,11 +1,12 @@
 //! Flags that several commands take.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 use d3pack_base::{Error, Result};
-use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision, Prompter};
+use d3pack_bundle::Bundle;
+use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
 use d3pack_sheets::Questions;
 
 use crate::output::Terminal;
@@ -60,17 +61,17 @@ impl QuestionsFlag {
 pub struct ModelFlags {
     /// What computes the model
     #[arg(long, value_enum, default_value = "auto")]
-    backend: BackendFlag,
+    backend: Backend,
     #[command(flatten)]
     tuning: TuningFlags,
     /// The formula for `confidence`
     #[arg(long, value_enum, default_value = "entropy")]
-    confidence: ConfidenceFlag,
+    confidence: Confidence,
     /// Also run each choice with its options reversed, and average the two
     #[arg(long)]
-    pub permutation_averaging: bool,
+    permutation_averaging: bool,
     #[command(flatten)]
-    pub pictures: PictureFlag,
+    pictures: PictureFlag,
 }
 
 /// The flag of every command that builds the prompts of the user's requests.
@@ -78,18 +79,7 @@ pub struct ModelFlags {
 pub struct PictureFlag {
     /// Shrink each image that has more pixels than this, so that it fits the bundle; answers then differ from upstream's
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1024..))]
-    pub max_pixels: Option<u32>,
-}
-
-impl PictureFlag {
-    /// The prompts of the bundle in this folder, without its weights.
-    pub fn prompter(&self, bundle: &Path, file_check: &FileCheckFlag) -> Result<Prompter> {
-        let mut options = Options::default();
-        options.skip_file_check = file_check.no_file_check;
-        let mut prompter = Prompter::open_with(bundle, &options)?;
-        self.max_pixels.into_iter().for_each(|pixels| prompter.set_max_pixels(pixels as usize));
-        Ok(prompter)
-    }
+    max_pixels: Option<u32>,
 }
 
 /// The flag of every command that opens a bundle's model files.
@@ -97,7 +87,7 @@ impl PictureFlag {
 pub struct FileCheckFlag {
     /// Run the model files even if they are not what the bundle's entry lists
     #[arg(long)]
-    pub no_file_check: bool,
+    no_file_check: bool,
 }
 
 /// The settings of each backend.
@@ -105,74 +95,40 @@ pub struct FileCheckFlag {
 pub struct TuningFlags {
     /// The arithmetic of the CPU backends
     #[arg(long, value_enum, default_value = "fp16")]
-    precision: PrecisionFlag,
+    precision: Precision,
     /// The processors that Core ML may use
     #[arg(long, value_enum, default_value = "cpu-and-gpu")]
-    compute_units: ComputeUnitsFlag,
+    compute_units: ComputeUnits,
     /// The memory that Core ML's loaded graphs must fit, such as 12GB; GB is 1,000 MB, and GiB 1,024 MiB [default: the GPU's share]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
     #[command(flatten)]
-    pub file_check: FileCheckFlag,
+    file_check: FileCheckFlag,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum ComputeUnitsFlag {
-    CpuAndGpu,
-    Cpu,
-    CpuAndNeuralEngine,
-    All,
+impl PictureFlag {
+    /// `options` with this flag.
+    pub fn apply(&self, mut options: Options) -> Options {
+        options.max_pixels = self.max_pixels.map(|pixels| pixels as usize);
+        options
+    }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum BackendFlag {
-    /// `coreml` on a Mac, `native` elsewhere
-    Auto,
-    /// The graphs, through Apple's Core ML
-    Coreml,
-    /// The graphs, through d3pack's executor
-    Mil,
-    /// The weights, through a direct implementation on the CPU
-    Native,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum PrecisionFlag {
-    /// `mil` rounds every fp16 tensor; `native` multiplies quantised weights in 16-bit integers
-    Fp16,
-    /// Everything in f32
-    Fp32,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ConfidenceFlag {
-    /// That of the runtime shipped with each model
-    Entropy,
-    /// That of the semantic router
-    Router,
+impl FileCheckFlag {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.skip_file_check = self.no_file_check;
+        options
+    }
 }
 
 impl TuningFlags {
-    pub fn options(&self, backend: BackendFlag) -> Options {
-        let mut options = Options::default();
-        options.backend = match backend {
-            BackendFlag::Auto => Backend::Auto.resolved(),
-            BackendFlag::Coreml => Backend::CoreMl,
-            BackendFlag::Mil => Backend::Mil,
-            BackendFlag::Native => Backend::Native,
-        };
-        options.precision = match self.precision {
-            PrecisionFlag::Fp16 => Precision::Fp16,
-            PrecisionFlag::Fp32 => Precision::Fp32,
-        };
-        options.compute_units = match self.compute_units {
-            ComputeUnitsFlag::CpuAndGpu => ComputeUnits::CpuAndGpu,
-            ComputeUnitsFlag::Cpu => ComputeUnits::Cpu,
-            ComputeUnitsFlag::CpuAndNeuralEngine => ComputeUnits::CpuAndNeuralEngine,
-            ComputeUnitsFlag::All => ComputeUnits::All,
-        };
+    pub fn options(&self, backend: Backend) -> Options {
+        let mut options = self.file_check.options();
+        options.backend = backend.resolved();
+        options.precision = self.precision;
+        options.compute_units = self.compute_units;
         options.memory_budget = self.memory_budget;
-        options.skip_file_check = self.file_check.no_file_check;
         options
     }
 }
@@ -180,12 +136,14 @@ impl TuningFlags {
 impl ModelFlags {
     /// The library's options for these flags.
     pub fn options(&self) -> Options {
-        self.tuning.options(self.backend)
+        let mut options = self.pictures.apply(self.tuning.options(self.backend));
+        options.confidence = self.confidence;
+        options.permutation_averaging = self.permutation_averaging;
+        options
     }
 
-    /// Opens the bundle in this folder.
-    pub fn open(&self, bundle: &Path) -> Result<Model> {
-        let mut model = Model::open(bundle, &self.options())?;
+    pub fn open(&self, bundle: &Bundle) -> Result<Model> {
+        let model = Model::of_bundle(bundle, &self.options())?;
         if self.permutation_averaging && model.config().d3pack.decision.prompt_layout.is_some() {
             let name = &model.config().model_name;
             return Err(Error::input(format!(
@@ -193,12 +151,6 @@ impl ModelFlags {
             ))
             .with_hint("leave out `--permutation-averaging`"));
         }
-        self.pictures.max_pixels.into_iter().for_each(|pixels| model.set_max_pixels(pixels as usize));
-        model.set_permutation_averaging(self.permutation_averaging);
-        model.set_confidence(match self.confidence {
-            ConfidenceFlag::Entropy => Confidence::Entropy,
-            ConfidenceFlag::Router => Confidence::Router,
-        });
         Ok(model)
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use d3pack_bundle::{Bundle, FileCheck};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -151,6 +152,11 @@ impl Scratch {
     /// Where the bundle goes.
     pub fn bundle(&self) -> PathBuf {
         self.join("bundle")
+    }
+
+    /// The bundle, whatever its entry says.
+    pub fn opened(&self) -> Bundle {
+        Bundle::open(&self.bundle(), FileCheck::Off).expect("the bundle has a config")
     }
 
     /// The command that converts the checkpoint to the bundle with these flags.

@@ -11,7 +11,7 @@ use super::*;
 #[test]
 fn the_reference_runs_an_unmerged_adapter_as_peft_runs_the_merged_one() {
     for name in ["backbone", "trainable", "text"] {
-        let mut model = Model::of_checkpoint(&adapted(&scratch(name)).unwrap()).unwrap();
+        let mut model = Model::of_checkpoint(&adapted(&scratch(name)).unwrap(), &Default::default()).unwrap();
         let distance = distance_from_peft(&mut model, name);
         assert!(distance < 2e-5, "{name}: {distance:e}");
     }
@@ -29,7 +29,7 @@ fn a_bundle_is_held_to_base_plus_adapter() {
     let quick = Options::new(CheckLevel::Quick);
     let base = Checkpoint::open_folder(&scratch.checkpoint()).unwrap();
     let (report, _) =
-        check_new(&scratch.bundle(), &entry, &mut Original::new(&base), &quick, &Silent).unwrap();
+        check_new(&scratch.opened(), &entry, &mut Original::new(&base), &quick, &Silent).unwrap();
     assert!(report.findings.iter().any(|finding| finding.cause == Cause::Weights));
 
     let mut family = Family::pinned().clone();

@@ -77,7 +77,7 @@ fn harsh_checkpoints_match_in_strict_fp16_with_subnormals_kept_and_flushed() {
     for name in ["outliers", "fast-decay", "equal-keys", "tiny-outputs"] {
         let scratch = Scratch::with_checkpoint(&Recipe::named(name));
         scratch.convert("--buckets 1792 --weights fp16 --check none").succeeds();
-        let mut lab = Lab::of_bundle(&scratch.bundle()).unwrap();
+        let mut lab = Lab::of_bundle(&scratch.opened()).unwrap();
         let printed = scratch.d3run("tokens", "").arg(Requests::Text.path()).succeeds().json_lines();
         let mut prompts: Vec<_> = (printed.iter().zip(Requests::Text.expected(name)))
             .flat_map(|(ids, expected)| {
@@ -112,7 +112,7 @@ fn skimming_the_padding_changes_no_answer_and_hides_no_large_value() {
     for name in ["uneven", "causal", "outliers"] {
         let scratch = Scratch::with_checkpoint(&Recipe::named(name));
         scratch.convert("--buckets 1024 --check none").succeeds();
-        let mut lab = Lab::of_bundle(&scratch.bundle()).unwrap();
+        let mut lab = Lab::of_bundle(&scratch.opened()).unwrap();
         let prompt = Stimulus::Tokens((20..120).collect());
         let [exact, skimmed] = [Watch::Sample, Watch::Skim]
             .map(|watch| lab.run_graph(Graph::Text(1024), Rounding::Half, &prompt, watch).unwrap());

@@ -82,8 +82,7 @@ fn apples_decompression_gives_our_values() {
     let scratch = Scratch::with_checkpoint(&Recipe::in_blocks());
     scratch.convert("--buckets 64 --patches none --weights int4 --check none").succeeds();
     let theirs = stock("decompress").arg(scratch.bundle().join("d3_E64.mlpackage")).succeeds().json();
-    let config = d3pack_registry::BundleConfig::read(&scratch.bundle()).unwrap();
-    let ours = d3pack_runtime::lab::Weights::of_bundle(&scratch.bundle(), &config).unwrap();
+    let ours = d3pack_runtime::lab::Weights::of_bundle(&scratch.opened()).unwrap();
     for name in ["mlp.down_proj", "mlp.up_proj", "linear_attn.out_proj"] {
         let name = format!("language_model.layers.1.{name}.weight");
         let rounded = ours.values(&name).into_iter().map(|value| half::f16::from_f32(value).to_f64());

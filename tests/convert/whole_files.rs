@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use d3pack_base::Silent;
+use d3pack_bundle::{Bundle, FileCheck};
 use d3pack_registry::format::{Entry, Role};
 use d3pack_runtime::{Backend, Fault, Model, Options, Prompter, Request};
 use d3pack_testkit::Recipe;
@@ -110,16 +111,16 @@ fn no_answer_comes_without_a_whole_entry_unless_the_user_opts_out() {
         ask(&scratch, "--backend native").exits(2).says(words).says("--no-file-check");
         let refusal = Prompter::open_with(&scratch.bundle(), &Options::default()).err().unwrap();
         assert_eq!(refusal.fault(), Some(&Fault::DamagedFile { path: path.clone() }));
-        assert_eq!(checked_entry(&scratch.bundle(), false, &Silent).unwrap_err(), refusal);
+        assert_eq!(Bundle::open(&scratch.bundle(), FileCheck::On).err(), Some(refusal));
         assert_eq!(ask(&scratch, "--backend native --no-file-check").succeeds().stdout, expected);
-        assert_eq!(checked_entry(&scratch.bundle(), true, &Silent).unwrap().bundle_digest, digest);
+        assert_eq!(checked_entry(&scratch.opened(), &Silent).unwrap().bundle_digest, digest);
     }
 
     fs::write(path, &whole).unwrap();
     edit_json(&scratch.bundle().join("tokenizer.json"), |tokenizer| tokenizer["normalizer"] = Value::Null);
     let refusal = Prompter::open_with(&scratch.bundle(), &Options::default()).err().unwrap();
     assert!(refusal.to_string().contains("tokenizer.json` is damaged"), "{refusal}");
-    assert_ne!(checked_entry(&scratch.bundle(), true, &Silent).unwrap().bundle_digest, digest);
+    assert_ne!(checked_entry(&scratch.opened(), &Silent).unwrap().bundle_digest, digest);
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn it_is_the_sources_run_that_is_recorded_and_replayed_for_upstream() {
     let entry = Entry::read(&specimen.0.bundle()).unwrap().0;
     let source = Checkpoint::open_folder(&specimen.0.checkpoint()).unwrap();
     let (_, reference) =
-        check_new(&specimen.0.bundle(), &entry, &mut Original::new(&source), &options, &Silent).unwrap();
+        check_new(&specimen.0.opened(), &entry, &mut Original::new(&source), &options, &Silent).unwrap();
     reference
         .unwrap()
         .files()
@@ -124,8 +124,8 @@ fn it_is_the_sources_run_that_is_recorded_and_replayed_for_upstream() {
     );
 }
 
-/// Verifies with a shell script in place of the `d3run` that has Core ML.
-fn on_device(specimen: &Specimen, level: CheckLevel, script: &str) -> Report {
+/// With a shell script in place of the `d3run` that has Core ML.
+fn with_device(specimen: &Specimen, level: CheckLevel, script: &str) -> Options<'static> {
     let host = specimen.0.join(d3pack_base::hash::sha256_hex(script.as_bytes()));
     // Written by a child, so that no other test's fork can hold the file open as it is run.
     Command::new("sh")
@@ -133,13 +133,29 @@ fn on_device(specimen: &Specimen, level: CheckLevel, script: &str) -> Report {
         .arg(&host)
         .succeeds();
     fs::set_permissions(&host, fs::Permissions::from_mode(0o755)).unwrap();
-    verify(&specimen.0.bundle(), &Options { device_host: Some(host), ..Options::new(level) }, &Silent)
-        .unwrap()
+    Options { device_host: Some(host), ..Options::new(level) }
+}
+
+fn on_device(specimen: &Specimen, level: CheckLevel, script: &str) -> Report {
+    verify(&specimen.0.bundle(), &with_device(specimen, level, script), &Silent).unwrap()
 }
 
 /// The script that stands in for Core ML with the executor.
 fn executor() -> String {
-    format!(r#"[ "$4" = coreml ] && '{}' "$1" --backend mil "$6" "$7""#, d3run().get_program().display())
+    let host = d3run().get_program().display().to_string();
+    format!(r#"([ "$4" = coreml ] && verb=$1 && shift 4 && '{host}' "$verb" --backend mil "$@")"#)
+}
+
+#[test]
+fn a_conversion_reaches_the_device_before_it_has_an_entry() {
+    let specimen = Specimen::new();
+    let entry = Entry::read(&specimen.0.bundle()).unwrap().0;
+    fs::remove_file(specimen.path("registry.json")).unwrap();
+    let source = Checkpoint::open_folder(&specimen.0.checkpoint()).unwrap();
+    let options = with_device(&specimen, CheckLevel::Quick, &executor());
+    let (report, _) =
+        check_new(&specimen.0.opened(), &entry, &mut Original::new(&source), &options, &Silent).unwrap();
+    assert!(report.passed_on_device(), "{:?}", report.findings);
 }
 
 #[test]

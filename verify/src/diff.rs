@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
 
-use d3pack_base::{Progress, Result, files, text};
+use d3pack_base::{Progress, Result, text};
+use d3pack_bundle::Bundle;
 use d3pack_checkpoint::architecture;
 use d3pack_registry::format::{Entry, Storage, StoredTensor, TensorMap};
-use d3pack_registry::{BundleConfig, layout};
+use d3pack_registry::layout;
 use d3pack_runtime::lab::Weights;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -111,12 +111,12 @@ struct Opened {
 }
 
 impl Opened {
-    fn new(folder: &Path) -> Result<Self> {
-        let config = BundleConfig::read(folder)?;
-        let mut map: TensorMap = files::read_json(&folder.join(layout::TENSORS))?;
-        let used = BTreeSet::from_iter(architecture::tensors(&config).into_iter().map(|tensor| tensor.name));
+    fn new(bundle: &Bundle) -> Result<Self> {
+        let mut map = bundle.read_tensor_map()?;
+        let used =
+            BTreeSet::from_iter(architecture::tensors(bundle.config()).into_iter().map(|tensor| tensor.name));
         map.tensors.retain(|name, _| used.contains(name));
-        Ok(Self { weights: Weights::of_bundle(folder, &config)?, map })
+        Ok(Self { weights: Weights::of_bundle(bundle)?, map })
     }
 
     fn form(&self, name: &str) -> Option<Form> {
@@ -127,8 +127,8 @@ impl Opened {
     }
 }
 
-/// Compares every tensor of the bundles in these folders, with only one of each in memory.
-pub fn tensors(a: &Path, b: &Path, progress: &dyn Progress) -> Result<Tensors> {
+/// Compares every tensor of two bundles, with only one of each in memory.
+pub fn tensors(a: &Bundle, b: &Bundle, progress: &dyn Progress) -> Result<Tensors> {
     let a = Opened::new(a)?;
     let b = Opened::new(b)?;
     let names = BTreeSet::from_iter(a.map.tensors.keys().chain(b.map.tensors.keys()));

@@ -1,11 +1,10 @@
 //! The static checker on each package of a bundle, with the hosts' interface as one more rule.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use d3pack_base::{Progress, text};
 use d3pack_bundle::memory::{Footprints, footprint};
-use d3pack_bundle::{Cause, Finding};
+use d3pack_bundle::{Bundle, Cause, Finding};
 use d3pack_mil::check::{Checker, Rules, Severity};
 use d3pack_mil::{Data, DataType, TensorType, Var, VarId};
 use d3pack_registry::format::{Layout, Storage};
@@ -22,13 +21,14 @@ pub struct Checked {
     packages: usize,
 }
 
-pub fn check(folder: &Path, config: &BundleConfig) -> Checked {
+pub fn check(bundle: &Bundle) -> Checked {
+    let config = bundle.config();
     let mut checker = Checker::default();
     let mut checked = Checked::default();
     let mut has_links = false;
     for graph in config.graphs() {
         let name = graph.package();
-        let (findings, package) = checker.check(&folder.join(&name), Rules::Policy);
+        let (findings, package) = checker.check(&bundle.path(&name), Rules::Policy);
         checked.packages += 1;
         for finding in findings {
             let cause = match finding.rule {

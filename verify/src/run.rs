@@ -3,9 +3,7 @@
 use std::path::Path;
 
 use d3pack_base::{Progress, Result, text};
-use d3pack_bundle::Cause;
-use d3pack_bundle::{Contents, Folder, entry, is_compiled, listing};
-use d3pack_registry::BundleConfig;
+use d3pack_bundle::{Bundle, Cause, Contents, FileCheck, Folder, entry, is_compiled, listing};
 use d3pack_registry::format::{CheckLevel, Entry};
 
 use crate::options::Options;
@@ -25,11 +23,11 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
     let contents = Folder::open(folder)?;
     let (listed, packages) = rayon::join(
         || verify_listing(&contents, options, progress),
-        || BundleConfig::read(folder).ok().map(|config| (packages::check(folder, &config), config)),
+        || Bundle::open(folder, FileCheck::Off).ok().map(|bundle| (packages::check(&bundle), bundle)),
     );
     let (mut report, entry) = listed?;
     let Some(entry) = entry else { return Ok(report) };
-    let Some((mut checked, config)) = packages else {
+    let Some((mut checked, bundle)) = packages else {
         report.skip("packages", "the config cannot be read", progress);
         return Ok(report);
     };
@@ -42,7 +40,7 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
     };
     checked.findings.retain(|finding| !is_damaged(&finding.subject));
     if report.passed && checked.findings.is_empty() {
-        checked.findings.extend(entry::check_memory(&entry, &config, &checked.footprints));
+        checked.findings.extend(entry::check_memory(&entry, bundle.config(), &checked.footprints));
     }
     checked.add_to(&mut report, progress);
     if can_run(&mut report, progress) {
@@ -50,7 +48,7 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
             Some(source) => {
                 let checkpoint = parity::open_source(source, options.adapter.as_ref(), &entry, progress)?;
                 parity::record_and_compare(
-                    folder,
+                    &bundle,
                     &entry,
                     &mut Original::new(&checkpoint),
                     options,
@@ -58,7 +56,7 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
                     progress,
                 )?;
             }
-            None => parity::replay(folder, &entry, options, &mut report, progress)?,
+            None => parity::replay(&bundle, &entry, options, &mut report, progress)?,
         }
     }
     Ok(report)
@@ -116,7 +114,7 @@ fn taken_on_trust(options: &Options) -> Vec<String> {
 
 /// Checks model files that were just written and hashed, and returns the source's answers if any were recorded.
 pub fn check_new(
-    folder: &Path,
+    bundle: &Bundle,
     entry: &Entry,
     original: &mut Original,
     options: &Options,
@@ -126,9 +124,9 @@ pub fn check_new(
     report.tolerance = Some(options.tolerance_for(&entry.recipe));
     report.warnings.extend(recorded_limit::asked_for(&report));
     progress.begin("Checking the packages", 0);
-    packages::check(folder, &BundleConfig::read(folder)?).add_to(&mut report, progress);
+    packages::check(bundle).add_to(&mut report, progress);
     let reference = match can_run(&mut report, progress) {
-        true => parity::record_and_compare(folder, entry, original, options, &mut report, progress)?,
+        true => parity::record_and_compare(bundle, entry, original, options, &mut report, progress)?,
         false => None,
     };
     Ok((report, reference))

@@ -38,13 +38,11 @@ impl Requests {
         let builtin = path.as_os_str() == BUILTIN;
         let cases =
             if builtin { Cases::parse(path, BUILTIN_REQUESTS, None) } else { Cases::read(path, questions) }?;
-        let fingerprints = cases.check_each(|case| {
-            require_portable(&case.request)?;
-            case.request.fingerprint()
-        })?;
-        let sha256 = sha256_hex(text::join(fingerprints.iter().map(|own| &own.whole), "\n").as_bytes());
-        let record = Calibration { version: VERSION, builtin, requests: fingerprints.len(), sha256 };
-        let subjects = fingerprints.into_iter().map(|own| own.subject).collect();
+        cases.check_each(|case| require_portable(&case.request))?;
+        let fingerprints = || cases.cases.iter().map(|case| &case.fingerprint);
+        let sha256 = sha256_hex(text::join(fingerprints().map(|own| &own.whole), "\n").as_bytes());
+        let record = Calibration { version: VERSION, builtin, requests: cases.cases.len(), sha256 };
+        let subjects = fingerprints().map(|own| own.subject.clone()).collect();
         Ok(Self { cases, record, subjects, are_recorded: false })
     }
 
@@ -78,7 +76,7 @@ impl Requests {
     /// hash is of what was written, so it does not show which way an entry's requests were read.
     pub fn first_departure(&self, source: &Checkpoint) -> Result<Option<String>> {
         let mut lab = Lab::of_checkpoint(source, source.tokenizer()?.tokenizer)?;
-        for Case { name, request } in &self.cases.cases {
+        for Case { name, request, .. } in &self.cases.cases {
             if let Some(place) = request.adjusted_images()?.first() {
                 return Ok(Some(format!("{name}: {place} is shown as people see it")));
             }
@@ -91,8 +89,8 @@ impl Requests {
 
     /// Refuses cases that are largely about the same states as these requests, since they would drift too little.
     pub fn require_apart_from(&self, cases: &Cases) -> Result<()> {
-        let subjects = cases.cases.iter().filter_map(|case| case.request.fingerprint().ok());
-        let shared = subjects.filter(|own| self.subjects.contains(&own.subject)).count();
+        let shared =
+            cases.cases.iter().filter(|case| self.subjects.contains(&case.fingerprint.subject)).count();
         if shared * MOST_SHARED_CASES <= cases.cases.len() {
             return Ok(());
         }

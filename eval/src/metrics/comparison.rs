@@ -3,10 +3,9 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Asked, Place, Z, per};
-use crate::labels::Case;
+use super::tally::{Asked, Place, Z, per};
 use crate::results::Record;
-use crate::{AnswerPair, Drift, likeliest};
+use crate::{AnswerPair, Case, Drift, likeliest};
 
 /// The bundle against its source, on the questions that both answered, labelled or not.
 #[derive(Clone, Debug, Serialize)]

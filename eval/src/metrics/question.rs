@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Asked, Tally, per};
+use super::tally::{Asked, Tally, per};
 use crate::likeliest;
 
 const BINS: usize = 10;

@@ -9,10 +9,9 @@ use std::path::PathBuf;
 use clap::Args;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::Entry;
-use d3pack_runtime::{Backend, Graph, Options};
+use d3pack_runtime::{Backend, Graph, Options, Prompter};
 use d3pack_terminal::check_flags::require_file_for;
-use d3pack_terminal::flags::{BackendFlag, PictureFlag, QuestionsFlag, TuningFlags};
+use d3pack_terminal::flags::{PictureFlag, QuestionsFlag, TuningFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 
@@ -33,7 +32,7 @@ pub struct Bench {
     pictures: PictureFlag,
     /// The backends to measure
     #[arg(long, value_enum, value_delimiter = ',', default_value = "auto")]
-    backend: Vec<BackendFlag>,
+    backend: Vec<Backend>,
     /// Measure prompts of these lengths [default: every text and vision bucket]
     #[arg(long, value_delimiter = ',', value_name = "N,...")]
     tokens: Vec<NonZeroUsize>,
@@ -48,7 +47,7 @@ pub struct Bench {
 }
 
 /// One thing to measure.
-struct Case {
+struct Target {
     options: Options,
     input: Graph,
     /// The smallest graph that holds the input.
@@ -65,7 +64,7 @@ struct Report {
 
 #[derive(Serialize)]
 struct Row {
-    backend: &'static str,
+    backend: Backend,
     size: usize,
     unit: &'static str,
     graph: String,
@@ -77,13 +76,15 @@ struct Row {
 
 impl Bench {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let config = BundleConfig::read(&self.bundle)?;
-        let cases = self.cases(&config)?;
-        if let Some(case) = measure::assigned_case().and_then(|index| cases.get(index)) {
+        let options = self.pictures.apply(self.tuning.options(Backend::Auto));
+        let bundle = options.open_bundle(&self.bundle)?;
+        let config = bundle.config();
+        let targets = self.targets(config)?;
+        if let Some(target) = measure::assigned_case().and_then(|index| targets.get(index)) {
             return terminal::print_json_line(&measure::here(
                 &self.bundle,
-                &case.options,
-                case.input,
+                &target.options,
+                target.input,
                 self.runs,
             ));
         }
@@ -93,12 +94,9 @@ impl Bench {
             );
         }
         require_file_for(&self.questions, self.requests.is_some(), "`--requests FILE`")?;
-        // It gives only the estimates. Opening the model refuses a bundle without one.
-        let entry = Entry::read(&self.bundle).ok();
         let padding = self.requests.as_ref().map(|path| {
             let items = Arrivals::open(path, self.questions.read()?)?;
-            let prompter = self.pictures.prompter(&self.bundle, &self.tuning.file_check)?;
-            Padding::of(items, &config, &prompter, terminal)
+            Padding::of(items, config, &Prompter::of_bundle(&bundle, &options)?, terminal)
         });
         let mut report = Report {
             model: config.model_name.clone(),
@@ -106,8 +104,8 @@ impl Bench {
             measurements: Vec::new(),
             padding: padding.transpose()?,
         };
-        for (index, Case { options, input, bucket }) in cases.into_iter().enumerate() {
-            let backend = name(options.backend);
+        for (index, Target { options, input, bucket }) in targets.into_iter().enumerate() {
+            let backend = options.backend;
             let size = input.size();
             let graph = bucket.to_string();
             let unit = if matches!(input, Graph::Text(_)) { "tokens" } else { "patches" };
@@ -116,13 +114,13 @@ impl Bench {
             let measured = measure::in_child(index).map_err(|error| error.at(&label))?;
             terminal.end();
             terminal.status("Measured", &format!("{label}: {}", latency(measured.median_seconds)));
-            let estimated_bytes = entry.as_ref().and_then(|(entry, _)| entry.memory.minimum_for(bucket));
+            let estimated_bytes = bundle.entry().and_then(|entry| entry.memory.minimum_for(bucket));
             report.measurements.push(Row { backend, size, unit, graph, measured, estimated_bytes });
         }
         if self.json { terminal::print_json_line(&report) } else { terminal::print(&report.text()) }
     }
 
-    fn cases(&self, config: &BundleConfig) -> Result<Vec<Case>> {
+    fn targets(&self, config: &BundleConfig) -> Result<Vec<Target>> {
         let at_length = |tokens: usize| match config.text_buckets.iter().find(|&&bucket| bucket >= tokens) {
             Some(&bucket) => Ok((Graph::Text(tokens), Graph::Text(bucket))),
             None => Err(Error::input(format!(
@@ -137,7 +135,7 @@ impl Bench {
             (_, lengths) => lengths.iter().map(|tokens| at_length(tokens.get())).collect::<Result<_>>()?,
         };
         let on = |backend| {
-            sizes.iter().map(move |&(input, bucket)| Case {
+            sizes.iter().map(move |&(input, bucket)| Target {
                 options: self.tuning.options(backend),
                 input,
                 bucket,
@@ -172,14 +170,6 @@ impl Report {
             )
         });
         text::join(timings.into_iter().chain(self.padding.as_ref().map(Padding::text)), "\n\n")
-    }
-}
-
-fn name(backend: Backend) -> &'static str {
-    match backend {
-        Backend::CoreMl => "coreml",
-        Backend::Mil => "mil",
-        _ => "native",
     }
 }
 

@@ -5,7 +5,9 @@ use crate::request::question::{Kind, Question};
 use crate::{Answer, Moment, QuestionError, QuestionErrorKind};
 
 /// Which of upstream's two formulas gives `confidence`. The probabilities are the same under both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
 pub enum Confidence {
     /// One minus the normalised entropy, as in the runtime that ships with each model.
     #[default]

@@ -27,8 +27,8 @@ impl MilRunner {
         Self { bundle: bundle.to_owned(), rounding, tap, guard: None, loaded: HashMap::new() }
     }
 
-    pub fn guarded_by(self, guard: Option<Guard>) -> Self {
-        Self { guard, ..self }
+    pub fn guarded_by(self, guard: Guard) -> Self {
+        Self { guard: Some(guard), ..self }
     }
 }
 

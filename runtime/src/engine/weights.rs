@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Fault, IoContext, Result, files};
+use d3pack_bundle::Bundle;
 use d3pack_checkpoint::{Checkpoint, SourceTensor, architecture};
 use d3pack_kernels::{Float, Rounding, Stored};
 use d3pack_quantise::{Encoding, Part};
-use d3pack_registry::format::{TensorMap, Transform};
-use d3pack_registry::{BundleConfig, layout, tensors};
+use d3pack_registry::format::Transform;
+use d3pack_registry::{layout, tensors};
 use memmap2::{Mmap, UncheckedAdvice};
 
 /// Mapped files that have every tensor of a config, each in its right shape.
@@ -39,9 +40,10 @@ enum Form {
 }
 
 impl Weights {
-    /// Those of the bundle in `folder`, found through its `tensors.json`.
-    pub fn of_bundle(folder: &Path, config: &BundleConfig) -> Result<Self> {
-        let map: TensorMap = files::read_json(&folder.join(layout::TENSORS))?;
+    /// Found through its `tensors.json`.
+    pub fn of_bundle(bundle: &Bundle) -> Result<Self> {
+        let config = bundle.config();
+        let map = bundle.read_tensor_map()?;
         let mut weights = Self::default();
         for expected in architecture::tensors(config) {
             let fault = |what: &str| {
@@ -54,7 +56,7 @@ impl Weights {
                 .into_iter()
                 .find(|path| files::is_contained(path));
             let file =
-                weights.map(&folder.join(path.ok_or_else(|| fault("names no file of the bundle"))?))?;
+                weights.map(&bundle.path(path.ok_or_else(|| fault("names no file of the bundle"))?))?;
             let encoding = d3pack_quantise::of(stored.storage);
             if encoding.is_quantised() != stored.scales_offset.is_some()
                 || (stored.transform != Transform::None && stored.shape.len() > 1)

@@ -44,9 +44,8 @@ impl Lab {
     }
 
     fn mixed(&self, source: &Checkpoint, projections: BTreeSet<String>) -> Result<(BundleConfig, Weights)> {
-        let config = BundleConfig::read(self.bundle()?)?;
-        let weights = Weights::of_bundle(self.bundle()?, &config)?.with_fp16(source, projections)?;
-        Ok((config, weights))
+        let bundle = self.bundle()?;
+        Ok((bundle.config().clone(), Weights::of_bundle(bundle)?.with_fp16(source, projections)?))
     }
 }
 

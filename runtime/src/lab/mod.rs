@@ -4,9 +4,8 @@ mod mix;
 mod tap;
 mod walk;
 
-use std::path::{Path, PathBuf};
-
 use d3pack_base::{Error, Result};
+use d3pack_bundle::Bundle;
 use d3pack_checkpoint::{Checkpoint, Tokenizer};
 pub use d3pack_kernels::Rounding;
 use d3pack_registry::BundleConfig;
@@ -16,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::mix::Sweep;
 pub(crate) use self::tap::Tap;
 use self::tap::Tapped;
-pub use self::tap::{Trace, Watch};
+pub use self::tap::{Sketch, Trace, Watch};
 pub use self::walk::Walk;
 use crate::answer::readout;
 use crate::engine::embed::{self, Passage};
@@ -28,18 +27,18 @@ use crate::engine::positions;
 use crate::engine::tables::FileTables;
 pub use crate::engine::weights::Weights;
 use crate::engine::{Engine, GraphRunner, TextInput, VisionInput};
-pub use crate::guard::{FILE_CHECK_HINT, model_files, read_whole_entry};
+use crate::guard::Guard;
 use crate::media::Grid;
 use crate::open::graph_runner;
 use crate::prompt::read_tokenizer;
 pub use crate::request::fingerprint::Fingerprint;
-use crate::{Failure, Model, Options, Precision, Request, Response};
+use crate::{Failure, Model, Options, Precision, Request};
 
 /// A model on the exact native engine, free of buckets, whose layers can be watched.
 pub struct Lab {
     model: Model,
     tap: Tap,
-    bundle: Option<PathBuf>,
+    bundle: Option<Bundle>,
 }
 
 /// What to feed one graph.
@@ -95,12 +94,17 @@ impl Lab {
         Ok(Self::new(checkpoint.config().clone(), tokenizer, tables, weights, None))
     }
 
-    /// On the weights of the bundle in `folder`.
-    pub fn of_bundle(folder: &Path) -> Result<Self> {
-        let config = BundleConfig::read(folder)?;
-        let tables = FileTables::of_bundle(folder, &config)?;
-        let weights = Weights::of_bundle(folder, &config)?;
-        Ok(Self::new(config, read_tokenizer(folder)?, tables, weights, Some(folder.to_owned())))
+    /// On a bundle's weights.
+    pub fn of_bundle(bundle: &Bundle) -> Result<Self> {
+        let config = bundle.config().clone();
+        let tables = FileTables::of_bundle(bundle.folder(), &config)?;
+        Ok(Self::new(
+            config,
+            read_tokenizer(bundle.folder())?,
+            tables,
+            Weights::of_bundle(bundle)?,
+            Some(bundle.clone()),
+        ))
     }
 
     fn new(
@@ -108,7 +112,7 @@ impl Lab {
         tokenizer: Tokenizer,
         tables: FileTables,
         weights: Weights,
-        bundle: Option<PathBuf>,
+        bundle: Option<Bundle>,
     ) -> Self {
         let tap = Tap::default();
         let engine = tapped_native(&config, weights, Precision::Fp32, &tap);
@@ -139,9 +143,8 @@ impl Lab {
 
     /// Runs the bundle's weights in this arithmetic from now on.
     pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        let config = BundleConfig::read(self.bundle()?)?;
-        let weights = Weights::of_bundle(self.bundle()?, &config)?;
-        self.model.engine = tapped_native(&config, weights, precision, &self.tap);
+        let bundle = self.bundle()?;
+        self.model.engine = tapped_native(bundle.config(), Weights::of_bundle(bundle)?, precision, &self.tap);
         Ok(())
     }
 
@@ -155,14 +158,10 @@ impl Lab {
         &self.model
     }
 
-    /// The responses, and a trace of each run of the tower and of the text model, in order.
-    pub fn ask(&mut self, requests: &[&Request]) -> Result<(Vec<Response>, Vec<Trace>)> {
-        self.tap.during(Watch::Sample, || {
-            let mut queue = self.model.queue();
-            requests.iter().for_each(|request| queue.push(request));
-            queue.flush();
-            std::iter::from_fn(|| queue.pop()).map(|outcome| outcome.map_err(Failure::into_error)).collect()
-        })
+    /// The same to ask, and what gives a sketch of each row that it has read since the last time.
+    pub fn watched_model(&mut self) -> (&mut Model, impl Fn() -> Vec<Sketch> + use<>) {
+        let tap = self.tap.clone();
+        (&mut self.model, move || tap.take_sketches())
     }
 
     /// What the text model would be given for a request.
@@ -218,7 +217,7 @@ impl Lab {
         stimulus: &Stimulus,
         watch: Watch,
     ) -> Result<Trace> {
-        let runner = MilRunner::new(self.bundle()?, rounding, Some(self.tap.clone()));
+        let runner = MilRunner::new(self.bundle()?.folder(), rounding, Some(self.tap.clone()));
         self.run_with(Box::new(runner), graph, stimulus, watch)
     }
 
@@ -229,13 +228,13 @@ impl Lab {
         options: &Options,
         stimulus: &Stimulus,
     ) -> Result<Vec<f32>> {
-        if !stimulus.suits(graph, &BundleConfig::read(self.bundle()?)?) {
+        let bundle = self.bundle()?;
+        if !stimulus.suits(graph, bundle.config()) {
             return Err(Error::input(format!("the bundle has no {graph} that takes this input"))
                 .with_hint("use the d3run that came with d3pack"));
         }
-        Ok(self
-            .run_with(graph_runner(self.bundle()?, options, None)?, graph, stimulus, Watch::Sample)?
-            .output)
+        let runner = graph_runner(bundle, options, Guard::new(bundle, options))?;
+        Ok(self.run_with(runner, graph, stimulus, Watch::Sample)?.output)
     }
 
     fn run_with(
@@ -245,8 +244,9 @@ impl Lab {
         stimulus: &Stimulus,
         watch: Watch,
     ) -> Result<Trace> {
-        let mut config = BundleConfig::read(self.bundle()?)?;
-        (config.text_buckets, config.vision_buckets) = (vec![graph.size()], vec![graph.size()]);
+        let mut config = self.bundle()?.config().clone();
+        config.text_buckets = vec![graph.size()];
+        config.vision_buckets = vec![graph.size()];
         let engine = GraphEngine::new(&config, &*self.model.tables, runner)?;
         let depth = config.d3pack.text.layer_types.len();
         let packer = Some(Packer::new(&config));
@@ -258,8 +258,8 @@ impl Lab {
         trace
     }
 
-    fn bundle(&self) -> Result<&Path> {
-        self.bundle.as_deref().ok_or_else(|| Error::input("a checkpoint has no graphs"))
+    fn bundle(&self) -> Result<&Bundle> {
+        self.bundle.as_ref().ok_or_else(|| Error::input("a checkpoint has no graphs"))
     }
 
     /// What a final hidden state gives for a question with this many options.

@@ -14,6 +14,12 @@ use crate::engine::{Engine, TextInput, VisionInput};
 /// Rows kept from each layer: this many spread over the input, and as many again from its end.
 const SAMPLED_ROWS: usize = 64;
 
+/// The channels of a layer's state in a sketch: enough to tell where an error starts.
+const SKETCH_CHANNELS: usize = 32;
+
+/// Evenly spaced channels of one row's state after each layer.
+pub type Sketch = Vec<Vec<f32>>;
+
 /// One run of the text model or of the tower.
 #[derive(Clone, Default)]
 pub struct Trace {
@@ -32,6 +38,18 @@ pub struct Trace {
     depth: usize,
     /// The rows before the padding at the end.
     used: usize,
+}
+
+impl Trace {
+    fn sketch(&self, read: usize) -> Sketch {
+        let read_row = |layer: &Vec<f32>| {
+            let row = &layer[layer.len() - (self.reads - read) * self.width..][..self.width];
+            let channels = row.iter().step_by(self.width.div_ceil(SKETCH_CHANNELS));
+            // JSON has no NaN, and such a run has no probabilities either, which is what fails it.
+            channels.map(|&value| if value.is_finite() { value } else { f32::MAX }).collect()
+        };
+        self.layers.iter().map(read_row).collect()
+    }
 }
 
 /// What a tap does with a run.
@@ -91,6 +109,12 @@ impl Tap {
         *self.watch() = Watch::Sample;
         let traces = std::mem::take(&mut *self.traces());
         Ok((result?, traces))
+    }
+
+    /// One for each row that was read, in order.
+    pub fn take_sketches(&self) -> Vec<Sketch> {
+        let traces = std::mem::take(&mut *self.traces());
+        traces.iter().flat_map(|trace| (0..trace.reads).map(|read| trace.sketch(read))).collect()
     }
 
     /// The rows of the run in progress that must be computed exactly, unless all must.

@@ -1,4 +1,4 @@
-//! Resolves a path or a data URL under a policy.
+//! Where media may come from, and resolving a path or a data URL under that policy.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,34 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use d3pack_base::{Error, Fault, Result, text};
 
-use super::MediaPolicy;
+use crate::limits::{LOCAL_MEDIA, MediaLimits, SERVER_MEDIA};
+
+/// Where a request's images and videos may come from. No policy fetches a URL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MediaPolicy {
+    /// Data URLs, and any path, taken from this folder if relative. For requests that you trust.
+    Files(PathBuf),
+    /// Only the data URLs that the server takes, within its limits. For other people's requests.
+    DataUrls,
+}
+
+impl Default for MediaPolicy {
+    /// Files, from the current folder.
+    fn default() -> Self {
+        Self::Files(PathBuf::new())
+    }
+}
+
+impl MediaPolicy {
+    /// The largest media that this policy lets in.
+    pub fn limits(&self) -> MediaLimits {
+        match self {
+            Self::Files(_) => LOCAL_MEDIA,
+            Self::DataUrls => SERVER_MEDIA,
+        }
+    }
+}
 
 /// The media types that the server takes: upstream's, and those of HEIC and AVIF.
 pub(super) const IMAGE_TYPES: &[&str] =

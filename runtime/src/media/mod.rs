@@ -22,88 +22,23 @@ mod still;
 mod tests;
 mod timeline;
 mod video;
+mod visual;
 mod windows;
-
-use std::iter;
 
 use d3pack_base::{Error, Fault, Result};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::bundle_config::Image;
 use source::{ImageSource, VideoSource};
-use windows::Spooled;
+use visual::{Frames, check_bucket};
 
-use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS, buckets_serving};
+use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS};
 pub use buffer::{PixelBuffer, Samples};
 pub use draw::Drawing;
+pub use locate::MediaPolicy;
 pub(crate) use pixels::Grid;
 pub use pixels::RgbImage;
-pub use source::MediaPolicy;
 pub(crate) use source::Sources;
+pub(crate) use visual::{Visual, grids, image_markers};
 pub(crate) use windows::Footage;
-
-pub(crate) const IMAGE_PAD: &str = "<|image_pad|>";
-pub(crate) const VIDEO_PAD: &str = "<|video_pad|>";
-const VISION_START: &str = "<|vision_start|>";
-const VISION_END: &str = "<|vision_end|>";
-
-/// An image or a video, at the size that the model sees. Clones share their pixels.
-#[derive(Clone)]
-pub(crate) struct Visual {
-    pub grid: Grid,
-    frames: Frames,
-    /// The time of each pair in seconds; `None` for an image.
-    times: Option<Vec<f64>>,
-}
-
-/// Two for each segment. An image is its own pair.
-#[derive(Clone)]
-enum Frames {
-    Held(Vec<RgbImage>),
-    Spooled(Spooled),
-}
-
-impl Visual {
-    /// How many grids the tower is given: one for an image, and one for each pair of a video.
-    pub fn segments(&self) -> usize {
-        self.times.as_ref().map_or(1, Vec::len)
-    }
-
-    /// The time of each pair of a video, in seconds.
-    pub fn times(&self) -> &[f64] {
-        self.times.as_deref().unwrap_or_default()
-    }
-
-    /// Its place in the prompt, with a single pad token for each segment.
-    pub fn markers(&self) -> String {
-        let Some(times) = &self.times else { return image_markers() };
-        let pair = |time| format!("<{time:.1} seconds>{VISION_START}{VIDEO_PAD}{VISION_END}");
-        format!("{VISION_START}{}{VISION_END}", times.iter().map(pair).collect::<String>())
-    }
-
-    pub fn patches(&self, image: &Image) -> Result<Vec<f32>> {
-        Ok(pixels::patches(&self.frames()?, self.grid, image))
-    }
-
-    fn frames(&self) -> Result<Vec<RgbImage>> {
-        match &self.frames {
-            Frames::Held(frames) => Ok(frames.clone()),
-            Frames::Spooled(spooled) => spooled.read(),
-        }
-    }
-}
-
-/// An image's place in the prompt, with a single pad token.
-pub(crate) fn image_markers() -> String {
-    format!("{VISION_START}{IMAGE_PAD}{VISION_END}")
-}
-
-/// The pad token and the grid of every segment, in prompt order.
-pub(crate) fn grids(visuals: &[Visual], config: &BundleConfig) -> impl Iterator<Item = (u32, Grid)> {
-    visuals.iter().flat_map(|visual| {
-        let pad = if visual.times.is_some() { config.d3pack.video_token_id } else { config.image_token_id };
-        iter::repeat_n((pad, visual.grid), visual.segments())
-    })
-}
 
 /// Refuses media that a model cannot take whatever it holds.
 pub(crate) fn check_counts(sources: &Sources, config: &BundleConfig) -> Result<()> {
@@ -195,23 +130,6 @@ fn load_image(
         }
         Depth::Pixels => still::read(source, sources, |image| visual(image.size, Some(image))),
     }
-}
-
-fn check_bucket(grid: Grid, config: &BundleConfig) -> Result<()> {
-    let patches = grid.patches();
-    let largest = config.vision_buckets.last();
-    let has_no_graphs = config.graphs().next().is_none();
-    if has_no_graphs || largest.is_some_and(|&largest| patches <= largest) {
-        return Ok(());
-    }
-    let bundle = match largest {
-        Some(largest) => format!("the bundle's largest vision graph takes {largest}"),
-        None => "the bundle has no vision graph".into(),
-    };
-    let buckets = buckets_serving(&config.vision_buckets, patches);
-    Err(Error::input(format!("it needs {patches} patches, but {bundle}"))
-        .with_hint(format!("convert the model again with `--patches {buckets}`"))
-        .because(Fault::PictureTooLarge { patches, largest: largest.copied() }))
 }
 
 fn check_video_budget(tokens: usize) -> Result<()> {

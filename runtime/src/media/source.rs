@@ -1,43 +1,14 @@
-//! What a request says about its media, and where that media may come from.
-
-use std::path::PathBuf;
+//! What a request says about its media.
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, Result, Silent};
 use indexmap::IndexMap;
 
 use super::RgbImage;
-use super::locate::{self, Location};
+use super::locate::{self, Location, MediaPolicy};
 use crate::Cancellation;
-use crate::limits::{LOCAL_MEDIA, MAX_REFERENCE_BYTES, MediaLimits, SERVER_MEDIA};
+use crate::limits::MAX_REFERENCE_BYTES;
 use crate::request::json::Json;
-
-/// Where a request's images and videos may come from. No policy fetches a URL.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MediaPolicy {
-    /// Data URLs, and any path, taken from this folder if relative. For requests that you trust.
-    Files(PathBuf),
-    /// Only the data URLs that the server takes, within its limits. For other people's requests.
-    DataUrls,
-}
-
-impl Default for MediaPolicy {
-    /// Files, from the current folder.
-    fn default() -> Self {
-        Self::Files(PathBuf::new())
-    }
-}
-
-impl MediaPolicy {
-    /// The largest media that this policy lets in.
-    pub fn limits(&self) -> MediaLimits {
-        match self {
-            Self::Files(_) => LOCAL_MEDIA,
-            Self::DataUrls => SERVER_MEDIA,
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) enum ImageSource {

@@ -12,7 +12,8 @@ use super::pixels::Size;
 use super::resize::resize;
 use super::source::{ImageSource, VideoSource};
 use super::timeline::{Sample, Timeline};
-use super::{Frames, Grid, RgbImage, Sources, Visual, heif_boxes, sizing, still};
+use super::visual::{Frames, Visual};
+use super::{Grid, RgbImage, Sources, heif_boxes, sizing, still};
 use crate::limits::VIDEO_FRAMES_PER_SECOND;
 
 /// Opens a video for `work`. An error of either names the file, where there is one.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -14,7 +13,8 @@ use super::pixels::Size;
 use super::resize::resize;
 use super::sizing::{self, MIN_SAMPLED_FRAMES};
 use super::timeline::{Sample, Timeline};
-use super::{Frames, Grid, RgbImage, Sources, Visual, check_bucket, video};
+use super::visual::{Frames, Spool, Spooled, Visual, check_bucket};
+use super::{Grid, RgbImage, Sources, video};
 use crate::limits::{MAX_SAMPLED_FRAMES, MAX_TRACKED_SECONDS};
 
 /// The frames of a request's only video that some rates need.
@@ -25,18 +25,6 @@ pub(crate) struct Footage {
     /// `None` when the video is too long to be read.
     spool: Option<Arc<Spool>>,
 }
-
-/// Resized frames in a temporary file, since five minutes of them can take 700 MB.
-struct Spool {
-    file: File,
-    size: Size,
-    /// Each frame's index in the video, ascending.
-    indices: Vec<usize>,
-}
-
-/// Some frames of a spool, by their places in it.
-#[derive(Clone)]
-pub(super) struct Spooled(Arc<Spool>, Vec<usize>);
 
 /// Footage while it is being read.
 struct Spooler<'a> {
@@ -102,18 +90,5 @@ impl Footage {
             }
         };
         moments.chunks(MAX_SAMPLED_FRAMES).map(window).collect()
-    }
-}
-
-impl Spooled {
-    pub fn read(&self) -> Result<Vec<RgbImage>> {
-        let Spool { file, size, .. } = &*self.0;
-        let frame = |&place: &usize| {
-            let mut pixels = vec![0; 3 * size.width * size.height];
-            let offset = (place * pixels.len()) as u64;
-            file.read_exact_at(&mut pixels, offset).reading(&env::temp_dir())?;
-            RgbImage::new(size.width, size.height, pixels)
-        };
-        self.1.iter().map(frame).collect()
     }
 }

@@ -48,6 +48,25 @@ struct Context<'a> {
 }
 
 impl Request {
+    /// The questions that every model would refuse as `invalid_question`, found without reading media.
+    /// [`crate::Model::answer_if_valid`] adds those that one model does not take.
+    pub fn invalid_questions(&self) -> impl Iterator<Item = (&str, QuestionError)> {
+        let checked = self.check(None).into_iter();
+        checked.flat_map(|checked| failed(&checked.questions, &[QuestionErrorKind::InvalidQuestion]))
+    }
+
+    /// For each question, what its probabilities are for: a choice's keys, a score's levels, or false and true.
+    /// Not a stable API.
+    #[doc(hidden)]
+    pub fn option_names(&self) -> Result<Vec<Vec<String>>> {
+        let names = |(_, question): (_, Result<Question, _>)| match question.map(|question| question.kind) {
+            Ok(Kind::Noul) => vec!["false".into(), "true".into()],
+            Ok(Kind::Choice { keys: names } | Kind::Score { legend: names }) => names,
+            _ => Vec::new(),
+        };
+        Ok(self.check(None)?.questions.into_iter().map(names).collect())
+    }
+
     /// With no `model`, only what every model refuses is refused.
     pub(crate) fn check(&self, model: Option<&BundleConfig>) -> Result<Checked<'_>> {
         let count = |names: &[&str]| {

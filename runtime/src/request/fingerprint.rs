@@ -8,7 +8,7 @@ use crate::Request;
 use crate::request::json::Json;
 
 /// Hashes of what a request shows the model. Entries record them, so how they are made must not change.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Fingerprint {
     /// Of all of it, with each image and video by its content.
     pub whole: String,

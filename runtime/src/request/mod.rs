@@ -8,18 +8,17 @@ pub(crate) mod json;
 pub(crate) mod keys;
 pub(crate) mod question;
 pub(crate) mod reader;
-pub(crate) mod written;
 
 use std::path::PathBuf;
 
 use d3pack_base::{Error, Fault, Result, text};
 use indexmap::IndexSet;
 
-use self::json::{Json, Object};
+use self::json::{Json, Object, Parsed};
 use self::keys::{KeyRules, Shown};
+use crate::Cancellation;
 use crate::limits::{MAX_JSON_DEPTH, MAX_REQUEST_BYTES};
 use crate::media::{MediaPolicy, RgbImage, Sources};
-use crate::{Cancellation, QuestionError, QuestionErrorKind};
 
 const SHAPE_HINT: &str = r#"a request looks like {"state": "...", "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}"#;
 /// Each key that is not read is looked at, so their number bounds the cost of a request.
@@ -69,12 +68,12 @@ impl Request {
         if text.len() > MAX_REQUEST_BYTES {
             return Err(too_large());
         }
-        let text = text.trim_start_matches('\u{feff}');
-        build(json::parse(text, 1)?)?.unless_repeated_in(text)
+        Self::from_parsed(json::parse(text.trim_start_matches('\u{feff}'), 1), build)
     }
 
-    pub(crate) fn unless_repeated_in(self, text: &str) -> Result<Self> {
-        written::refuse_repeats(text, |key| self.is_unused(key)).map(|()| self)
+    pub(crate) fn from_parsed(parsed: Parsed, build: impl FnOnce(Json) -> Result<Self>) -> Result<Self> {
+        let request = build(parsed.value?)?;
+        parsed.repeats.refuse(|key| request.is_unused(key)).map(|()| request)
     }
 
     /// Like [`Self::parse`], from a value built in Rust.
@@ -226,14 +225,6 @@ impl Request {
     /// The questions' ids, in order.
     pub fn question_ids(&self) -> impl Iterator<Item = &str> {
         self.questions.keys().map(String::as_str)
-    }
-
-    /// The questions that every model would refuse as `invalid_question`, found without reading media.
-    /// [`crate::Model::answer_if_valid`] adds those that one model does not take.
-    pub fn invalid_questions(&self) -> impl Iterator<Item = (&str, QuestionError)> {
-        self.check(None)
-            .into_iter()
-            .flat_map(|checked| check::failed(&checked.questions, &[QuestionErrorKind::InvalidQuestion]))
     }
 
     /// The top-level keys other than upstream's, which include `model`.

@@ -1,20 +1,16 @@
 //! Splits a file or a pipe into requests.
-//!
-//! It counts brackets to find where a request ends. serde_json's stream reader cannot take its place: that refuses
-//! the `NaN` that Python reads, and cannot go on after a bad line, which here costs only itself.
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use d3pack_base::lines::{Line, Lines};
-use d3pack_base::{IoContext, Result};
-use serde_json::value::RawValue;
+use d3pack_base::decode::Decoder;
+use d3pack_base::{Error, IoContext, Result};
 
 use crate::limits::MAX_REQUEST_BYTES;
-use crate::request::json::{self, Json, Object};
-use crate::request::{too_large, written};
+use crate::request::json::{self, Extent, Parsed};
+use crate::request::too_large;
 use crate::{MediaPolicy, Request};
 
 /// One request of a file, or the reason that it could not be read.
@@ -29,10 +25,11 @@ pub struct RequestItem {
     pub request: Result<Request>,
 }
 
-/// Reads JSON Lines, pretty-printed requests, or an array of requests, in UTF-8 or UTF-16.
+/// Reads JSON Lines, pretty-printed requests, or an array of requests, in UTF-8, or in UTF-16 with its mark.
 ///
-/// Each request is yielded as soon as its last line has arrived. A bad line of JSON Lines is one item with
-/// an error, and reading goes on. Other keys are kept, so a label file's `gold` is [`Request::extra`].
+/// A line of JSON Lines is yielded as soon as it has arrived, and a pretty-printed request at its unindented `}`.
+/// A bad line is one item with an error, and reading goes on.
+/// Other keys are kept, so a label file's `gold` is [`Request::extra`].
 ///
 /// ```
 /// use d3pack_runtime::{MediaPolicy, RequestReader};
@@ -43,36 +40,22 @@ pub struct RequestItem {
 /// assert_eq!(items[1].request.as_ref().unwrap().extra("gold").unwrap()["q"], true);
 /// ```
 pub struct RequestReader<R> {
-    lines: Lines<R>,
+    /// None once it has ended.
+    input: Option<Decoder<R>>,
     policy: MediaPolicy,
     /// Its questions are those of requests that have none.
     shared: Option<Request>,
     limit: usize,
     /// Known to be JSON Lines, so no line waits for the next.
     one_per_line: bool,
-    /// The lines so far of a value that is still open, and how many brackets are open.
-    open: Vec<Line>,
-    open_bytes: usize,
-    depth: isize,
-    ready: VecDeque<Parsed>,
-    finished: bool,
-}
-
-/// One request's JSON.
-struct Parsed {
+    /// The lines so far of an unfinished value, and the number of the first.
+    pending: Vec<u8>,
     line: usize,
-    /// As it was written, or empty where that is not known.
-    text: String,
-    value: Result<Json>,
-}
-
-impl Parsed {
-    fn of(line: usize, text: Result<String>) -> Self {
-        match text {
-            Ok(text) => Self { line, value: json::parse(&text, line), text },
-            Err(error) => Self { line, text: String::new(), value: Err(error) },
-        }
-    }
+    /// How long `pending` must be before it is parsed again, which keeps the work linear.
+    retry_at: usize,
+    /// The last line was refused for its length before its end was read.
+    is_mid_line: bool,
+    ready: VecDeque<Parsed>,
 }
 
 impl RequestReader<BufReader<File>> {
@@ -91,17 +74,20 @@ impl<R: BufRead> RequestReader<R> {
     }
 
     pub(crate) fn with_limit(input: R, policy: MediaPolicy, limit: usize) -> Self {
+        let mut ready = VecDeque::new();
+        let input = Decoder::new(input).map_err(|error| ready.push_back(Parsed::failed(1, error))).ok();
+        let pending = Vec::new();
         Self {
-            lines: Lines::new(input, limit, too_large),
+            input,
             policy,
             shared: None,
             limit,
             one_per_line: false,
-            open: Vec::new(),
-            open_bytes: 0,
-            depth: 0,
-            ready: VecDeque::new(),
-            finished: false,
+            pending,
+            line: 1,
+            retry_at: 0,
+            is_mid_line: false,
+            ready,
         }
     }
 
@@ -112,142 +98,111 @@ impl<R: BufRead> RequestReader<R> {
         Self { shared: model.cloned(), ..self }
     }
 
-    fn item(&self, Parsed { line, text, value }: Parsed) -> RequestItem {
-        let id = match &value {
-            Ok(Json::Object(fields)) => fields.get("id").map(Json::to_value),
-            _ => written::id(&text),
-        };
-        let request = value.and_then(|value| {
-            let request = match &self.shared {
-                Some(shared) => shared.lend_questions(value),
-                None => Request::from_json(value),
-            };
-            let request = request.and_then(|request| request.unless_repeated_in(&text));
-            request.map_err(|error| error.at(format_args!("line {line}")))
+    fn item(&self, parsed: Parsed) -> RequestItem {
+        let line = parsed.line;
+        let id = parsed.id.as_ref().map(|id| id.to_value());
+        let names_line = parsed.value.is_err();
+        let request = Request::from_parsed(parsed, |value| match &self.shared {
+            Some(shared) => shared.lend_questions(value),
+            None => Request::from_json(value),
         });
-        RequestItem { line, id, request: request.map(|own| own.with_media_policy(self.policy.clone())) }
-    }
-
-    fn accept(&mut self, line: Line) {
-        let text = line.text.as_deref().unwrap_or_default();
-        if self.open.is_empty() && is_blank(&line) {
-            return;
-        }
-        // A whole request inside an open object means that the lines before it were cut-off JSON Lines.
-        if self.open.first().is_some_and(|first| !starts_with(first, '[')) && self.is_whole_request(text) {
-            self.one_per_line = true;
-            self.close_each_line();
-        }
-        if self.one_per_line {
-            return self.close_line(line);
-        }
-        let (change, in_string) = brackets(text);
-        let is_first = self.open.is_empty();
-        self.depth += change;
-        self.open_bytes += text.len() + 1;
-        self.one_per_line = is_first && self.depth == 0 && starts_with(&line, '{');
-        self.open.push(line);
-        if self.depth <= 0 || (is_first && in_string) {
-            self.close_value();
-        } else if self.open_bytes > self.limit {
-            // With no end in sight, there is no telling where the next request starts.
-            let number = self.take_open()[0].number;
-            self.ready.push_back(Parsed::of(number, Err(too_large().at(format_args!("line {number}")))));
-            self.finished = true;
+        let place = |error: Error| if names_line { error } else { error.at(format_args!("line {line}")) };
+        RequestItem {
+            line,
+            id,
+            request: request.map(|own| own.with_media_policy(self.policy.clone())).map_err(place),
         }
     }
 
-    fn is_whole_request(&self, text: &str) -> bool {
-        let key = if self.shared.is_some() { "state" } else { "questions" };
-        let is_request = |fields: &Object| fields.contains_key("questions") || fields.contains_key(key);
-        text.starts_with('{')
-            && matches!(json::parse(text, 1), Ok(Json::Object(fields)) if is_request(&fields))
-    }
-
-    fn take_open(&mut self) -> Vec<Line> {
-        (self.depth, self.open_bytes) = (0, 0);
-        std::mem::take(&mut self.open)
-    }
-
-    fn close_line(&mut self, Line { number, text }: Line) {
-        self.ready.push_back(Parsed::of(number, text));
-    }
-
-    fn close_each_line(&mut self) {
-        self.take_open().into_iter().filter(|line| !is_blank(line)).for_each(|line| self.close_line(line));
-    }
-
-    fn close_value(&mut self) {
-        let lines = self.take_open();
-        let Some(first) = lines.first() else { return };
-        let number = first.number;
-        let is_array = starts_with(first, '[');
-        let text =
-            lines.into_iter().map(|line| line.text).collect::<Result<Vec<_>>>().map(|own| own.join("\n"));
-        if !is_array {
-            return self.ready.push_back(Parsed::of(number, text));
+    /// Reads one line, and says whether any may follow.
+    fn read_line(&mut self, input: &mut Decoder<R>) -> io::Result<bool> {
+        if std::mem::take(&mut self.is_mid_line) {
+            input.bytes.skip_until(b'\n')?;
         }
-        match text.and_then(|text| items(&text, number)) {
-            Ok(items) => self.ready.extend(items),
-            Err(error) => self.ready.push_back(Parsed::of(number, Err(error))),
+        let start = self.pending.len();
+        let room = (self.limit + 1).saturating_sub(start).max(1);
+        let is_last = input.bytes.by_ref().take(room as u64).read_until(b'\n', &mut self.pending)? == 0;
+        if self.pending.len() > self.limit && (start > 0 || !self.pending.ends_with(b"\n")) {
+            self.ready
+                .push_back(Parsed::failed(self.line, too_large().at(format_args!("line {}", self.line))));
+            self.pending.clear();
+            self.line += 1;
+            self.is_mid_line = true;
+            // After several lines, there is no telling where the next request starts.
+            return Ok(start == 0);
         }
+        // Files joined with `cat` keep their marks.
+        if self.pending[start..].starts_with(MARK) {
+            self.pending.drain(start..start + MARK.len());
+        }
+        let boundaries: &[u8] = if is_array(&self.pending) { b"]" } else { b"{}" };
+        let is_boundary = self.pending.get(start).is_some_and(|first| boundaries.contains(first));
+        if is_last || start == 0 || (is_boundary && self.pending.len() >= self.retry_at) {
+            self.split(input, is_last);
+            self.retry_at = if start == 0 { 0 } else { 2 * self.pending.len() };
+        }
+        Ok(!is_last)
+    }
+
+    /// Parses all of `pending` but a value that later lines may finish.
+    fn split(&mut self, input: &Decoder<R>, is_last: bool) {
+        let pending = std::mem::take(&mut self.pending);
+        let mut rest = &pending[..];
+        while let Some(lines) = self.first_length(rest, is_last).and_then(|length| rest.split_off(..length)) {
+            let line = self.line;
+            self.line += lines.iter().filter(|&&byte| byte == b'\n').count();
+            let parsed = input.text(lines.trim_ascii_end(), line).and_then(|text| match text {
+                "" => Ok(Vec::new()),
+                _ if is_array(lines) && !self.one_per_line => json::parse_items(text, line),
+                _ => Ok(vec![json::parse(text, line)]),
+            });
+            self.ready.extend(parsed.unwrap_or_else(|error| vec![Parsed::failed(line, error)]));
+            let text = lines.trim_ascii();
+            self.one_per_line |= text.starts_with(b"{") && !text.contains(&b'\n');
+        }
+        self.pending = rest.into();
+    }
+
+    /// The bytes of the lines that hold the first value of `text`, if that can be told yet.
+    fn first_length(&self, text: &[u8], is_last: bool) -> Option<usize> {
+        let end_of_line = |from: usize| {
+            text[from..].iter().position(|&byte| byte == b'\n').map_or(text.len(), |at| from + at + 1)
+        };
+        let first_line = Some(end_of_line(0)).filter(|&length| length > 0)?;
+        if self.one_per_line || text[..first_line].trim_ascii().is_empty() {
+            return Some(first_line);
+        }
+        Some(match json::extent(text) {
+            Extent::EndsAt(end) => end_of_line(end),
+            Extent::Unfinished if !is_last => return None,
+            Extent::InvalidAt(fault) if fault < first_line => first_line,
+            _ if is_array(text) => text.len(),
+            // So a line of JSON Lines that was cut off costs only itself.
+            _ => text.windows(2).position(|pair| pair == b"\n{").map_or(text.len(), |at| at + 1),
+        })
     }
 }
 
-/// The requests of an array.
-fn items(text: &str, first_line: usize) -> Result<Vec<Parsed>> {
-    let values = json::parse_items(text, first_line)?;
-    let mut texts = serde_json::from_str::<Vec<&RawValue>>(text).unwrap_or_default().into_iter();
-    let parsed = |(line, value)| Parsed {
-        line,
-        text: texts.next().map_or("", RawValue::get).into(),
-        value: Ok(value),
-    };
-    Ok(values.into_iter().map(parsed).collect())
+const MARK: &[u8] = "\u{feff}".as_bytes();
+
+fn is_array(text: &[u8]) -> bool {
+    text.trim_ascii_start().starts_with(b"[")
 }
 
 impl<R: BufRead> Iterator for RequestReader<R> {
     type Item = RequestItem;
 
     fn next(&mut self) -> Option<RequestItem> {
-        while self.ready.is_empty() && !self.finished {
-            if let Some(line) = self.lines.next() {
-                self.accept(line);
-                continue;
-            }
-            self.finished = true;
-            if self.open.iter().all(|line| starts_with(line, '{') || is_blank(line)) {
-                self.close_each_line();
-            } else {
-                self.close_value();
+        while self.ready.is_empty() {
+            let mut input = self.input.take()?;
+            match self.read_line(&mut input) {
+                Ok(goes_on) => self.input = goes_on.then_some(input),
+                Err(cause) => {
+                    let error = Error::environment(format!("cannot read the input: {cause}"));
+                    self.ready.push_back(Parsed::failed(self.line, error));
+                }
             }
         }
-        let parsed = self.ready.pop_front()?;
-        Some(self.item(parsed))
+        self.ready.pop_front().map(|parsed| self.item(parsed))
     }
-}
-
-fn is_blank(line: &Line) -> bool {
-    line.text.as_ref().is_ok_and(|text| text.trim_ascii().is_empty())
-}
-
-fn starts_with(line: &Line, bracket: char) -> bool {
-    line.text.as_ref().is_ok_and(|text| text.trim_ascii_start().starts_with(bracket))
-}
-
-/// How many more brackets a line opens than it closes, and whether it ends inside a string.
-fn brackets(text: &str) -> (isize, bool) {
-    let mut change = 0;
-    let mut in_string = false;
-    let mut bytes = text.bytes();
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) => change += 1,
-            (b'}' | b']', false) => change -= 1,
-            _ => {}
-        }
-    }
-    (change, in_string)
 }

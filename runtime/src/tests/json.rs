@@ -1,6 +1,10 @@
 use super::{assert_says, recorded};
 use crate::limits::{MAX_JSON_DEPTH, MAX_JSON_VALUES};
-use crate::request::json::{Json, parse};
+use crate::request::json::{self, Json};
+
+fn parse(text: &str, first_line: usize) -> crate::Result<Json> {
+    json::parse(text, first_line).value
+}
 
 #[test]
 fn values_read_and_print_as_in_cpython() {
@@ -31,7 +35,7 @@ fn text_cut_anywhere_is_an_error() {
 #[test]
 fn errors_count_lines_and_characters() {
     let error = parse("{\n \"名前\": oops}", 7).unwrap_err();
-    assert_eq!(error.to_string(), "line 8, column 8: not valid JSON: expected a value, found `o`");
+    assert_eq!(error.to_string(), "line 8, column 8: not valid JSON: expected value");
     for lone in [r#""\ud83d""#, r#""\ude4f""#, r#""\ud83d\u0041""#] {
         assert_says(&parse(lone, 1).unwrap_err(), &["surrogate"]);
     }

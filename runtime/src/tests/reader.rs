@@ -44,7 +44,8 @@ fn every_layout_in_every_encoding_gives_the_same_requests() {
     for (text, lines) in layouts {
         let crlf = text.replace('\n', "\r\n");
         for text in [format!("\u{feff}{}", crlf.replace("\n\u{feff}", "\n")), crlf, text] {
-            let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+            let marked = format!("\u{feff}{}", text.trim_start_matches('\u{feff}'));
+            let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect::<Vec<_>>();
             for bytes in [text.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
                 assert_eq!(read(bytes), [(lines[0], AWKWARD.into()), (lines[1], "b".into())], "{text}");
             }
@@ -79,7 +80,11 @@ fn bad_lines_name_their_cause() {
     ];
     assert_items(&read(bytes), &expected);
     assert_items(&read(format!("[\n7,\n{good}]")), &[(2, "line 2: a request must"), (3, "good")]);
-    assert_items(&read(b"\xFF\xFE{\0}"), &[(1, "not valid UTF-16")]);
+    for bad in [&b"\xFF\xFE{\0}"[..], b"\xFF\xFE\"\0\0\xD8\"\0"] {
+        assert_items(&read(bad), &[(1, "not valid UTF-16")]);
+    }
+    assert_items(&read(b"{\0}\0\n\0"), &[(1, "UTF-16 without a byte-order mark")]);
+    assert_items(&read(b"{\n \"state\": \"caf\xE9\"\n}"), &[(1, "line 2: the text is not valid UTF-8")]);
     assert_items(
         &outcomes(RequestReader::new(BufReader::new(io::repeat(0)), MediaPolicy::DataUrls)),
         &[(1, "text")],
@@ -91,6 +96,17 @@ fn a_slip_in_a_pretty_request_is_one_error() {
     let pretty = format!("{:#}", request("a"));
     assert_items(&read(pretty.replace("\"a\",", "\"a\"")), &[(1, "line 3, column 3: not valid JSON")]);
     assert_items(&read(pretty.trim_end_matches('}')), &[(1, "the end of the text")]);
+}
+
+#[test]
+fn requests_may_span_lines_in_any_way() {
+    let pretty = format!("{:#}", request("a"));
+    let unindented = pretty.replace("  ", "");
+    let by_hand = "{\"state\": \"a\",\n \"questions\": {\"q\": {\"type\": \"noul\"}}}";
+    let slip = pretty.replace("\"a\",", "\"a\"");
+    let found = read(format!("{unindented}\n{by_hand}\n{slip}\n{by_hand}\n{pretty}"));
+    assert_items(&found, &[(1, "a"), (9, "a"), (11, "line 13, column 3"), (19, "a"), (21, "a")]);
+    assert!(found.iter().all(|(line, state)| *line == 11 || state == "a"), "{found:?}");
 }
 
 #[test]

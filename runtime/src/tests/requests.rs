@@ -145,6 +145,7 @@ fn a_key_that_cannot_matter_is_unused() {
 fn a_repeated_key_drops_no_value() {
     for (text, place) in [
         (with_questions(r#""state": "a", "state": "b""#), "the key `state`"),
+        (with_questions(r#""score": NaN, "state": "a", "state": "b""#), "the key `state`"),
         (with_questions(r#""questions": {"q": {"type": "noul"}}"#), "the key `questions`"),
         (with_questions(r#""assets": {"<a>": "a.png", "<a>": "b.png"}"#), "`assets`: the key `<a>`"),
         (r#"{"questions": {"q": {"type": "noul"}, "\u0071": {}}}"#.into(), "`questions`: the key `q`"),

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::Path;
 
 use d3pack_base::hash::HashingWriter;
-use d3pack_base::{Progress, Result, files};
-use d3pack_bundle::{Cause, Finding};
+use d3pack_base::{Progress, Result};
+use d3pack_bundle::{Bundle, Cause, Finding};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_checkpoint::{Checkpoint, Factors};
 use d3pack_eval::Gap;
 use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_kernels::rows::sum_of_squares;
 use d3pack_kernels::vectorised;
-use d3pack_registry::format::{StoredTensor, TensorMap};
-use d3pack_registry::{BundleConfig, layout};
+use d3pack_registry::format::StoredTensor;
+use d3pack_registry::layout;
 use d3pack_runtime::lab::Weights;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -41,10 +40,10 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn open(folder: &Path, config: &BundleConfig, is_calibrated: bool) -> Result<Self> {
-        let weights = Weights::of_bundle(folder, config)?;
-        let map = files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?;
-        let tensors = architecture::tensors(config).into_iter().filter_map(|expected| {
+    pub fn open(bundle: &Bundle, is_calibrated: bool) -> Result<Self> {
+        let weights = Weights::of_bundle(bundle)?;
+        let map = bundle.read_tensor_map()?;
+        let tensors = architecture::tensors(bundle.config()).into_iter().filter_map(|expected| {
             let stored = map.tensors.get(&expected.name)?.clone();
             Some((expected, stored))
         });

@@ -1,11 +1,10 @@
 //! The checks that run a model, in order. Each runs only if those that it relies on have passed.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use d3pack_base::{ErrorKind, Progress, Result, text};
-use d3pack_bundle::{Cause, Finding};
-use d3pack_eval::Gap;
+use d3pack_bundle::{Bundle, Cause, Finding};
+use d3pack_eval::{Gap, Side};
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::Lab;
@@ -24,9 +23,8 @@ const HOST_STEP: &str = "host files";
 
 /// A bundle whose config is its source's.
 pub struct Comparison<'a> {
-    folder: &'a Path,
+    bundle: &'a Bundle,
     entry: &'a Entry,
-    pub config: BundleConfig,
     pub audit: Audit,
     options: &'a Options<'a>,
     progress: &'a dyn Progress,
@@ -43,21 +41,18 @@ fn blame_host_files<T>(result: Result<T>, subject: &str) -> Result<Result<T, Fin
 impl<'a> Comparison<'a> {
     /// Nothing else can be compared until the bundle's config is `source`.
     pub fn open(
-        folder: &'a Path,
+        bundle: &'a Bundle,
         entry: &'a Entry,
         source: &BundleConfig,
         options: &'a Options<'a>,
         report: &mut Report,
         progress: &'a dyn Progress,
     ) -> Result<Option<Self>> {
-        let config = BundleConfig::read(folder)?;
-        let mut findings = source::config_findings(&config, source);
+        let mut findings = source::config_findings(bundle.config(), source);
         if findings.is_empty() {
-            match blame_host_files(
-                Audit::open(folder, &config, entry.recipe.calibration.is_some()),
-                layout::TENSORS,
-            )? {
-                Ok(audit) => return Ok(Some(Self { folder, entry, config, audit, options, progress })),
+            match blame_host_files(Audit::open(bundle, entry.recipe.calibration.is_some()), layout::TENSORS)?
+            {
+                Ok(audit) => return Ok(Some(Self { bundle, entry, audit, options, progress })),
                 Err(finding) => findings.push(finding),
             }
         }
@@ -105,7 +100,7 @@ impl<'a> Comparison<'a> {
                 true => arithmetic::check(&mut bundle, &probes::parse(&reference.probes)?, report, progress)?,
                 false => report.skip(arithmetic::STEP, "only quantised weights use them", progress),
             }
-            for trial in trials(&self.config, self.entry.recipe.layout, &prompts, report.level) {
+            for trial in trials(self.bundle.config(), &prompts, report.level) {
                 let (runs, output) = graphs::check(&mut bundle.lab, &trial, report, progress)?;
                 parity.graphs.extend(runs);
                 longest.insert(trial.graph, (trial, output));
@@ -141,8 +136,8 @@ impl<'a> Comparison<'a> {
         reference: &Reference,
         report: &mut Report,
     ) -> Result<Option<(CachedModel, Vec<Recorded>)>> {
-        let answered = Lab::of_bundle(self.folder).and_then(|lab| {
-            let mut bundle = CachedModel::new(lab, "the bundle");
+        let answered = Lab::of_bundle(self.bundle).and_then(|lab| {
+            let mut bundle = CachedModel::new(lab, Side::Bundle);
             let found = self.ask_probes(&mut bundle, reference, report)?;
             Ok((bundle, found))
         });
@@ -236,7 +231,7 @@ impl<'a> Comparison<'a> {
             return Ok(());
         }
         let (drift, figures) =
-            original.sort(cases, &self.config)?.measure(original, bundle, self.progress)?;
+            original.sort(cases, self.bundle.config())?.measure(original, bundle, self.progress)?;
         let limit = Limit::Mean(tolerance.mean);
         let finding =
             limit.breach(&drift).map(|message| gate::too_coarse(STEP, message, &drift, &self.audit));
@@ -246,7 +241,8 @@ impl<'a> Comparison<'a> {
             finding.into_iter().collect(),
             self.progress,
         );
-        (report.drift, report.cases) = (Some(drift), Some(figures));
+        report.drift = Some(drift);
+        report.cases = Some(figures);
         Ok(())
     }
 
@@ -266,7 +262,7 @@ impl<'a> Comparison<'a> {
             Some(host) => Ok(host),
         };
         let device = match host {
-            Ok(host) => Device { host, folder: self.folder, config: &self.config, progress: self.progress },
+            Ok(host) => Device { host, bundle: self.bundle, progress: self.progress },
             Err(why) => {
                 report.skip(DEVICE_STEP, why, self.progress);
                 return Ok(());

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use d3pack_base::{IoContext, Progress, Result};
-use d3pack_bundle::{Cause, Finding};
+use d3pack_bundle::{Bundle, Cause, Finding};
 use d3pack_eval::{AnswerPair, Drift};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::CheckLevel;
@@ -22,8 +22,7 @@ use crate::report::{Answers, DEVICE_STEP, GraphRun, Report, Tolerance};
 /// A `d3run` that can use Core ML, and the bundle to give it.
 pub struct Device<'a> {
     pub host: &'a Path,
-    pub folder: &'a Path,
-    pub config: &'a BundleConfig,
+    pub bundle: &'a Bundle,
     pub progress: &'a dyn Progress,
 }
 
@@ -55,7 +54,7 @@ impl Device<'_> {
         report: &mut Report,
     ) -> Result<Option<Answers>> {
         let mut probes: Vec<_> = lines.lines().zip(probes::parse(lines)?).collect();
-        lab.keep_to(Some(self.config));
+        lab.keep_to(Some(self.bundle.config()));
         probes.retain(|(_, probe)| {
             let fits = lab.model().prompter().tokens(&probe.request).is_ok_and(|tokens| !tokens.has_errors());
             // `d3run` would read that as text, and so ask another question than the recorded one.
@@ -154,7 +153,10 @@ impl Device<'_> {
         let mut file = tempfile::tempfile().writing(&temporary)?;
         file.write_all(input.as_bytes()).and_then(|()| file.rewind()).writing(&temporary)?;
         let mut command = Command::new(self.host);
-        command.args([verb, "--quiet", "--backend", "coreml", "--"]).arg(self.folder).arg(last).stdin(file);
+        command.args([verb, "--quiet", "--backend", "coreml"]);
+        // A conversion writes the entry after this check.
+        command.args(self.bundle.entry().is_none().then_some("--no-file-check"));
+        command.arg("--").arg(self.bundle.folder()).arg(last).stdin(file);
         let output = command.output().reading(self.host)?;
         if output.status.success() {
             return Ok(Some(String::from_utf8_lossy(&output.stdout).into_owned()));

@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, text};
-use d3pack_bundle::Cause;
+use d3pack_bundle::{Bundle, Cause};
 use d3pack_checkpoint::{Adapter, Checkpoint, Outline, names};
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
@@ -80,7 +80,7 @@ pub fn open_source(
 
 /// Records the source's answers and holds the bundle against them.
 pub(crate) fn record_and_compare(
-    folder: &Path,
+    bundle: &Bundle,
     entry: &Entry,
     original: &mut Original,
     options: &Options,
@@ -88,12 +88,12 @@ pub(crate) fn record_and_compare(
     progress: &dyn Progress,
 ) -> Result<Option<Reference>> {
     let checkpoint = original.checkpoint;
-    let Some(comparison) = Comparison::open(folder, entry, checkpoint.config(), options, report, progress)?
+    let Some(comparison) = Comparison::open(bundle, entry, checkpoint.config(), options, report, progress)?
     else {
         return Ok(None);
     };
-    options.cases.iter().try_for_each(|cases| original.admit(cases, &comparison.config))?;
-    let probes = probes::built_in(options.level, comparison.config.vision.is_some());
+    options.cases.iter().try_for_each(|cases| original.admit(cases, bundle.config()))?;
+    let probes = probes::built_in(options.level, bundle.config().vision.is_some());
     let tensors = comparison.audit.against_source(checkpoint, progress)?;
     let source = original.model()?;
     let reference = Reference {
@@ -114,20 +114,20 @@ pub(crate) fn record_and_compare(
 
 /// Holds the bundle against the answers recorded in it.
 pub(crate) fn replay(
-    folder: &Path,
+    bundle: &Bundle,
     entry: &Entry,
     options: &Options,
     report: &mut Report,
     progress: &dyn Progress,
 ) -> Result<()> {
     let recorded = match entry.files.contains_key(layout::REFERENCE) {
-        true => Reference::read(folder),
+        true => Reference::read(bundle.folder()),
         false => {
             Err(Error::input("the bundle has no recorded answers, as it was converted with `--check none`"))
         }
     };
     match recorded.and_then(|reference| reference.check_against(entry).map(|()| reference)) {
-        Ok(reference) => Comparison::open(folder, entry, &reference.config, options, report, progress)?
+        Ok(reference) => Comparison::open(bundle, entry, &reference.config, options, report, progress)?
             .map_or(Ok(()), |comparison| comparison.run(&reference, None, report)),
         Err(error) => {
             let finding = Cause::Entry

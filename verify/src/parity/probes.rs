@@ -38,12 +38,14 @@ pub fn built_in(level: CheckLevel, has_tower: bool) -> String {
 
 /// Each line as a case, with the name in its `id`. Probes never name files.
 pub fn parse(lines: &str) -> Result<Vec<Case>> {
-    let parse = |line| {
-        let request = Request::parse(line)?.with_media_policy(MediaPolicy::DataUrls);
-        let name = request.extra("id").and_then(|id| id.as_str().map(String::from)).unwrap_or_default();
-        Ok(Case { name, request })
+    let parse = |(number, line)| {
+        Case::built_in(number, Request::parse(line)?.with_media_policy(MediaPolicy::DataUrls))
     };
-    lines.lines().map(parse).collect::<Result<_>>().map_err(|error: Error| error.at(layout::PROBES))
+    (1..)
+        .zip(lines.lines())
+        .map(parse)
+        .collect::<Result<_>>()
+        .map_err(|error: Error| error.at(layout::PROBES))
 }
 
 #[cfg(test)]

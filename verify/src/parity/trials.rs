@@ -1,7 +1,7 @@
 //! What each graph is run on.
 
 use d3pack_registry::BundleConfig;
-use d3pack_registry::format::{CheckLevel, Layout};
+use d3pack_registry::format::CheckLevel;
 use d3pack_registry::layout::Graph;
 use d3pack_registry::text_graph::CHUNK;
 use d3pack_runtime::lab::{Rounding, Stimulus};
@@ -24,8 +24,9 @@ pub struct Trial {
 
 /// In the order of the graphs, and for each its shortest input first. `prompts` are the probes' token ids, none of
 /// them empty.
-pub fn trials(config: &BundleConfig, layout: Layout, prompts: &[&[u32]], level: CheckLevel) -> Vec<Trial> {
+pub fn trials(config: &BundleConfig, prompts: &[&[u32]], level: CheckLevel) -> Vec<Trial> {
     use Rounding::{Half, HalfFlushed, None as Exact};
+    let layout = config.layout;
     let is_full = level == CheckLevel::Full;
     // A real prompt's end, after as much of the others as it takes to reach the length.
     let ids = |length: usize| {

@@ -10,11 +10,10 @@
 mod ranking;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use d3pack_base::{Progress, Result, text};
-use d3pack_eval::{Case, Drift};
-use d3pack_registry::BundleConfig;
+use d3pack_bundle::Bundle;
+use d3pack_eval::{Case, Drift, Side};
 use d3pack_registry::format::{CheckLevel, Recipe};
 use d3pack_runtime::lab::Lab;
 
@@ -46,21 +45,21 @@ pub struct Choice {
     pub summary: String,
 }
 
-/// Searches among the quantised projections of the bundle in `folder`, which has this `recipe`, for the check that `options` describe.
+/// Searches among the quantised projections of `bundle`, which has this `recipe`, for the check that `options` describe.
 pub fn search(
-    folder: &Path,
+    bundle: &Bundle,
     recipe: &Recipe,
     original: &mut Original,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Choice> {
-    let config = BundleConfig::read(folder)?;
+    let config = bundle.config();
     let tolerance = options.tolerance_for(recipe);
     let built_in = |level| probes::parse(&probes::built_in(level, config.vision.is_some()));
     let all_probes = built_in(CheckLevel::Full)?;
     let checked_probes = built_in(options.level)?;
     let probes = |probes| Exam { set: Set::probes(probes), limit: tolerance.mean_for(Questions::Probes) };
-    let cases = options.cases.as_ref().map(|cases| original.sort(cases, &config)).transpose()?;
+    let cases = options.cases.as_ref().map(|cases| original.sort(cases, config)).transpose()?;
     let pool = cases.map_or(probes(&all_probes), |cases| Exam { set: cases.fitting, limit: tolerance.mean });
     let (tuning, unseen) = match pool.split() {
         (_, unseen) if unseen.set.cases.is_empty() => {
@@ -69,8 +68,8 @@ pub fn search(
         halves => halves,
     };
     let mut search = Search {
-        bundle: CachedModel::new(Lab::of_bundle(folder)?, "the candidate"),
-        ranking: Ranking::of_quantised(folder, original.checkpoint)?,
+        bundle: CachedModel::new(Lab::of_bundle(bundle)?, Side::Bundle),
+        ranking: Ranking::of_quantised(bundle, original.checkpoint)?,
         kept: 0,
         original,
         progress,

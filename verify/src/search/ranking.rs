@@ -1,14 +1,12 @@
 //! The quantised projections, in order of how much drift each removes for the bytes that it costs in fp16.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Instant;
 
-use d3pack_base::{Progress, Result, files, text};
+use d3pack_base::{Progress, Result, text};
+use d3pack_bundle::Bundle;
 use d3pack_checkpoint::Checkpoint;
 use d3pack_checkpoint::architecture::{self, Role};
-use d3pack_registry::format::TensorMap;
-use d3pack_registry::layout;
 use d3pack_runtime::lab::{Lab, Sweep};
 
 use crate::parity::asking::Set;
@@ -43,9 +41,9 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// Those of the bundle in `folder`, not yet sorted.
-    pub fn of_quantised(folder: &Path, source: &Checkpoint) -> Result<Self> {
-        let stored = files::read_json::<TensorMap>(&folder.join(layout::TENSORS))?.tensors;
+    /// Those of `bundle`, not yet sorted.
+    pub fn of_quantised(bundle: &Bundle, source: &Checkpoint) -> Result<Self> {
+        let stored = bundle.read_tensor_map()?.tensors;
         let mut all = architecture::tensors(source.config());
         all.retain(|tensor| tensor.role == Role::Projection);
         let all_values = all.iter().map(|tensor| tensor.elements()).sum();

@@ -2,8 +2,10 @@
 
 use half::f16;
 
-use super::Complaint;
 use crate::engine::Feed;
+
+/// Core ML's own words for a failure.
+pub(super) type Complaint = String;
 
 /// The types that an input or an output can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

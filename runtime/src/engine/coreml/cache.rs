@@ -8,13 +8,12 @@ use std::{fs, io};
 
 use d3pack_base::checked::Facts;
 use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, Fault, IoContext, Result, Silent, files, text};
+use d3pack_base::{Error, IoContext, Result, Silent, files, text};
+use d3pack_bundle::changed_file;
 use d3pack_registry::format::Entry;
-use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::layout::Graph;
 use tempfile::TempDir;
 use walkdir::WalkDir;
-
-use crate::guard::FILE_CHECK_HINT;
 
 const WORK_PREFIX: &str = ".work-";
 /// No compilation takes this long, so an older work folder was left by a process that died.
@@ -64,10 +63,7 @@ impl Package {
             let copy = staged.join(path);
             copy_file(&source, &copy)?;
             if FileDigest::of_file(&copy, &Silent)? != *expected {
-                let message = format!("`{}` does not match {}", source.display(), layout::ENTRY);
-                return Err(Error::input(message)
-                    .with_hint(FILE_CHECK_HINT)
-                    .because(Fault::DamagedFile { path: source }));
+                return Err(changed_file(&source));
             }
         }
         Ok(())

@@ -12,18 +12,15 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{Error, Fault, Result};
 use d3pack_registry::Memory;
 use d3pack_registry::format::Entry;
-use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::layout::Graph;
 use d3pack_registry::memory::gpu_working_set;
 
 #[cfg(target_vendor = "apple")]
 pub(crate) use self::apple::Apple;
-use self::array::{Element, Input};
+use self::array::{Complaint, Element, Input};
 use self::cache::{Cache, Package};
 use crate::engine::{Feed, GraphRunner};
 use crate::{ComputeUnits, Options};
-
-/// Core ML's own words for a failure.
-type Complaint = String;
 
 /// What is needed from an Apple system.
 pub(crate) trait Framework: Send {
@@ -64,16 +61,10 @@ struct Loaded<M> {
 
 impl<F: Framework> CoreMlRunner<F> {
     /// `cache` is d3pack's cache folder.
-    pub fn new(framework: F, bundle: &Path, cache: &Path, options: &Options) -> Result<Self> {
-        // A bundle that is still being converted has no entry.
-        let is_needed = !options.skip_file_check && bundle.join(layout::ENTRY).exists();
-        let entry = match Entry::read(bundle) {
-            Err(error) if is_needed => return Err(error),
-            read => read.ok().map(|(entry, _)| entry),
-        };
+    pub fn new(framework: F, bundle: &Path, entry: Option<Entry>, cache: &Path, options: &Options) -> Self {
         let host_bytes = |memory: &Memory| memory.host_tables_bytes.saturating_add(memory.overhead_bytes);
         let budget = options.memory_budget.unwrap_or_else(|| gpu_working_set(framework.installed_bytes()));
-        Ok(Self {
+        Self {
             budget: budget.saturating_sub(entry.as_ref().map_or(0, |entry| host_bytes(&entry.memory))),
             cache: Cache::new(cache, &framework.os_build()),
             bundle: bundle.to_owned(),
@@ -82,7 +73,7 @@ impl<F: Framework> CoreMlRunner<F> {
             loaded: Vec::new(),
             framework,
             entry,
-        })
+        }
     }
 
     /// The entry's estimate. Off the GPU, Core ML expands quantised weights to fp16 as it loads them.

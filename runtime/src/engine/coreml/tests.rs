@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{ErrorKind, Result, Silent, files};
 use d3pack_registry::Memory;
-use d3pack_registry::format::FileRecord;
+use d3pack_registry::format::{Entry, FileRecord};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::Footprint;
 use serde_json::json;
@@ -153,7 +153,8 @@ impl Rig {
     }
 
     fn runner(&self, fake: Fake, options: &Options) -> CoreMlRunner<Fake> {
-        CoreMlRunner::new(fake, &self.path("bundle"), &self.path("cache"), options).unwrap()
+        let entry = Entry::read(&self.path("bundle")).ok().map(|(entry, _)| entry);
+        CoreMlRunner::new(fake, &self.path("bundle"), entry, &self.path("cache"), options)
     }
 
     /// What a new process does to use these graphs in turn.
@@ -214,7 +215,7 @@ fn other_content_is_compiled_anew() {
 fn a_package_that_differs_from_its_entry_is_not_cached() {
     let rig = Rig::new();
     fs::write(rig.weights(1), "7").unwrap();
-    assert_says(&rig.uses(&[1]).unwrap_err(), &["weight.bin` does not match registry.json"]);
+    assert_says(&rig.uses(&[1]).unwrap_err(), &["weight.bin` is damaged", "does not match registry.json"]);
     assert!(rig.cached().is_empty());
     assert_says(&rig.uses(&[4]).unwrap_err(), &["no files for d3_E4.mlpackage"]);
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use d3pack_kernels::{Matrix, MatrixMut, Right, Update, matmul, rows, vectorised};
 use rayon::prelude::*;
 
-use super::reuse;
+use super::rows::reuse;
 
 /// Turns the leading `cos.len()` dimensions of one head.
 #[inline(always)]

@@ -6,8 +6,8 @@ use d3pack_kernels::{Matrix, Update, activation, rows, vectorised};
 use d3pack_registry::bundle_config::Text;
 use rayon::prelude::*;
 
-use super::text::Pass;
-use super::{batches, for_rows, reuse, rms_norm};
+use super::pass::Pass;
+use super::rows::{batches, for_rows, reuse, rms_norm};
 use crate::engine::Span;
 
 /// A state's columns do not affect each other. This many at a time stay in the first-level cache.

@@ -5,8 +5,8 @@ use d3pack_registry::bundle_config::AttentionMode;
 use rayon::prelude::*;
 
 use super::attention::{Attention, rotate};
-use super::text::{Pass, gather};
-use super::{batches, for_rows, offset_gain, reuse, rms_norm};
+use super::pass::Pass;
+use super::rows::{batches, for_rows, gather, offset_gain, reuse, rms_norm};
 
 pub fn mix(pass: &mut Pass, layer: &str, mode: AttentionMode) {
     let Pass {
