@@ -21,6 +21,8 @@ pub enum Part {
     Models,
     /// The packages that build graphs, and those that upload.
     Python,
+    /// The graphs that `convert` has built.
+    Graphs,
     /// What Core ML compiled.
     Compiled,
     /// What `eval` keeps between runs.
@@ -120,17 +122,19 @@ fn survey(root: &Path) -> Result<Survey> {
             ["eval", name] if is_journal(name) || is_unfinished(name, UNFINISHED) => {
                 own.push((Part::Eval, path))
             }
-            [checked::FOLDER]
-                if path.is_dir() && children(&path)?.iter().all(|fact| is_hex(&inside(&path, fact), 64)) =>
-            {
-                own.push((Part::Checked, path))
-            }
+            [checked::FOLDER] if is_named_by_hashes(&path)? => own.push((Part::Checked, path)),
+            [d3pack_graphs::cache::FOLDER] if is_named_by_hashes(&path)? => own.push((Part::Graphs, path)),
             _ => others.push(path),
         }
     }
     own.reverse();
     others.reverse();
     Ok((own, others))
+}
+
+fn is_named_by_hashes(folder: &Path) -> Result<bool> {
+    let is_own = |name: String| is_hex(&name, 64) || is_unfinished(&name, UNFINISHED);
+    Ok(folder.is_dir() && children(folder)?.iter().all(|file| is_own(inside(folder, file))))
 }
 
 /// As in `3.11-x86_64-0123456789ab`, with or without `upload-` before it.

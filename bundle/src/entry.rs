@@ -31,7 +31,7 @@ pub fn check(
             entry.bundle_digest
         )));
     }
-    // A subset is held to its parent below.
+    // A subset is compared with its parent below.
     let is_parents =
         |expected: &str| entry.parent.as_ref().is_some_and(|parent| parent.bundle_digest == expected);
     if let Some(expected) = expected_digest.filter(|&expected| expected != digest && !is_parents(expected)) {

@@ -38,14 +38,16 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn open(folder: &Path, file_check: FileCheck) -> Result<Self> {
-        let config_file = files::open(&folder.join(layout::CONFIG));
-        let config = BundleConfig::read(folder)?;
-        let config_file = Arc::new(config_file?);
+        // The reader of configs knows best what to say of a folder that has none.
+        let config_file = files::open(&folder.join(layout::CONFIG))
+            .map_err(|error| BundleConfig::read(folder).err().unwrap_or(error))?;
         let entry = match read_whole_entry(folder) {
             Err(error) if file_check == FileCheck::On => return Err(error),
             read => read.ok().map(Arc::new),
         };
-        let bundle = Self { folder: folder.into(), config, entry, file_check, config_file };
+        let config = BundleConfig::read(folder)?;
+        let bundle =
+            Self { folder: folder.into(), config, entry, file_check, config_file: config_file.into() };
         if let Some(entry) = bundle.binding_entry() {
             bundle.require_listed(layout::CONFIG)?;
             let path = bundle.path(layout::CONFIG);

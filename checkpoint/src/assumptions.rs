@@ -27,7 +27,7 @@ fn published(file: &str) -> Vec<&'static str> {
 
 pub(crate) fn check_decision(folder: &Path, decision: &Value) -> Result<()> {
     let file = names::DECISION_CONFIG;
-    // Not every member's keys are known, but each is held to upstream's own answers.
+    // Not every member's keys are known, but each is compared with upstream's own answers.
     if published(file).contains(&&*sha256_hex(&files::read(&folder.join(file), files::MAX_JSON_BYTES)?)) {
         return Ok(());
     }

@@ -34,7 +34,7 @@ impl Manifest {
         Err(Error::input(message).with_hint("upgrade d3pack"))
     }
 
-    /// Holds the files that d3pack reads against the manifest. Like upstream, it lets licence files change.
+    /// Compares the files that d3pack reads with the manifest. Like upstream, it lets licence files change.
     pub fn check(&self, files: &BTreeMap<String, FileDigest>, model_sha256: &str) -> Result<()> {
         let is_checked = |name: &str| name != names::MANIFEST && !names::NOTICES.contains(&name);
         let mut faults = Vec::new();

@@ -67,7 +67,8 @@ impl Cases {
 
     /// The same from the content of the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8], questions: Option<&Questions>) -> Result<Self> {
-        Self::unchecked(path, bytes, questions)?.checked(|_| Ok(Vec::new()))
+        Self::unchecked(path, bytes, questions)?
+            .checked(|request| require_valid(request).map(|()| Vec::new()))
     }
 
     /// At least one case, with no fingerprints yet.
@@ -105,7 +106,6 @@ impl Cases {
     /// Gives each case its labels and its fingerprint, or lists those that cannot be asked.
     pub(crate) fn checked(mut self, labels: impl Fn(&Request) -> Result<Vec<Label>>) -> Result<Self> {
         let check = |case: &mut Case| {
-            require_valid(&case.request)?;
             case.labels = labels(&case.request)?;
             case.fingerprint = case.request.fingerprint().map_err(with_media_hint)?;
             Ok(())
@@ -146,7 +146,7 @@ fn with_media_hint(error: Error) -> Error {
     error.with_hint(format!("{own}media is a data URL, or a path from the label file's folder"))
 }
 
-fn require_valid(request: &Request) -> Result<()> {
+pub(crate) fn require_valid(request: &Request) -> Result<()> {
     request.invalid_questions().next().map_or(Ok(()), |(id, error)| {
         Err(Error::input(format!("the question {id:?} is invalid: {error}"))
             .with_hint("correct or remove it"))

@@ -10,7 +10,7 @@ use d3pack_sheets::Questions;
 use d3pack_sheets::spelling::{boolean, find, is_label, levels, options, spelled};
 use serde_json::{Map, Value};
 
-use crate::cases::{Case, Cases, Label};
+use crate::cases::{Case, Cases, Label, require_valid};
 
 const GOLD_HINT: &str = r#"a label is a choice's key, true or false, or a score's level by its text or its number from 0, as in "gold": {"team": "billing", "urgent": true, "severity": 2}; leave out one that is not known"#;
 const LEVELS_HINT: &str = "label each case with its level's text; a number is a level's place from 0, and is taken only if some label is 0";
@@ -149,6 +149,7 @@ fn refuse_misspelt(request: &Request, given: &Map<String, Value>) -> Result<()> 
 }
 
 fn labels(request: &Request, usages: &Usages) -> Result<Vec<Label>> {
+    require_valid(request)?;
     let gold = given_labels(request)?;
     if let Some((id, _)) = gold.iter().find(|(id, given)| !given.is_null() && request.question(id).is_null())
     {

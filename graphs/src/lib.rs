@@ -1,5 +1,6 @@
 //! Builds a plan's graphs with coremltools, in an embedded Python.
 
+pub mod cache;
 pub mod python;
 
 use std::collections::BTreeMap;
@@ -17,15 +18,25 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde_json::{Value, json};
 
+use crate::cache::Slot;
 use crate::python::Environment;
 
 /// Builds graphs with coremltools.
-pub struct GraphBuilder(Environment);
+pub struct GraphBuilder {
+    python: Environment,
+    is_caching: bool,
+}
 
 impl GraphBuilder {
     /// Makes sure that the Python packages are there, installing them on first use. Python is not started yet.
     pub fn prepare(progress: &dyn Progress) -> Result<Self> {
-        Environment::prepare(progress).map(Self)
+        Ok(Self { python: Environment::prepare(progress)?, is_caching: false })
+    }
+
+    /// Has it keep its graphs in d3pack's cache, and take any that are there.
+    #[must_use]
+    pub fn caching(self) -> Self {
+        Self { is_caching: true, ..self }
     }
 
     /// The model of one of the plan's graphs.
@@ -40,14 +51,29 @@ impl GraphBuilder {
         let file = plan.files.iter().filter(|file| file.pattern() == weights_of(graph));
         let tensors: BTreeMap<_, _> =
             file.flat_map(|file| &file.tensors).map(|(name, stored)| (name, describe(stored))).collect();
-        let order =
-            json!({"spec": GraphSpec::of(&plan.config, graph), "config": plan.config, "tensors": tensors});
-        let function = self.0.run(&format!("building {graph}"), |py| {
-            let function =
-                py.import("d3pack_graphs.program")?.call_method1("build_function", (order.to_string(),))?;
+        // Only what shapes this graph, so that other names and buckets find it in the cache.
+        let config = match graph {
+            Graph::Vision(_) => json!({"vision": plan.config.vision}),
+            _ => {
+                json!({"text": plan.config.d3pack.text, "attention_mode": plan.config.d3pack.attention_mode})
+            }
+        };
+        let order = json!({"spec": GraphSpec::of(&plan.config, graph), "config": config, "tensors": tensors});
+        model_from_function(&self.function(graph, &order.to_string())?, &description)
+    }
+
+    fn function(&self, graph: Graph, order: &str) -> Result<Vec<u8>> {
+        let slot = self.is_caching.then(|| Slot::of(&(self.python.identity() + order))).flatten();
+        if let Some(function) = slot.as_ref().and_then(Slot::read) {
+            return Ok(function);
+        }
+        let function = self.python.run(&format!("building {graph}"), |py| {
+            let function = py.import("d3pack_graphs.program")?.call_method1("build_function", (order,))?;
             Ok(function.cast_into::<PyBytes>()?.as_bytes().to_vec())
         })?;
-        model_from_function(&function, &description)
+        // A cache that cannot be written only costs time.
+        let _ = slot.map(|slot| slot.write(&function));
+        Ok(function)
     }
 }
 

@@ -95,7 +95,7 @@ impl Commit {
         Ok(plan)
     }
 
-    /// Holds the listing of the commit that was made to the files.
+    /// Compares the listing of the commit that was made with the files.
     pub(crate) fn check_published(&self, listing: &Listing) -> Result<()> {
         let CommitPlan { added, mut changed, deleted, .. } = self.compare(listing)?;
         changed.retain(|path| path != ATTRIBUTES);

@@ -19,7 +19,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// Reads the entry, and holds it to `SHA256SUMS`. No other file is looked at.
+    /// Reads the entry, and compares it with `SHA256SUMS`. No other file is looked at.
     pub fn read(contents: &dyn Contents) -> Result<Self> {
         let location = format!("`{}`", contents.location());
         let (entry, entry_file) = listing::read_entry(contents)?
@@ -69,7 +69,7 @@ impl Inventory {
         Ok(content)
     }
 
-    /// Holds the entry against the config, the tensor map and its parent, as `verify` does.
+    /// Compares the entry with the config, the tensor map and its parent, as `verify` does.
     pub fn check_entry(&self, contents: &dyn Contents) -> Result<()> {
         for path in [layout::CONFIG, layout::TENSORS] {
             self.read_file(contents, path)?;

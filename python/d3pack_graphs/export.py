@@ -1,4 +1,4 @@
-"""Serialises a function whose weights are stand-ins. The only user of coremltools' private parts."""
+"""Serialises a function whose weights are stand-ins. It uses coremltools' private exporter."""
 
 from functools import cache
 from typing import Any

@@ -24,7 +24,7 @@ class _Queries:
 
 
 def build(b: Builder, config: dict[str, Any], given: dict[str, Var], layers: range, output: str) -> Var:
-    text, (_, length, width) = config["d3pack"]["text"], given["hidden"].shape
+    text, (_, length, width) = config["text"], given["hidden"].shape
     kinds, epsilon = text["layer_types"], text["rms_norm_eps"]
     onehot = given.get("read_onehot", given.get("last_onehot"))
 
@@ -66,8 +66,8 @@ def _slices(
     b: Builder, config: dict[str, Any], given: dict[str, Var], onehot: Var | None
 ) -> list[list[tuple[int, Var]]]:
     """Each slice of the queries with its mask: for all rows, and for the rows that `onehot` reads."""
-    length, heads = given["hidden"].shape[1], config["d3pack"]["text"]["num_attention_heads"]
-    is_causal = config["d3pack"]["attention_mode"] in ("causal", "prefix_causal")
+    length, heads = given["hidden"].shape[1], config["text"]["num_attention_heads"]
+    is_causal = config["attention_mode"] in ("causal", "prefix_causal")
     masks = masks_of(b, given, is_causal)
     sizes = query_slices(length, length, heads, 2)
     of_all = list(zip(sizes, masks.of_all(sizes), strict=True))

@@ -28,7 +28,7 @@ pub struct Choice {
     pub format_1_change: f64,
 }
 
-/// Every value of `--weights`. docs/performance.md has the measurements behind the limits.
+/// Every value of `--weights`. benchmarks/README.md has the measurements behind the limits.
 pub const CHOICES: [Choice; 3] = [
     // Trained checkpoints and seeded full-size ones move by up to 0.018, and heavy-tailed weights by over 0.03.
     Choice {

@@ -13,7 +13,7 @@ use crate::text_graph::CHUNK;
 /// The most rows that one question reads: a track's visibility and four edges.
 const READS_PER_CHUNK: usize = 5;
 
-/// An input of a graph. It converts into its name in a package; docs/bundle.md says what each holds.
+/// An input of a graph. It converts into its name in a package; schemas/README.md says what each holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(into = "&str")]
 #[strum(serialize_all = "snake_case")]

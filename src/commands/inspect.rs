@@ -20,7 +20,7 @@ type Facts = Vec<(&'static str, String)>;
 pub struct Inspect {
     /// A bundle, or any .mlpackage
     path: PathBuf,
-    /// Hold a lone package to the rules of d3pack's own graphs, not only to Core ML's
+    /// Check a lone package by the rules of d3pack's own graphs, not only by Core ML's
     #[arg(long)]
     policy: bool,
     /// Print the description as JSON

@@ -88,6 +88,8 @@ pub fn main() -> ExitCode {
 /// It takes over the process: it sets signal handlers and the thread pool, and may exit without returning.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let Arguments { command, common } = Arguments::parse_from(words);
+    // SAFETY: no other thread runs yet. NumPy computes no product here, and its threads would spin waiting for one.
+    unsafe { std::env::set_var("OPENBLAS_NUM_THREADS", "1") };
     // Without a handler, the next run clears what was left.
     let _ = ctrlc::set_handler(|| staging::abandon_and_exit(INTERRUPTED));
     // SAFETY: ignoring a signal runs no code. A limit on file size then gives an error instead of a crash.

@@ -101,7 +101,7 @@ struct ReleasedBundle {
     questions: usize,
     /// Whether Core ML itself has run it.
     ran_on_device: bool,
-    /// What its drift was held to. None for a record of format 1 that has no tolerance.
+    /// What its drift was compared with. None for a record of format 1 that has no tolerance.
     tolerance: Option<Tolerance>,
 }
 

@@ -67,7 +67,7 @@ struct Reproduction {
     rebuilt_digest: String,
     /// How many were rebuilt.
     model_files: usize,
-    /// The folders and places on the Hub whose files were held to the entry.
+    /// The folders and places on the Hub whose files were compared with the entry.
     places: Vec<String>,
     differences: Vec<Difference>,
 }

@@ -194,7 +194,7 @@ fn verify_at(
     }
 }
 
-/// The signature vouches for the entry, and `rest` holds the files to the entry.
+/// The signature vouches for the entry, and `rest` compares the files with the entry.
 fn signed(
     contents: &dyn Contents,
     options: &Options,

@@ -46,7 +46,7 @@ pub struct Preview {
 pub fn preview(plan: &ConversionPlan, progress: &dyn Progress) -> Result<Preview> {
     let model = &plan.model;
     let writer = BundleWriter::hashing_only();
-    let builder = GraphBuilder::prepare(progress)?;
+    let builder = GraphBuilder::prepare(progress)?.caching();
     progress.begin("Building the graphs", 0);
     let footprints = model_files::write_graphs(model, &builder, &writer, progress)?;
     progress.end();

@@ -45,7 +45,7 @@ struct Written {
 
 pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progress) -> Result<Converted> {
     room::check(&plan, &source.outline.folder)?;
-    let builder = GraphBuilder::prepare(progress)?;
+    let builder = GraphBuilder::prepare(progress)?.caching();
     let (checkpoint, mut digests) = source.open(progress)?;
     let checkpoint = &checkpoint.with_adapter(plan.adapter.clone())?;
     if checkpoint.config().vision.is_none() {

@@ -24,9 +24,9 @@ pub const DOWNLOADS_AT_ONCE: usize = 4;
 pub enum Origin {
     /// The toy inside the binary.
     Demo,
-    /// A member of the family at its pinned revision, every file held to its pinned hash.
+    /// A member of the family at its pinned revision, every file compared with its pinned hash.
     Pinned(&'static Member),
-    /// Any repository on the Hub, every file held to the Hub's hash.
+    /// Any repository on the Hub, every file compared with the Hub's hash.
     Repo(HubLocation),
     /// A local folder.
     Folder(PathBuf),
@@ -151,7 +151,7 @@ impl Source {
         progress.status(
             "Resolved",
             &format!(
-                "{repo} at {}; its files are held to {hashes}",
+                "{repo} at {}; its files are compared with {hashes}",
                 text::short_hash(remote.snapshot.commit())
             ),
         );

@@ -35,7 +35,7 @@ impl From<CheckFlag> for CheckLevel {
     }
 }
 
-/// What drift is measured on and held to, for `convert` and `verify`.
+/// What drift is measured on and compared with, for `convert` and `verify`.
 #[derive(Args)]
 pub struct DriftFlags {
     /// Measure drift on these requests of your own, labelled or not; no bundle keeps them

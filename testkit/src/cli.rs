@@ -1,6 +1,7 @@
 //! Running the built `d3pack` and `d3run`, for the root package's tests.
 
 use std::ffi::OsStr;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,7 +15,7 @@ fn build_dir() -> PathBuf {
     test.ancestors().nth(2).expect("tests run from a `deps` folder").to_owned()
 }
 
-/// The cache that all tests share, so that the Python packages are installed once.
+/// The cache that all tests share, so that the Python packages are installed and each graph is built once.
 pub fn cache_dir() -> PathBuf {
     build_dir().join("d3pack-cache")
 }
@@ -95,6 +96,9 @@ pub trait Run {
     #[track_caller]
     fn exits(&mut self, status: i32) -> Outcome;
 
+    /// With a cache of its own in `scratch`, which has nothing but the Python packages.
+    fn with_own_cache(&mut self, scratch: &Scratch) -> &mut Self;
+
     /// Asserts status 0.
     #[track_caller]
     fn succeeds(&mut self) -> Outcome {
@@ -103,6 +107,17 @@ pub trait Run {
 }
 
 impl Run for Command {
+    fn with_own_cache(&mut self, scratch: &Scratch) -> &mut Self {
+        let own = scratch.join("own-cache");
+        let packages = cache_dir().join("python");
+        if std::fs::create_dir(&own).is_ok() {
+            let linked =
+                std::fs::create_dir_all(&packages).and_then(|()| symlink(packages, own.join("python")));
+            linked.expect("the cache can be written");
+        }
+        self.env("D3PACK_CACHE", own)
+    }
+
     fn exits(&mut self, status: i32) -> Outcome {
         let output = self.output().expect("the program starts");
         let [stdout, stderr] =

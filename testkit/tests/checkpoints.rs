@@ -1,4 +1,4 @@
-//! Seeded checkpoints, read back with the `safetensors` crate and held to the recording.
+//! Seeded checkpoints, read back with the `safetensors` crate and compared with the recording.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

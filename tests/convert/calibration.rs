@@ -117,6 +117,7 @@ fn what_cannot_be_calibrated_on_is_refused_by_name() {
     let convert =
         |flags: &str| inside(&scratch, &format!("convert --checkpoint source --out bundle {SMALL} {flags}"));
     let noul = json!({"q": {"type": "noul"}});
+    fs::write(scratch.join("clip.mp4"), "a video").unwrap();
     let heic = fixtures_dir().with_file_name("host").join("media/deep.heic");
     for (request, cause) in [
         (json!({"videos": ["clip.mp4"], "questions": noul}), "FFmpeg"),

@@ -16,8 +16,14 @@ fn wait_until(what: &str, holds: impl Fn() -> bool) {
     assert!(tries.into_iter().any(|()| holds()), "{what} never happened");
 }
 
-fn half_way(scratch: &Scratch) -> Child {
-    let child = scratch.convert(SLOW).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+fn half_way(scratch: &Scratch, cache: &Scratch) -> Child {
+    let child = scratch
+        .convert(SLOW)
+        .with_own_cache(cache)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let has_weights = |name: &String| scratch.join(name).join("content/d3_E4096.mlpackage").exists();
     wait_until("writing", || names(&scratch.join("")).iter().any(has_weights));
     child
@@ -29,12 +35,13 @@ fn the_old_bundle_survives_and_leftovers_are_cleared() {
     scratch.convert(SMALL).succeeds();
     let before = tree(&scratch.bundle());
 
-    let mut interrupted = half_way(&scratch);
+    let caches = [Scratch::empty(), Scratch::empty()];
+    let mut interrupted = half_way(&scratch, &caches[0]);
     Command::new("sh").args(["-c", &format!("kill -INT {}", interrupted.id())]).succeeds();
     assert_eq!(interrupted.wait().unwrap().code(), Some(130));
     wait_until("cleaning up", || names(&scratch.join("")) == ["bundle", "source"]);
 
-    let mut killed = half_way(&scratch);
+    let mut killed = half_way(&scratch, &caches[1]);
     killed.kill().and_then(|()| killed.wait()).unwrap();
     assert_eq!((names(&scratch.join("")).len(), tree(&scratch.bundle())), (3, before.clone()));
     scratch.convert(&format!("{SMALL} --force")).succeeds();

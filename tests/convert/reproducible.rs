@@ -6,7 +6,7 @@ use d3pack_base::hash::sha256_hex;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 
-use crate::support::{after_shell, read_json, tree};
+use crate::support::{after_shell, names, read_json, tree};
 
 /// If this changes, so must the graph version, unless the demo was retrained.
 const DEMO_DIGEST: &str = "bf334e3a96c948ee470aa1a24e3549edd70320b9992c7382026e72edce69c91a";
@@ -19,6 +19,7 @@ fn threads_time_zones_and_folders_change_nothing_and_the_umask_only_modes() {
             let convert =
                 scratch.convert_to(out, &format!("--buckets 128,832 --patches 64,320 --threads {threads}"));
             after_shell(&format!("umask {umask}"), &convert)
+                .with_own_cache(&scratch)
                 .env("TZ", zone)
                 .env("PYTHONHASHSEED", threads)
                 .current_dir(scratch.join(""))
@@ -44,6 +45,34 @@ fn the_demos_digest_is_pinned_with_and_without_simd() {
         assert_eq!(convert.succeeds().json()["bundle_digest"], DEMO_DIGEST, "SIMD {simd}");
         assert!(scratch.join("dist/d3-demo/registry.json").exists());
     }
+}
+
+#[test]
+fn a_graph_is_built_once_and_again_if_its_cached_copy_is_damaged() {
+    let scratch = Scratch::with_checkpoint(&Recipe::named("uneven"));
+    let convert = |flags: &str| {
+        let mut convert = scratch.convert(&format!("--patches 64 --check none --force --json {flags}"));
+        convert.with_own_cache(&scratch).succeeds().json()["bundle_digest"].take()
+    };
+    let cache = scratch.join("own-cache/graphs");
+    let inodes =
+        || Vec::from_iter(names(&cache).iter().map(|name| cache.join(name).metadata().unwrap().ino()));
+    let digest = convert("--buckets 64");
+    let built = inodes();
+    assert_eq!((built.len(), convert("--buckets 64"), inodes()), (2, digest.clone(), built.clone()));
+    convert("--buckets 64 --name other");
+    assert_eq!(inodes(), built);
+
+    let [first, second] = [0, 1].map(|index| cache.join(&names(&cache)[index]));
+    std::fs::copy(&first, second).unwrap();
+    let mut bytes = std::fs::read(&first).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(first, bytes).unwrap();
+    assert_eq!(convert("--buckets 64"), digest);
+    convert("--buckets 64 --weights fp16");
+    assert_eq!(inodes().len(), 3);
+    d3pack().args(["cache", "clear", "graphs"]).with_own_cache(&scratch).succeeds();
+    assert!(!cache.exists());
 }
 
 #[test]
@@ -83,6 +112,7 @@ fn python_says_nothing_to_the_user() {
     let scratch = Scratch::with_checkpoint(&Recipe::named("causal"));
     let outcome = scratch
         .convert("--buckets 64 --patches 64 --check none --quiet --json")
+        .with_own_cache(&scratch)
         .env("PYTHONVERBOSE", "1")
         .env("PYTHONHOME", "/nowhere")
         .succeeds();

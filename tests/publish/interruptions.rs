@@ -63,7 +63,9 @@ fn leaves_the_old_bundle_or_the_new(world: &World, arguments: &str) {
         world.put("got", &NARROW);
         world.forget();
     };
-    world.put("got", &NARROW);
+    // The first run fills the cache, so the next shows how long the others will take.
+    command().succeeds();
+    restore();
     let started = Instant::now();
     command().succeeds();
     let length = started.elapsed();

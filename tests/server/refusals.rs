@@ -95,7 +95,7 @@ fn an_unusable_request_is_told_why() {
         (format!(r#"{{"state": [NaN], {noul}}}"#), "not finite"),
         (format!(r#"{{"state": 1e400, {noul}}}"#), "not finite"),
         (format!(r#"{{"model": NaN, {noul}}}"#), "NaN"),
-        (format!(r#"{{"state": NaN, "state": 1, {noul}}}"#), "NaN"),
+        (format!(r#"{{"state": NaN, "state": 1, {noul}}}"#), "written twice"),
         (r#"{"questions": {"q": {"type": "noul", "ignored": -Infinity}}}"#.into(), "Infinity"),
         (ticket_with("state", json!(vec![0; 262_144])).to_string(), "limit of 262144 JSON values"),
         (ticket_with("options", json!({})).to_string(), "unknown field `options`"),

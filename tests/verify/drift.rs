@@ -1,4 +1,4 @@
-//! Drift on the user's cases, and the tolerance that it is held to.
+//! Drift on the user's cases, and the tolerance that it is compared with.
 
 use std::fs;
 

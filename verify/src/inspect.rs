@@ -82,7 +82,7 @@ pub struct Stored {
     pub bytes: u64,
 }
 
-/// Describes the bundle or package at `path`. A bundle's packages are held to [`Rules::Policy`] whatever `rules` is.
+/// Describes the bundle or package at `path`. A bundle's packages are compared with [`Rules::Policy`] whatever `rules` is.
 pub fn inspect(path: &Path, rules: Rules, progress: &dyn Progress) -> Result<Inspection> {
     let folder = path.canonicalize().reading(path)?;
     let mut checker = Checker::default();

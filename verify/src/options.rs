@@ -18,7 +18,7 @@ pub struct Options<'a> {
     /// The adapter that was merged into `checkpoint`.
     pub adapter: Option<PathBuf>,
     pub expect_digest: Option<String>,
-    /// Whose published answers a pinned member is held to.
+    /// Whose published answers a pinned member is compared with.
     pub family: &'a Family,
     /// The `d3run` that runs the probes through Core ML. `None` where there is no Core ML.
     pub device_host: Option<PathBuf>,

@@ -27,7 +27,7 @@ use crate::encode::{Slice, row_length};
 /// Every token's state is in memory throughout, and more than this many gain next to nothing.
 const MAX_TOKENS: usize = 131_072;
 /// On fewer, calibrating has left answers further from the source's than rounding to nearest does; see
-/// docs/performance.md. A request that is repeated counts once.
+/// benchmarks/README.md. A request that is repeated counts once.
 const MIN_TOKENS: usize = 500;
 /// The rows of a tensor that are rounded together.
 const STRIP_ROWS: usize = 256;

@@ -17,12 +17,8 @@ macro_rules! sources {
 }
 
 /// Each after the modules that it imports.
-const SOURCES: [(&str, &str); 9] =
+pub const SOURCES: [(&str, &str); 9] =
     sources!["export", "builder", "attention", "masks", "branches", "delta", "text", "vision", "program"];
-
-/// coremltools imports these if it can, which takes seconds and is of no use here.
-const UNWANTED: [&str; 7] =
-    ["torch", "tensorflow", "sklearn", "scipy", "xgboost", "transformers", "executorch"];
 
 pub fn start(packages: &Path) -> Result<()> {
     if !Installation::current().is_adopted {
@@ -90,9 +86,8 @@ fn import_coremltools(py: Python, packages: &Path) -> PyResult<String> {
     sys.setattr("stdout", &nowhere)?;
     sys.setattr("stderr", &nowhere)?;
     sys.getattr("path")?.call_method1("append", (packages.as_os_str(),))?;
-    UNWANTED.into_iter().try_for_each(|name| sys.getattr("modules")?.set_item(name, py.None()))?;
-    // Building makes many objects and little garbage, so frequent collection only costs time.
-    py.import("gc")?.call_method1("set_threshold", (200_000, 2, 2))?;
+    let lean = c_string(include_str!("../../../python/d3pack_graphs/lean.py"));
+    PyModule::from_code(py, &lean, c"d3pack_graphs/lean.py", c"d3pack_lean")?.call_method0("prepare")?;
     py.import("coremltools")?.getattr("__version__")?.extract()
 }
 

@@ -35,6 +35,11 @@ impl Environment {
         &self.packages
     }
 
+    /// What a graph depends on beside its order: the packages and the builders' source.
+    pub fn identity(&self) -> String {
+        format!("{} {COREMLTOOLS_VERSION} {:?}", self.packages.display(), interpreter::SOURCES)
+    }
+
     /// Runs `work`, starting Python first if need be. An exception becomes an error about `doing`.
     pub fn run<T>(&self, doing: &str, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
         static STARTED: OnceLock<Result<()>> = OnceLock::new();

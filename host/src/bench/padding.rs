@@ -176,11 +176,8 @@ mod tests {
     #[test]
     fn no_other_list_of_buckets_wastes_less() {
         const LARGEST: usize = 600;
-        let mut state = 1u64;
-        let mut below = |bound: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % bound
-        };
+        let mut random = d3pack_testkit::seeded::Random::new("buckets", 0);
+        let mut below = |bound| random.below(bound);
         for round in 0..200 {
             let work = Work { per_token: 500.0, per_pair: below(4) as f64 };
             let longest = 1 + below(LARGEST);

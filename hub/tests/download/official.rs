@@ -1,4 +1,4 @@
-//! The cache, held to the official `huggingface_hub` client.
+//! The cache, compared with the official `huggingface_hub` client.
 
 use std::process::Command;
 

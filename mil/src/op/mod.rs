@@ -13,7 +13,7 @@ pub use self::resolved::{Binary, Op, Refusal, Unary};
 use self::resolved::{Inferred, require};
 use crate::{Graph, Node, Package};
 
-/// Reads `node`, and holds its declared output types against the inferred ones.
+/// Reads `node`, and compares its declared output types with the inferred ones.
 pub fn resolve(package: &Package, graph: &Graph, node: &Node) -> Result<Op, Refusal> {
     let arguments = Arguments { package, graph, node };
     let checked = infer(&arguments).and_then(|(op, inferred)| {

@@ -22,7 +22,7 @@ fn ids(config: BundleConfig, request: &Request) -> Result<Vec<u32>, QuestionErro
     prompter(config).tokens(request).unwrap().questions.remove(0).1
 }
 
-/// The part of the prompt that varies. The whole of one is held against Transformers in `answers`.
+/// The part of the prompt that varies. The whole of one is compared with Transformers in `answers`.
 fn middle(state: Value, question: Value) -> String {
     let text = tokenizer().decode(&ids(config(), &ask(state, question)).unwrap(), false).unwrap();
     text.split_once("user\nState:\n").unwrap().1.split_once("\n\nReply with").unwrap().0.into()

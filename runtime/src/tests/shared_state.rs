@@ -1,4 +1,4 @@
-//! One read of the state for many questions. `tests/convert/shared_state.rs` holds the answers against Transformers.
+//! One read of the state for many questions. `tests/convert/shared_state.rs` compares the answers with Transformers.
 
 use d3pack_registry::BundleConfig;
 use d3pack_registry::decision::{PromptLayout, TemperatureTable};

@@ -13,7 +13,7 @@ pub const STEP: &str = "16-bit products";
 /// The requests that `quick` asks. Every projection takes part in each.
 const QUICK_PROBES: usize = 2;
 
-/// Holds the bundle's answers in 16 bits to those that it has given in fp32.
+/// Compares the bundle's answers in 16 bits with those that it has given in fp32.
 pub fn check(
     bundle: &mut CachedModel,
     probes: &[Case],

@@ -24,7 +24,7 @@ use crate::report::TensorError;
 const CHUNK_BYTES: usize = 32 << 20;
 const MOST_FINDINGS: usize = 4;
 
-/// One tensor as it was when it was held against its source.
+/// One tensor as it was when it was compared with its source.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Audited {
     #[serde(flatten)]

@@ -172,7 +172,7 @@ impl<'a> Comparison<'a> {
         bundle.answer(&set, self.progress)
     }
 
-    /// What the probes are held to. Only the earliest records of format 1 have no tolerance.
+    /// What the probes are compared with. Only the earliest records of format 1 have no tolerance.
     fn limit(&self, report: &Report) -> Limit {
         match report.tolerance {
             Some(tolerance) => Limit::Mean(tolerance.mean_for(Questions::Probes)),

@@ -8,7 +8,7 @@ use super::audit::Audit;
 use crate::limits;
 use crate::report::Answers;
 
-/// What one set of answers is held to.
+/// What one set of answers is compared with.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Limit {
     /// The mean change, and next to no decisive flip.

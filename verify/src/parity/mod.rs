@@ -78,7 +78,7 @@ pub fn open_source(
     .with_hint(format!("give the checkpoint that {} names under `source`", layout::ENTRY)))
 }
 
-/// Records the source's answers and holds the bundle against them.
+/// Records the source's answers and compares the bundle with them.
 pub(crate) fn record_and_compare(
     bundle: &Bundle,
     entry: &Entry,
@@ -112,7 +112,7 @@ pub(crate) fn record_and_compare(
     Ok(Some(reference))
 }
 
-/// Holds the bundle against the answers recorded in it.
+/// Compares the bundle with the answers recorded in it.
 pub(crate) fn replay(
     bundle: &Bundle,
     entry: &Entry,

@@ -13,7 +13,7 @@ use super::asking::Recorded;
 use super::audit::Audited;
 use super::probes;
 
-/// All that is needed to hold a bundle against its source when the source is not at hand.
+/// All that is needed to compare a bundle with its source when the source is not at hand.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reference {
     pub model_sha256: String,

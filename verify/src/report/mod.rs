@@ -33,7 +33,7 @@ pub struct Report {
     pub trusted: Vec<String>,
     /// The bundle against its source: on the user's cases if there were any, and otherwise on the probes.
     pub drift: Option<Drift>,
-    /// What `drift` is held to. Null for a record of format 1 that has none, and keeps that format's limits.
+    /// What `drift` is compared with. Null for a record of format 1 that has none, and keeps that format's limits.
     pub tolerance: Option<Tolerance>,
     pub cases: Option<CaseFigures>,
     /// The figures, where any model ran.

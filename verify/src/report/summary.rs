@@ -14,7 +14,7 @@ impl Report {
         self.cases.as_ref().map_or("the probes".into(), ToString::to_string)
     }
 
-    /// What `drift` was held to, in words.
+    /// What `drift` was compared with, in words.
     pub fn drift_limit(&self) -> String {
         match self.tolerance {
             Some(tolerance) => {

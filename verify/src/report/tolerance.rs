@@ -1,4 +1,4 @@
-//! The limit that drift is held to.
+//! The limit that drift is compared with.
 
 use d3pack_base::{Error, Result};
 use d3pack_registry::format::Recipe;
