@@ -8,7 +8,7 @@ FLAGS are more of its flags. `--beside` names another build to time in turn with
 Start-up is `d3run tokens` on one short request, and a warm `d3run ask` of it on the native engine.
 COMMAND is another converter, such as conventional.py, run once for each text bucket of the first checkpoint;
 {config}, {length} and {out} in it are filled in. One line of JSON is printed for each checkpoint. Times are
-medians with the page cache warm, and memory is the largest resident size.
+medians with the page cache warm and d3pack's own empty, and memory is the largest resident size.
 """
 
 import argparse
@@ -42,6 +42,22 @@ def run(*command: str | Path) -> tuple[float, int]:
     return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def empty_cache(scratch: Path) -> None:
+    """Later commands get a cache that holds only the Python packages, whose installation is not what is timed."""
+    cache = scratch / "cache"
+    cache.mkdir(exist_ok=True)
+    os.environ["D3PACK_CACHE"] = str(cache)
+    for part in cache.iterdir():
+        if part.name != "python":
+            shutil.rmtree(part)
+
+
+def install_packages(builds: Iterable[Path], scratch: Path) -> None:
+    empty_cache(scratch)
+    for programs in builds:
+        run(programs / "d3pack", "convert", "--size", "demo", "--dry-run")
+
+
 def timed(work: Callable[[Path], object], files: Iterable[Path]) -> float:
     start = time.perf_counter()
     for file in files:
@@ -62,6 +78,7 @@ def measure(programs: Path, checkpoint: Path, flags: list[str], scratch: Path) -
     timed(sha256, sources)
     hash_source = timed(sha256, sources)
     buckets = ",".join(map(str, BUCKETS))
+    empty_cache(scratch)
     convert, convert_memory = run(
         d3pack,
         "convert",
@@ -135,10 +152,8 @@ def main() -> None:
         [options.bin_dir, *options.beside],
         ["--check", options.check, *shlex.split(options.flags)],
     )
-    for programs in builds:
-        # This installs the Python packages, which is not what is being timed.
-        run(programs / "d3pack", "convert", "--size", "demo", "--dry-run")
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+        install_packages(builds, Path(scratch))
         for checkpoint in options.checkpoints:
             rounds = [
                 [measure(programs, checkpoint, flags, Path(scratch)) for programs in builds]

@@ -25,7 +25,7 @@ pub enum Part {
     Graphs,
     /// What Core ML compiled.
     Compiled,
-    /// What `eval` keeps between runs.
+    /// The answers that `eval` and `convert` keep between runs.
     Eval,
     /// Which files and bundles have passed their checks here.
     Checked,

@@ -46,6 +46,26 @@ impl Stamp {
     }
 }
 
+/// The files that some folders held at one moment.
+#[derive(Clone, Default)]
+pub struct Snapshot(Vec<(PathBuf, Option<Stamp>)>);
+
+impl Snapshot {
+    pub fn of<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Self {
+        let files = folders.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|file| file.path());
+        Self(files.filter(|path| path.is_file()).map(|path| (path.clone(), Self::stamp(&path))).collect())
+    }
+
+    fn stamp(path: &Path) -> Option<Stamp> {
+        Stamp::of(&File::open(path).ok()?, path).ok()
+    }
+
+    /// Whether none of them has changed since.
+    pub fn is_current(&self) -> bool {
+        self.0.iter().all(|(path, stamp)| Self::stamp(path) == *stamp)
+    }
+}
+
 /// Where there is no cache, or it cannot be written, nothing is remembered.
 #[derive(Clone)]
 pub struct Facts(Option<PathBuf>);

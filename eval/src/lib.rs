@@ -14,4 +14,4 @@ pub use cases::{Case, Cases, Label};
 pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest};
 pub use gap::Gap;
 pub use results::{Record, Reply, Results, Side};
-pub use run::Run;
+pub use run::{Identity, Run};

@@ -1,13 +1,20 @@
-//! The file that results are appended to as they come, so that a stopped run can go on.
+//! Results, appended to a file as they come so that no later run asks again: one of the user's, or d3pack's cache.
 
 use std::collections::HashMap;
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use d3pack_base::{Error, IoContext, Result};
+use d3pack_base::checked::Snapshot;
+use d3pack_base::hash::sha256_hex;
+use d3pack_base::{Error, IoContext, Result, files, text};
 use d3pack_runtime::lab::Sketch;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+/// It changes with any source that an answer depends on; see `build.rs`.
+pub(crate) const BUILD: &str = env!("D3PACK_BUILD");
 
 /// The first line, without which a file is somebody else's and is left alone.
 const HEADER: &[u8] = b"{\"d3pack_eval_results\":1}\n";
@@ -51,15 +58,52 @@ pub enum Reply {
     },
 }
 
-/// The open file, locked, and what it holds. The default has no file, and keeps them only in memory.
+#[derive(Default)]
+enum Store {
+    #[default]
+    Memory,
+    /// Locked, and never changed without saying so.
+    Users(File, PathBuf),
+    /// Shared between processes. Each line has a checksum, and any trouble only costs time.
+    Cache { file: File, model_files: Snapshot },
+}
+
+/// The default keeps them only in memory.
 #[derive(Default)]
 pub struct Results {
-    file: Option<(File, PathBuf)>,
+    store: Store,
     records: HashMap<String, Record>,
 }
 
 impl Results {
-    /// Opens or creates the file. A last line that was cut off is dropped.
+    /// Those of one model in d3pack's cache; with `fresh`, none yet. `model_files` is from before they were hashed for
+    /// `model`, and nothing is kept once they change.
+    pub fn in_cache(model: &Value, model_files: Snapshot, fresh: bool) -> Self {
+        let open = || {
+            let folder = files::cache_dir().ok()?.join("eval");
+            let name = sha256_hex(json!([BUILD, model]).to_string().as_bytes());
+            fs::create_dir_all(&folder).ok()?;
+            let path = folder.join(format!("{}.jsonl", text::short_hash(&name)));
+            let mut file = File::options().read(true).append(true).create(true).open(path).ok()?;
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).ok()?;
+            if bytes.last().is_some_and(|&last| last != b'\n') {
+                file.write_all(b"\n").ok()?;
+            }
+            Some((file, bytes))
+        };
+        let Some((file, bytes)) = open() else { return Self::default() };
+        let read = |line| {
+            let (checksum, record): (String, &RawValue) = serde_json::from_slice(line).ok()?;
+            let is_whole = sha256_hex(record.get().as_bytes()) == checksum;
+            let record: Record = serde_json::from_str(record.get()).ok().filter(|_| is_whole)?;
+            Some((record.key.clone(), record))
+        };
+        let records = bytes.split(|&byte| byte == b'\n').filter(|_| !fresh).filter_map(read).collect();
+        Self { store: Store::Cache { file, model_files }, records }
+    }
+
+    /// Opens or creates the user's file. A last line that was cut off is dropped.
     pub fn open(path: &Path, fresh: bool) -> Result<Self> {
         let mut file = File::options().read(true).append(true).create(true).open(path).writing(path)?;
         // A file system without locks is no reason to refuse.
@@ -89,7 +133,7 @@ impl Results {
         if whole == 0 {
             file.write_all(HEADER).writing(path)?;
         }
-        Ok(Self { file: Some((file, path.into())), records })
+        Ok(Self { store: Store::Users(file, path.into()), records })
     }
 
     pub fn get(&self, key: &str) -> Option<&Record> {
@@ -97,8 +141,13 @@ impl Results {
     }
 
     pub fn append(&mut self, record: Record) -> Result<()> {
-        if let Some((file, path)) = &mut self.file {
-            file.write_all(format!("{}\n", serde_json::json!(record)).as_bytes()).writing(path)?;
+        let line = serde_json::to_string(&record).expect("a record has only string keys");
+        match &mut self.store {
+            Store::Users(file, path) => file.write_all(format!("{line}\n").as_bytes()).writing(path)?,
+            Store::Cache { file, model_files } if model_files.is_current() => {
+                let _ = file.write_all(format!("[\"{}\",{line}]\n", sha256_hex(line.as_bytes())).as_bytes());
+            }
+            _ => {}
         }
         self.records.insert(record.key.clone(), record);
         Ok(())

@@ -5,15 +5,23 @@ use std::time::Instant;
 
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Progress, Result};
-use d3pack_runtime::lab::Sketch;
+use d3pack_runtime::lab::{DECODERS, Products, Sketch};
 use d3pack_runtime::{Failure, Model, QuestionErrorKind, Response};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Case;
-use crate::results::{Record, Reply, Results, Side};
+use crate::results::{BUILD, Record, Reply, Results, Side};
 
-/// Raise this whenever the same text or media file reaches the model differently, so that no older result is reused.
-const READING_VERSION: u32 = 2;
+/// All that a result depends on, beside its case and this build.
+#[derive(Clone, Serialize)]
+pub struct Identity {
+    /// The hashes of its files.
+    pub model: Value,
+    pub products: Products,
+    /// Whatever else shapes the answers, or null.
+    pub setting: Value,
+}
 
 /// One model's turn at some cases.
 pub struct Run<'a> {
@@ -22,8 +30,7 @@ pub struct Run<'a> {
     pub side: Side,
     /// For the progress line, such as `the bundle`.
     pub name: &'a str,
-    /// All that a result depends on beside its case: the model, its settings and the program.
-    pub identity: Value,
+    pub identity: Identity,
     /// Whether cases share the model's calls. Those that finish together then share the time that they took.
     pub packs: bool,
     /// Whether a request that the model refuses stops the run. Otherwise it fails each of its questions.
@@ -32,10 +39,10 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn key(&self, case: &Case) -> String {
-        sha256_hex(
-            json!([self.side, self.identity, READING_VERSION, case.fingerprint.whole]).to_string().as_bytes(),
-        )
+    /// What its result is kept under.
+    pub fn key(&self, case: &Case) -> String {
+        let parts = json!([self.side, self.identity, BUILD, *DECODERS, case.fingerprint.whole]);
+        sha256_hex(parts.to_string().as_bytes())
     }
 
     /// The cases that have no result, each once.

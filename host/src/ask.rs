@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
-use d3pack_runtime::{Failure, Prompter, Queue, Request, Response};
+use d3pack_runtime::{Failure, Prompter, Queue, Request, Response, TowerUse};
 use d3pack_sheets::{Item, Position};
 use d3pack_terminal::flags::{FileCheckFlag, ModelFlags, PictureFlag, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
@@ -95,6 +95,16 @@ impl Ask {
                 });
                 output.print(place, self.ids.then_some(id), reply)?;
             }
+        }
+        let TowerUse { encoded, reused, .. } = model.tower_use();
+        if reused > 0 {
+            terminal.status(
+                "Encoded",
+                &format!(
+                    "{encoded} of {} images and pairs of frames; the rest were repeats",
+                    encoded + reused
+                ),
+            );
         }
         if let Some(Err(error)) = drawings.as_mut().map(Drawings::replace_older) {
             undrawn.get_or_insert(error);

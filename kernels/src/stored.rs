@@ -93,7 +93,7 @@ impl<'a> Stored<'a> {
         self.columns
     }
 
-    /// Whether [`crate::matmul_int16`] can take these weights.
+    /// Whether they are int8.
     pub fn is_quantised(&self) -> bool {
         matches!(self.encoding, Encoding::Int8 { .. })
     }

@@ -15,7 +15,7 @@ mod stages;
 mod types;
 
 pub use d3pack_kernels::Rounding;
-pub use execute::{Executor, Input, Observer};
+pub use execute::{Executor, Input, Observer, Shortcuts};
 pub use graph::{Data, Graph, Node, Var, VarId};
 pub use model::{decode_model, encode_model, model_from_function};
 pub use package::Package;

@@ -52,5 +52,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             );
         }
     }
+    let usage = model.tower_use();
+    eprintln!("{} pairs of frames were encoded, and reused {} times", usage.encoded, usage.reused);
     if decoder.wait()?.success() { Ok(()) } else { Err("ffmpeg could not read the video".into()) }
 }

@@ -40,6 +40,9 @@ pub const MAX_SAMPLED_FRAMES: usize = 32;
 /// The pixels that a larger frame is scaled down to, as upstream.
 pub const MAX_SAMPLED_FRAME_PIXELS: usize = 200_704;
 
+/// What a model keeps of the vision tower's output: six pictures of 4,096 patches on d3-mini.
+pub const TOWER_CACHE_BYTES: usize = 64 << 20;
+
 /// The limits on one image or video before it is resized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use d3pack_base::{Error, ErrorKind, Result};
 use d3pack_checkpoint::Tokenizer;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
+use indexmap::IndexMap;
 
 use crate::engine::embed::{self, Passage};
 use crate::engine::positions::{self, Rotation};
+use crate::engine::tower_cache::{TowerCache, TowerUse};
 use crate::engine::{Engine, Tables, TextInput, VisionInput};
-use crate::media::Visual;
+use crate::media::{self, Grid, RgbImage, Visual};
 use crate::prompt::prepare::{Prepared, Prompt, Scene};
 use crate::request::check::{self, Checked, Invalid};
 use crate::{Cancellation, Confidence, Prompter, QuestionErrorKind, Request, Response};
@@ -27,6 +30,7 @@ pub struct Model {
     pub(crate) confidence: Confidence,
     permutation_averaging: bool,
     pub(crate) warning: Option<String>,
+    tower_cache: TowerCache,
 }
 
 /// Why a whole request has no response.
@@ -62,6 +66,7 @@ impl Model {
             confidence: Confidence::default(),
             permutation_averaging: false,
             warning: None,
+            tower_cache: TowerCache::default(),
         }
     }
 
@@ -108,8 +113,15 @@ impl Model {
         self.run_synthetic(Graph::Text(1))
     }
 
-    /// Gives back the memory of loaded graphs and of weights. Later requests load what they need again.
+    /// How often the vision tower has run. Its output for recent pictures is kept, within
+    /// [`crate::limits::TOWER_CACHE_BYTES`].
+    pub fn tower_use(&self) -> TowerUse {
+        self.tower_cache.usage
+    }
+
+    /// Gives back the memory of loaded graphs, weights and encoded pictures. Later requests load what they need again.
     pub fn unload(&mut self) {
+        self.tower_cache.clear();
         self.engine.unload();
     }
 
@@ -192,17 +204,17 @@ impl Model {
         let shares_state = self.config().d3pack.attention_mode.shares_state();
         // Every scene starts with the same images.
         let mut media_rows = match prepared.scenes.first() {
-            Some(scene) => self.run_towers(&scene.visuals[..prepared.images])?,
+            Some(scene) => self.run_towers(&scene.visuals[..prepared.images], prepared.client)?,
             None => Vec::new(),
         };
         let image_values = media_rows.len();
         for Scene { visuals, state, prompts } in &prepared.scenes {
             media_rows.truncate(image_values);
-            media_rows.extend(self.run_towers(&visuals[prepared.images..])?);
+            media_rows.extend(self.run_towers(&visuals[prepared.images..], prepared.client)?);
             let state = Passage { ids: state, visuals, media_rows: &media_rows };
             for batch in batches(prompts, if shares_state { BATCH_TOKENS } else { 0 }) {
                 let input = match shares_state {
-                    true => self.shared_input(state, batch, &prepared.assets)?,
+                    true => self.shared_input(state, batch, prepared)?,
                     false => {
                         self.whole_input(Passage { ids: &[state.ids, &batch[0].ids].concat(), ..state })?
                     }
@@ -218,7 +230,7 @@ impl Model {
         &mut self,
         state: Passage,
         batch: &[Prompt],
-        assets: &BTreeMap<usize, Visual>,
+        Prepared { assets, client, .. }: &Prepared,
     ) -> Result<TextInput> {
         let (mut towers, mut blocks) = (BTreeMap::<_, Vec<f32>>::new(), Vec::new());
         for prompt in batch {
@@ -226,7 +238,7 @@ impl Model {
             for asset in &prompt.assets {
                 media_rows.extend_from_slice(match towers.entry(asset) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(self.run_tower(&assets[asset])?),
+                    Entry::Vacant(new) => new.insert(self.run_tower(&assets[asset], *client)?),
                 });
             }
             let visuals = prompt.visuals(assets);
@@ -239,24 +251,45 @@ impl Model {
         embed::text_input(self.config(), &*self.tables, state, blocks)
     }
 
-    fn run_towers(&mut self, visuals: &[Visual]) -> Result<Vec<f32>> {
+    fn run_towers(&mut self, visuals: &[Visual], client: u64) -> Result<Vec<f32>> {
         let mut rows = Vec::new();
         for visual in visuals {
-            rows.extend(self.run_tower(visual)?);
+            rows.extend(self.run_tower(visual, client)?);
         }
         Ok(rows)
     }
 
     /// The rows that stand in for one image's or one video's pad tokens.
-    fn run_tower(&mut self, visual: &Visual) -> Result<Vec<f32>> {
+    fn run_tower(&mut self, visual: &Visual, client: u64) -> Result<Vec<f32>> {
+        let pairs = visual.pairs()?;
+        let keys = Vec::from_iter(pairs.iter().map(|pair| (client, media::content_hash(pair))));
+        // Held here too, since a long video may push its own start out of the cache.
+        let mut known =
+            BTreeMap::from_iter(keys.iter().filter_map(|key| Some((key, self.tower_cache.get(key)?))));
+        let new: IndexMap<_, _> =
+            keys.iter().zip(pairs).filter(|(key, _)| !known.contains_key(key)).collect();
+        if !new.is_empty() {
+            let rows = self.encode(&Vec::from_iter(new.values().flatten().cloned()), visual.grid)?;
+            for (&key, rows) in new.keys().zip(rows.chunks_exact(rows.len() / new.len())) {
+                let rows = Arc::from(rows);
+                self.tower_cache.insert(key.clone(), &rows);
+                known.insert(key, rows);
+            }
+        }
+        self.tower_cache.usage.encoded += new.len();
+        self.tower_cache.usage.reused += keys.len() - new.len();
+        Ok(keys.iter().flat_map(|key| known[key].iter().copied()).collect())
+    }
+
+    /// Runs the tower on each pair of these frames.
+    fn encode(&mut self, frames: &[RgbImage], grid: Grid) -> Result<Vec<f32>> {
         let config = self.prompter.config();
         let vision = config.vision.as_ref().expect("media is refused without a tower");
-        let grid = visual.grid;
-        let count = visual.segments();
+        let count = frames.len() / 2;
         let Rotation { cos, sin } = positions::vision_rotation(grid, vision);
         let rows = self.engine.vision(&VisionInput {
             segments: vec![grid.patches(); count],
-            patches: visual.patches(&config.image)?,
+            patches: media::patches(frames, grid, &config.image),
             pos_embeds: positions::position_rows(grid, self.tables.position_rows(), vision).repeat(count),
             cos: cos.repeat(count),
             sin: sin.repeat(count),

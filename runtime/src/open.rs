@@ -15,7 +15,7 @@ use crate::engine::mil::MilRunner;
 use crate::engine::native::NativeEngine;
 use crate::engine::tables::FileTables;
 use crate::engine::weights::Weights;
-use crate::engine::{Engine, GraphRunner};
+use crate::engine::{Engine, GraphRunner, Products};
 use crate::guard::{Guard, Guarded};
 use crate::options::{Backend, Options, Precision};
 use crate::prompt::{Prompter, read_tokenizer};
@@ -65,7 +65,7 @@ impl Model {
     pub fn of_checkpoint(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let config = checkpoint.config().clone();
         let tables = FileTables::of_checkpoint(checkpoint)?;
-        let engine = NativeEngine::new(config.clone(), Weights::of_checkpoint(checkpoint)?, true);
+        let engine = NativeEngine::new(config.clone(), Weights::of_checkpoint(checkpoint)?, Products::Fp32);
         let tokenizer = checkpoint.tokenizer()?.tokenizer;
         Ok(Self::from_parts(config, tokenizer, Box::new(tables), Box::new(engine)).with(options))
     }
@@ -105,9 +105,9 @@ fn open_engine(
         return Ok((tables, Box::new(engine), Vec::new()));
     }
     let weights = Weights::of_bundle(bundle)?;
-    let exact = options.precision == Precision::Fp32;
+    let products = if options.precision == Precision::Fp32 { Products::Fp32 } else { Products::Int8Weights };
     let mapped = weights.paths().cloned().collect();
-    Ok((tables, Box::new(NativeEngine::new(config.clone(), weights, exact)), mapped))
+    Ok((tables, Box::new(NativeEngine::new(config.clone(), weights, products)), mapped))
 }
 
 /// Core ML where `options` ask for it, and otherwise the executor. Core ML needs no guard, as it loads only

@@ -4,7 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -24,6 +24,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// A closed connection's client has finished sending once it is silent for this long.
 const LINGER_SILENCE: Duration = Duration::from_secs(1);
 
+/// A connection's number. No request gains from what another connection has sent.
+#[derive(Clone, Copy)]
+pub struct Connection(pub u64);
+
 /// Serves until `stop` resolves and the requests in flight by then have their replies.
 pub async fn serve(
     listener: std::net::TcpListener,
@@ -36,12 +40,15 @@ pub async fn serve(
     let (running, stopped) = watch::channel(());
     let mut stop = pin!(stop);
     let mut connections = JoinSet::new();
-    loop {
+    for number in 0.. {
         tokio::select! {
             () = &mut stop => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => _ = connections.spawn(converse(stream, router.clone(), timeout, stopped.clone())),
+                Ok((stream, _)) => {
+                    let router = router.clone().layer(Extension(Connection(number)));
+                    connections.spawn(converse(stream, router, timeout, stopped.clone()));
+                }
                 Err(_) => time::sleep(ACCEPT_PAUSE).await,
             },
         }

@@ -19,6 +19,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::{task, time};
 
 use crate::access_log::Visit;
+use crate::connections::Connection;
 use crate::description::Description;
 use crate::refusal::{Refusal, detail, internal_error, json_reply};
 use crate::{Key, Schema, Settings, origin, standard, upstream};
@@ -123,6 +124,7 @@ fn unknown_path(uri: &Uri) -> Response {
 async fn system_one(
     State(service): Shared,
     Extension(visit): Extension<Arc<Visit>>,
+    Extension(Connection(client)): Extension<Connection>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
@@ -150,8 +152,9 @@ async fn system_one(
         let work = task::spawn_blocking(move || {
             let _permit = permit;
             visit.started.get_or_init(Instant::now);
-            let (response, tokens) =
-                answerer(&service.parse(&headers, bytes)?.with_cancellation(cancellation))?;
+            let (response, tokens) = answerer(
+                &service.parse(&headers, bytes)?.with_cancellation(cancellation).with_client(client),
+            )?;
             visit.input_tokens.get_or_init(|| tokens);
             Ok::<_, Refusal>(json_reply(response))
         });

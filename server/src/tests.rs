@@ -31,7 +31,7 @@ impl Server {
         let answerer: Answerer = Box::new(move |request| {
             let id: String = request.question_ids().collect();
             assert_ne!(id, "panic", "as the test asked");
-            announce.send(id.clone()).unwrap();
+            announce.send(if id == "whose" { request.client().to_string() } else { id.clone() }).unwrap();
             released.recv().unwrap();
             Ok((id, 0))
         });
@@ -118,6 +118,22 @@ fn a_request_whose_client_has_gone_gives_up_its_place_and_is_not_run() {
     assert_eq!(server.next_started(), "second");
     assert_reply(running, 200, "first");
     assert_reply(waiting, 200, "second");
+}
+
+#[test]
+fn each_connection_is_a_client_of_its_own() {
+    let server = Server::start(1);
+    let body = r#"{"questions": {"whose": {"type": "noul"}}}"#;
+    let client_of = |mut stream: &TcpStream| {
+        write!(stream, "POST /v1/systemone HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        server.release.send(()).unwrap();
+        server.next_started()
+    };
+    let [one, other] = [(); 2].map(|()| TcpStream::connect(server.address).unwrap());
+    let first = client_of(&one);
+    assert_ne!(client_of(&other), first);
+    assert_eq!(client_of(&one), first);
 }
 
 #[test]

@@ -286,7 +286,9 @@ impl Convert {
     }
 
     fn conclude(&self, converted: &Converted, terminal: &Terminal) -> Result<()> {
-        let Converted { folder, entry, report, .. } = converted;
+        let Converted { folder, entry, report, reuse: (reused, wanted) } = converted;
+        let reuse = (*reused > 0)
+            .then(|| format!("the source's answers to {reused} of {}", text::count(*wanted, "request")));
         report.warnings.iter().for_each(|warning| terminal.warn(warning));
         if let Some(folder) = folder {
             let verb = if report.passed { "Wrote" } else { "Kept" };
@@ -305,13 +307,16 @@ impl Convert {
                 "copied_bytes": entry.copied_bytes(),
                 "memory": entry.memory,
                 "adapter": entry.source.adapter,
+                "reused_requests": reused,
                 "drift": report.drift,
                 "report": report,
             }))?;
         } else if let Some(folder) = folder.as_ref().filter(|_| report.passed) {
-            terminal::print_summary(describe_bundle(entry, report, folder))?;
+            terminal::print_summary(describe_bundle(entry, report, reuse, folder))?;
         } else {
-            terminal::print_summary(report.describe_drift())?;
+            terminal::print_summary(
+                report.describe_drift().into_iter().chain(reuse.map(|what| ("reused", what))).collect(),
+            )?;
         }
         let fate = if folder.is_some() {
             "was kept for study, as it"
@@ -322,10 +327,16 @@ impl Convert {
     }
 }
 
-fn describe_bundle(entry: &Entry, report: &Report, folder: &Path) -> Vec<(&'static str, String)> {
+fn describe_bundle(
+    entry: &Entry,
+    report: &Report,
+    reuse: Option<String>,
+    folder: &Path,
+) -> Vec<(&'static str, String)> {
     let level = if entry.check.level == CheckLevel::None { " --check none" } else { "" };
     let mut lines = vec![("digest", entry.bundle_digest.clone())];
     lines.extend(report.describe_drift());
+    lines.extend(reuse.map(|what| ("reused", what)));
     if let Some(survival) = entry.source.adapter.as_ref().and_then(|adapter| adapter.survival.as_ref()) {
         let tensors = text::count(survival.tensors, "tensor");
         lines.push((

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use d3pack_base::hash::sha256_hex;
-use d3pack_base::{Error, IoContext, Progress, Result, files, text};
-use d3pack_checkpoint::names;
+use d3pack_base::checked::Snapshot;
+use d3pack_base::{Error, Progress, Result};
 use d3pack_eval::metrics::{self, Evaluated, Tally};
-use d3pack_eval::{Case, Cases, Results, Run, Side, labels};
+use d3pack_eval::{Case, Cases, Identity, Results, Run, Side, labels};
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_registry::format::Entry;
-use d3pack_runtime::{Backend, Model, Options};
+use d3pack_runtime::lab::Products;
+use d3pack_runtime::{Backend, Model, Options, Precision};
 use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::checked_entry;
@@ -38,7 +38,7 @@ pub struct Eval {
     /// Keep results in this file, and go on from those that it holds [default: in d3pack's cache]
     #[arg(long, value_name = "FILE")]
     results: Option<PathBuf>,
-    /// Discard the kept results and start again
+    /// Use no kept result, and ask every case again
     #[arg(long)]
     fresh: bool,
     /// Also draw the figures on one self-contained page
@@ -63,23 +63,26 @@ pub fn bundle_run<'a>(
     options: &Options,
     progress: &'a dyn Progress,
 ) -> Run<'a> {
-    let model = json!([entry.bundle_digest, options.backend, options.precision, options.compute_units]);
+    // Threads change no answer, but a latency is a result too.
+    let setting =
+        json!([options.backend, options.compute_units, rayon::current_num_threads(), prompting(options)]);
+    let products = if options.precision == Precision::Fp32 { Products::Fp32 } else { Products::Int8Weights };
     Run {
         cases: cases.iter().collect(),
         results,
         side: Side::Bundle,
         name,
-        identity: identity(model, options),
+        identity: Identity { model: json!(entry.bundle_digest), products, setting },
         packs: entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native,
         is_strict: false,
         progress,
     }
 }
 
-fn identity(model: Value, options: &Options) -> Value {
-    // Threads change no answer, but a latency is a result too.
-    let program = json!([env!("CARGO_PKG_VERSION"), crate::TARGET, rayon::current_num_threads()]);
-    json!([model, options.permutation_averaging, options.max_pixels, program])
+/// The options that change the prompts. It is null where none does, as under `convert --cases`.
+fn prompting(options: &Options) -> Value {
+    let is_plain = !options.permutation_averaging && options.max_pixels.is_none();
+    if is_plain { Value::Null } else { json!([options.permutation_averaging, options.max_pixels]) }
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
@@ -133,30 +136,29 @@ impl Eval {
     fn evaluate(&self, progress: &dyn Progress) -> Result<Evaluated> {
         let options = self.model.options();
         let Cases { cases, warnings, .. } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
+        let folders = [&self.bundle].into_iter().chain(&self.checkpoint).chain(&self.adapter);
+        let unhashed = Snapshot::of(folders.map(PathBuf::as_path));
         let opened = options.open_bundle(&self.bundle)?;
         // Results and the table go by the bundle's digest, so that must be the digest of the files that run.
         let entry = checked_entry(&opened, progress)?;
         warnings.iter().chain(&entry.failure()).for_each(|warning| progress.caution(warning));
-        let path = self.results_file(&entry)?;
         let open = |folder| open_source(folder, self.adapter.as_ref(), &entry, progress);
         let source = self.checkpoint.as_deref().map(open).transpose()?;
-        let results = &mut Results::open(&path, self.fresh)?;
-        progress.status("Results", &path.display().to_string());
+        let mut users = self.results.as_deref().map(|path| Results::open(path, self.fresh)).transpose()?;
+        let cached = |model: &Value| Results::in_cache(model, unhashed.clone(), self.fresh);
 
+        let mut own = None;
+        let results = users.as_mut().unwrap_or_else(|| own.insert(cached(&json!(entry.bundle_digest))));
         let bundle = bundle_run(&cases, results, "the bundle", &entry, &options, progress)
             .complete(|| Model::of_bundle(&opened, &options))?;
-        let of_source = Run {
-            side: Side::Source,
-            identity: identity(
-                json!([entry.source.model_sha256, entry.source.files.get(names::CONFIG)]),
-                &options,
-            ),
-            packs: false,
-            ..bundle_run(&cases, results, "the source", &entry, &options, progress)
+        let ask_source = |(checkpoint, model)| {
+            let results = users.as_mut().unwrap_or_else(|| own.insert(cached(&model)));
+            let identity = Identity { model, products: Products::Fp32, setting: prompting(&options) };
+            let like_the_bundles = bundle_run(&cases, results, "the source", &entry, &options, progress);
+            Run { side: Side::Source, identity, packs: false, ..like_the_bundles }
+                .complete(|| Model::of_checkpoint(&checkpoint, &options))
         };
-        let source = source
-            .map(|source| of_source.complete(|| Model::of_checkpoint(&source, &options)))
-            .transpose()?;
+        let source = source.map(ask_source).transpose()?;
         let scores = metrics::score(&cases, &bundle);
         Ok(Evaluated {
             setting: self.setting(&entry),
@@ -169,17 +171,6 @@ impl Eval {
             source: source.as_ref().map(|source| metrics::score(&cases, source)),
             comparison: source.map(|source| metrics::compare(&cases, &source, &bundle)),
         })
-    }
-
-    fn results_file(&self, entry: &Entry) -> Result<PathBuf> {
-        if let Some(path) = &self.results {
-            return Ok(path.clone());
-        }
-        let folder = files::cache_dir()?.join("eval");
-        std::fs::create_dir_all(&folder).writing(&folder)?;
-        let cases = self.cases.canonicalize().unwrap_or_else(|_| self.cases.clone());
-        let name = sha256_hex(format!("{} {}", entry.bundle_digest, cases.display()).as_bytes());
-        Ok(folder.join(format!("{}.jsonl", text::short_hash(&name))))
     }
 
     fn setting(&self, entry: &Entry) -> String {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use d3pack_base::checked::Snapshot;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{IoContext, Progress, Result, files, text};
 use d3pack_bundle::memory::{self, Footprints};
@@ -16,9 +17,9 @@ use d3pack_graphs::python::COREMLTOOLS_VERSION;
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::staging::Staging;
 use d3pack_packager::{BundleWriter, card};
-use d3pack_registry::format::{self, CheckRecord, Entry, Index, Toolchain};
+use d3pack_registry::format::{self, CheckLevel, CheckRecord, Entry, Index, Toolchain};
 use d3pack_registry::{Family, layout};
-use d3pack_verify::parity::{Original, Reference};
+use d3pack_verify::parity::{Original, Reference, source_hashes};
 use d3pack_verify::search::search;
 use d3pack_verify::{Report, check_history, check_new};
 
@@ -33,6 +34,8 @@ pub struct Converted {
     pub folder: Option<PathBuf>,
     pub entry: Entry,
     pub report: Report,
+    /// How many requests the source did not have to be asked, and how many were wanted.
+    pub reuse: (usize, usize),
 }
 
 /// The model files, beside their destination.
@@ -52,6 +55,8 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
         // Only its weights show that a download has no tower.
         plan.model = Plan::new(checkpoint.config(), &plan.arguments.recipe)?;
     }
+    let folders = [&*source.outline.folder].into_iter().chain(plan.arguments.adapter.as_deref());
+    let unhashed = Snapshot::of(folders);
     let original = &mut Original::new(checkpoint);
     let options = &plan.arguments.check;
     options.cases.iter().try_for_each(|cases| original.admit(cases, &plan.model.config))?;
@@ -75,6 +80,9 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
     let mut written = write(&plan, &mut digests)?;
     let identity = checkpoint.identify(&digests)?;
     source.check_identity(&identity)?;
+    if options.level != CheckLevel::None || plan.arguments.search_fp16 {
+        original.remember(source_hashes(&digests, plan.adapter.as_deref()), unhashed)?;
+    }
 
     let search = || search(&written.bundle, &plan.arguments.recipe, original, options, progress);
     let choice = plan.arguments.search_fp16.then(search).transpose()?;
@@ -92,7 +100,7 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
     report.warnings.extend(plan.cautions().into_iter().chain(loss));
     entry.check.passed = report.passed;
     if !report.passed && !plan.arguments.keep_failed {
-        return Ok(Converted { folder: None, entry, report });
+        return Ok(Converted { folder: None, entry, report, reuse: original.reuse() });
     }
 
     attach(&plan, source, &entry, &report.for_bundle(), reference, &written.writer)?;
@@ -102,7 +110,7 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
     if let Some(index) = plan.arguments.registry.as_ref().filter(|_| report.passed) {
         add_to_index(index, &entry, &folder, progress)?;
     }
-    Ok(Converted { folder: Some(folder), entry, report })
+    Ok(Converted { folder: Some(folder), entry, report, reuse: original.reuse() })
 }
 
 /// The entry of the model files, before any adapter or check is recorded.

@@ -114,12 +114,17 @@ fn skimming_the_padding_changes_no_answer_and_hides_no_large_value() {
         scratch.convert("--buckets 1024 --check none").succeeds();
         let mut lab = Lab::of_bundle(&scratch.opened()).unwrap();
         let prompt = Stimulus::Tokens((20..120).collect());
-        let [exact, skimmed] = [Watch::Sample, Watch::Skim]
+        let skim = |integer_products| Watch::Skim { integer_products };
+        let [exact, skimmed, screened] = [Watch::Sample, skim(false), skim(true)]
             .map(|watch| lab.run_graph(Graph::Text(1024), Rounding::Half, &prompt, watch).unwrap());
         assert_eq!(skimmed.output, exact.output, "{name}");
-        assert_eq!(skimmed.largest_fp16.len(), exact.largest_fp16.len());
-        for (skimmed, exact) in skimmed.largest_fp16.iter().zip(&exact.largest_fp16) {
-            assert!((skimmed / exact - 1.0).abs() < 0.05, "{name}: {skimmed} beside {exact}");
+        let error = d3pack_eval::Gap::of_rows(&exact.output, &screened.output, exact.output.len());
+        assert!(error.0 > 0.0 && error.0 < 0.01, "{name}: {error}");
+        for found in [skimmed, screened] {
+            assert_eq!(found.largest_fp16.len(), exact.largest_fp16.len());
+            for (found, exact) in found.largest_fp16.iter().zip(&exact.largest_fp16) {
+                assert!((found / exact - 1.0).abs() < 0.05, "{name}: {found} beside {exact}");
+            }
         }
     }
 }

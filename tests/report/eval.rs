@@ -113,6 +113,8 @@ fn no_change_is_served_a_stale_result() {
     }
     cases[0]["gold"]["c"] = json!("z");
     eval(&scratch, &cases, "").succeeds().says("0 run, 3 reused");
+    fs::write(scratch.join("ffmpeg"), "another build").unwrap();
+    eval(&scratch, &cases, "").env("PATH", scratch.join("")).succeeds().says("3 run, 0 reused");
     cases[1]["state"] = json!("changed");
     eval(&scratch, &cases, "").succeeds().says("1 run, 2 reused");
     rewrite(&scratch.join("i.png"), |bytes| bytes.truncate(20));

@@ -5,9 +5,20 @@
 /// bundle; upstream's own builds differ by a flip of any kind in 2 to 4 questions of 1,000.
 pub const QUESTIONS_PER_DECISIVE_FLIP: usize = 1000;
 
-/// The share of their limit within which the probes' answers in 16-bit products need no second run in fp32. Those
-/// products move an answer about a hundredth as far as int8 weights do.
+/// The share of their limit within which the probes' answers in 16-bit products need no second run in fp32. On the
+/// source, those products move an answer under a twentieth as far as int8 weights do, and on the bundle less still.
 pub const SHARE_IN_16_BITS: f64 = 0.9;
+
+/// The same for a graph. It is lower because those products leave out the rounding of weights to fp16, which is one of
+/// several errors of like size in each layer.
+pub const SHARE_OF_A_SCREENED_GRAPH: f64 = 0.5;
+
+/// The largest finite value of fp16.
+pub const LARGEST_FP16: f64 = 65_504.0;
+
+/// The relative error of any row after the first layers in 16-bit products, past which whole answers are compared too.
+/// It is a tenth of what int8 weights leave there.
+pub const LAYERS_IN_16_BITS: f64 = 1e-3;
 
 /// What a record of format 1 with no tolerance adds to its limit on a change, for upstream's answers and the device's.
 pub const FORMAT_1_ARITHMETIC: f64 = 0.02;

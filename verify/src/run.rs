@@ -46,7 +46,8 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
     if can_run(&mut report, progress) {
         match &options.checkpoint {
             Some(source) => {
-                let checkpoint = parity::open_source(source, options.adapter.as_ref(), &entry, progress)?;
+                let (checkpoint, _) =
+                    parity::open_source(source, options.adapter.as_ref(), &entry, progress)?;
                 parity::record_and_compare(
                     &bundle,
                     &entry,

@@ -25,8 +25,8 @@ pub fn float_tile<const ROWS: usize>(
     }
 }
 
-/// Those of a tile's rows, and those of the columns from its first on.
-type Scales<'a, const ROWS: usize> = ([f32; ROWS], &'a [[f32; WIDTH]]);
+/// Those of a tile's rows, and those of each panel's columns.
+type Scales<'a, const ROWS: usize> = ([f32; ROWS], [&'a [f32; WIDTH]; SPAN]);
 
 #[target_feature(enable = "avx512f,avx512bw")]
 pub fn integer_tile<const ROWS: usize>(
@@ -67,7 +67,7 @@ fn store_scaled<const ROWS: usize>(
 ) {
     for ((sums, outputs), row_scale) in sums.into_iter().zip(tile).zip(row_scales) {
         for panel in 0..SPAN {
-            store(scaled(cast(sums[panel]), row_scale, &column_scales[panel]), &mut outputs[panel], update);
+            store(scaled(cast(sums[panel]), row_scale, column_scales[panel]), &mut outputs[panel], update);
         }
     }
 }

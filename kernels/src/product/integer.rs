@@ -1,6 +1,9 @@
-//! The product of int8 weights with activations rounded to 16 bits: twice the multiplications per instruction.
+//! Products in 16-bit integers: twice the multiplications per instruction.
+//!
+//! int8 weights are used as they are. Float weights are rounded as they are packed, to about 12 bits.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
@@ -8,12 +11,20 @@ use super::float::{Right, matmul_with};
 use super::schedule::{self, Product, TileAt};
 use super::{Scales, Step, Tile, Update, WIDTH, WideTile, portable};
 use crate::quantise::{largest_magnitude, nearest_integer};
+use crate::rows::sum_of_squares;
 use crate::simd::Level;
 use crate::transpose::transpose_with;
 use crate::{Matrix, MatrixMut, Rounding, Simd, Stored, vectorised};
 
 /// The values that share a scale. 512 products of an i16 and an i8 are the most that an i32 can sum.
 const GROUP: usize = 512;
+
+/// With float weights, the lengths of a group's two vectors in steps. No sum of products exceeds the product of the
+/// lengths, which fits an i32 even after rounding has added 12 to each.
+const WEIGHTS_LENGTH: f32 = 32_700.0;
+const ACTIVATIONS_LENGTH: f32 = 65_000.0;
+/// The least that a length is taken to be, since the squares of smaller values vanish.
+const LEAST_LENGTH: f32 = 1e-15;
 
 /// A group is too coarse when most of its values round to fewer steps than this.
 const FEWEST_STEPS: i32 = 16;
@@ -27,12 +38,23 @@ pub struct QuantisedRows {
     scales: Vec<f32>,
     rows: usize,
     columns: usize,
+    meets_floats: bool,
     /// Rows that 16 bits cannot hold, because of an outlier or NaN. They are multiplied in f32 instead.
     exact_rows: Vec<usize>,
     exact_values: Vec<f32>,
 }
 
 impl QuantisedRows {
+    /// For float weights, whose larger integers leave fewer bits to the rows. The default is for int8 weights.
+    pub fn for_floats() -> Self {
+        Self { meets_floats: true, ..Self::default() }
+    }
+
+    /// Whether [`matmul_int16`] can multiply it by these weights.
+    pub fn suits(&self, weights: &Stored) -> bool {
+        weights.is_quantised() != self.meets_floats
+    }
+
     /// Replaces the content by `matrix`.
     pub fn set(&mut self, matrix: Matrix) {
         let rows = matrix.rows;
@@ -41,10 +63,11 @@ impl QuantisedRows {
         let count = matrix.columns.div_ceil(GROUP) * rows;
         self.pairs.resize(self.pairs.len().max(count * GROUP / 2), [0; 2]);
         self.scales.resize(count, 0.0);
+        let meets_floats = self.meets_floats;
         let groups = self.pairs.par_chunks_mut(GROUP / 2).zip(&mut self.scales).enumerate();
         groups.with_min_len(64).for_each(|(index, (pairs, scale))| {
             let values = &matrix.row(index % rows)[index / rows * GROUP..];
-            *scale = round_group(&values[..values.len().min(GROUP)], pairs.as_flattened_mut());
+            *scale = round_group(&values[..values.len().min(GROUP)], pairs.as_flattened_mut(), meets_floats);
         });
         self.exact_rows = (0..rows)
             .filter(|&row| self.scales[row..].iter().step_by(rows).any(|scale| scale.is_nan()))
@@ -57,10 +80,11 @@ impl QuantisedRows {
 }
 
 /// Returns the scale, or NaN where rounding would lose too much.
-fn round_group(values: &[f32], rounded: &mut [i16]) -> f32 {
+fn round_group(values: &[f32], rounded: &mut [i16], meets_floats: bool) -> f32 {
     let largest = largest_magnitude(values);
     // The floor keeps the reciprocal finite.
-    let scale = largest.max(1e-30) / 32767.0;
+    let finest = largest.max(1e-30) / 32767.0;
+    let scale = if meets_floats { finest.max(length(values) / ACTIVATIONS_LENGTH) } else { finest };
     let factor = 1.0 / scale;
     rounded[values.len()..].fill(0);
     let coarse = vectorised!(rounded.iter_mut().zip(values).fold(0, |coarse, (rounded, &value)| {
@@ -68,10 +92,32 @@ fn round_group(values: &[f32], rounded: &mut [i16]) -> f32 {
         *rounded = steps as i16;
         coarse + u32::from((steps.wrapping_abs() < FEWEST_STEPS) & (value != 0.0))
     }));
-    if largest.is_finite() && 2 * coarse as usize <= values.len() { scale } else { f32::NAN }
+    if (largest + scale).is_finite() && 2 * coarse as usize <= values.len() { scale } else { f32::NAN }
 }
 
-/// Writes `left × weightsᵀ` to `output`, or adds it. The weights must be int8.
+/// NaN if any value is.
+fn length(values: &[f32]) -> f32 {
+    vectorised!(sum_of_squares(values)).sqrt() + LEAST_LENGTH
+}
+
+/// Rounds one output's weights from column `first` on, and returns their scale.
+fn round_weights(
+    weights: &Stored,
+    output: usize,
+    first: usize,
+    decoded: &mut [f32],
+    rounded: &mut [i16],
+) -> f32 {
+    weights.read(output, first, decoded);
+    let scale = length(decoded) / WEIGHTS_LENGTH;
+    let factor = 1.0 / scale;
+    vectorised!(for (rounded, value) in rounded.iter_mut().zip(&*decoded) {
+        *rounded = nearest_integer(value * factor) as i16;
+    });
+    scale
+}
+
+/// Writes `left × weightsᵀ` to `output`, or adds it.
 pub fn matmul_int16(left: &QuantisedRows, weights: Stored, output: MatrixMut, update: Update) {
     matmul_int16_with(Simd::active(), left, weights, output, update);
 }
@@ -83,13 +129,18 @@ pub(super) fn matmul_int16_with(
     output: MatrixMut,
     update: Update,
 ) {
-    assert!(weights.is_quantised());
+    assert!(left.suits(&weights));
     assert_eq!((left.rows, left.columns, output.columns), (output.rows, weights.columns, weights.rows));
-    let mut scales = vec![[0.0; WIDTH]; weights.rows.div_ceil(WIDTH)];
-    (0..weights.rows).for_each(|row| scales[row / WIDTH][row % WIDTH] = weights.scale(row));
+    let groups = if left.meets_floats { left.columns.div_ceil(GROUP) } else { 1 };
+    let scales = vec![OnceLock::new(); weights.rows.div_ceil(WIDTH) * groups];
     let MatrixMut { values, columns, stride, .. } = output;
     let output = MatrixMut { values, rows: left.rows, columns, stride };
-    schedule::run(&IntegerProduct { simd, left, weights, scales }, left.columns.div_ceil(2), output, update);
+    schedule::run(
+        &IntegerProduct { simd, left, weights, scales, groups },
+        left.columns.div_ceil(2),
+        output,
+        update,
+    );
     if left.exact_rows.is_empty() {
         return;
     }
@@ -106,10 +157,22 @@ struct IntegerProduct<'a> {
     simd: Simd,
     left: &'a QuantisedRows,
     weights: Stored<'a>,
-    scales: Vec<[f32; WIDTH]>,
+    /// `[panels, groups]`, each set when it is first packed.
+    scales: Vec<OnceLock<[f32; WIDTH]>>,
+    /// An int8 output has one scale for all its groups.
+    groups: usize,
 }
 
 impl IntegerProduct<'_> {
+    fn scales_slot(&self, column: usize, step: usize) -> &OnceLock<[f32; WIDTH]> {
+        &self.scales[column / WIDTH * self.groups + (step / Self::PANEL_STEPS).min(self.groups - 1)]
+    }
+
+    #[inline(always)]
+    fn column_scales(&self, column: usize, step: usize) -> &[f32; WIDTH] {
+        self.scales_slot(column, step).get().expect("a panel is packed before its tiles are computed")
+    }
+
     /// A tile's rows of the left operand, and their scales.
     #[inline(always)]
     fn left_rows<const ROWS: usize>(&self, at: TileAt, depth: usize) -> ([&[[i16; 2]]; ROWS], [f32; ROWS]) {
@@ -129,13 +192,31 @@ impl Product for IntegerProduct<'_> {
         let width = columns.len();
         let inner = self.weights.columns;
         let widened = &mut scratch[..width * depth];
-        vectorised!(for (column, pairs) in columns.zip(widened.chunks_exact_mut(depth)) {
-            let bytes = &self.weights.bytes[column * inner..][2 * steps.start..inner.min(2 * steps.end)];
-            // After an odd last column one value is stale; it meets a zero of the left operand.
-            for (value, &byte) in bytemuck::cast_slice_mut::<f32, i16>(pairs).iter_mut().zip(bytes) {
-                *value = i16::from(byte as i8);
+        let slot = self.scales_slot(columns.start, steps.start);
+        let inputs = 2 * steps.start..inner.min(2 * steps.end);
+        // After an odd last column one value is stale; it meets a zero of the left operand.
+        let outputs =
+            columns.clone().zip(bytemuck::cast_slice_mut::<f32, i16>(widened).chunks_exact_mut(2 * depth));
+        let mut scales = [0.0; WIDTH];
+        if self.left.meets_floats {
+            let decoded = &mut [0.0; GROUP][..inputs.len()];
+            for ((column, values), scale) in outputs.zip(&mut scales) {
+                *scale = round_weights(&self.weights, column, inputs.start, decoded, values);
             }
-        });
+            slot.get_or_init(|| scales);
+        } else {
+            vectorised!(for (column, values) in outputs {
+                for (value, &byte) in
+                    values.iter_mut().zip(&self.weights.bytes[column * inner..][inputs.clone()])
+                {
+                    *value = i16::from(byte as i8);
+                }
+            });
+            slot.get_or_init(|| {
+                columns.zip(&mut scales).for_each(|(column, scale)| *scale = self.weights.scale(column));
+                scales
+            });
+        }
         let panel = MatrixMut::new(bytemuck::cast_slice_mut(panel), WIDTH);
         transpose_with(self.simd, Matrix::new(widened, depth), panel.block(0..depth, 0..width));
     }
@@ -143,7 +224,7 @@ impl Product for IntegerProduct<'_> {
     #[inline(always)]
     fn tile<const ROWS: usize>(&self, at: TileAt, panel: &[Step], tile: Tile<ROWS>, update: Update) {
         let (left, rows) = self.left_rows(at, panel.len());
-        let scales = Scales { rows, columns: &self.scales[at.column / WIDTH] };
+        let scales = Scales { rows, columns: self.column_scales(at.column, at.step) };
         match self.simd.0 {
             Level::Portable => portable::integer_tile(left, panel, scales, tile, update),
             // SAFETY: a `Simd` of this level exists only where AVX2 and FMA do.
@@ -168,7 +249,8 @@ impl Product for IntegerProduct<'_> {
         #[cfg(target_arch = "x86_64")]
         if matches!(self.simd.0, Level::Avx512Bw | Level::Avx512) {
             let (left, rows) = self.left_rows(at, panels.len() / super::SPAN);
-            let scales = (rows, &self.scales[at.column / WIDTH..]);
+            let scales =
+                (rows, std::array::from_fn(|panel| self.column_scales(at.column + panel * WIDTH, at.step)));
             // SAFETY: a `Simd` of either level exists only where AVX-512 and that level's extensions do.
             return unsafe {
                 match self.simd.0 {

@@ -128,6 +128,56 @@ fn integer_products_match_f64_to_sixteen_bits() {
     }
 }
 
+/// By float weights, rounded.
+fn rounded_product(simd: Simd, left: Matrix, weights: &[f32], output: MatrixMut, update: Update) {
+    let mut rounded = QuantisedRows::for_floats();
+    rounded.set(left);
+    let weights = Stored::floats(Float::F32, bytemuck::cast_slice(weights), left.columns());
+    matmul_int16_with(simd, &rounded, weights, output, update);
+}
+
+#[test]
+fn rounded_float_weights_match_f64_to_twelve_bits() {
+    SHAPES.into_iter().for_each(|shape| check(shape, 2e-3, rounded_product));
+}
+
+/// A sum is largest where the two vectors are parallel.
+#[test]
+fn sums_with_float_weights_do_not_overflow_at_any_magnitude_and_nan_is_not_lost() {
+    for (case, magnitude) in (0..60).zip([1.0, -1e-12, 3e12, -1e-19].into_iter().cycle()) {
+        let mut values = if case < 4 { vec![1.0; 1024] } else { numbers(1024, case) };
+        values[1 + case as usize * 37 % 1023..]
+            .iter_mut()
+            .for_each(|value| *value *= f32::from(case % 3 == 0));
+        let scaled = Vec::from_iter(values.iter().map(|value| value * magnitude));
+        let expected: f64 = values.iter().zip(&scaled).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
+        let product = |simd, left: &[f32], weights: &[f32]| {
+            let mut output = [0.0];
+            rounded_product(
+                simd,
+                Matrix::new(left, 1024),
+                weights,
+                MatrixMut::new(&mut output, 1),
+                Update::Overwrite,
+            );
+            output[0]
+        };
+        for (left, weights) in [(&values, &scaled), (&scaled, &values)] {
+            let found = product(Simd::PORTABLE, left, weights);
+            assert!(
+                (f64::from(found) - expected).abs() <= 1e-3 * expected.abs() + 1e-16,
+                "{case}: {found}, not {expected}"
+            );
+            assert!(Simd::available().into_iter().all(|simd| product(simd, left, weights) == found));
+        }
+        values[700] = f32::NAN;
+        assert!(
+            product(Simd::active(), &values, &scaled).is_nan()
+                && product(Simd::active(), &scaled, &values).is_nan()
+        );
+    }
+}
+
 #[test]
 fn integer_sums_do_not_overflow_and_nan_is_not_lost() {
     let mut left = vec![-1.0; 2 * 1024];

@@ -16,6 +16,7 @@ use d3pack_base::{Error, Result, text};
 use d3pack_kernels::Rounding;
 
 use self::run::Run;
+pub use self::run::Shortcuts;
 use self::storage::{Pool, Tensor};
 use crate::op::{self, Op, Refusal};
 use crate::{Data, Graph, Package, Var, VarId, limits};
@@ -35,7 +36,8 @@ pub struct Executor {
     package: Package,
     ops: Vec<Op>,
     last_uses: Vec<Vec<VarId>>,
-    exact_rows: usize,
+    /// None at first.
+    pub shortcuts: Shortcuts,
 }
 
 impl Executor {
@@ -45,13 +47,7 @@ impl Executor {
         let prepared = package.main().and_then(|graph| Ok((prepare(&package, graph)?, graph.last_uses())));
         let (ops, last_uses) = prepared
             .map_err(|error| error.at(folder.display()).or_hint("convert or download the package again"))?;
-        Ok(Self { package, ops, last_uses, exact_rows: usize::MAX })
-    }
-
-    /// From now on, a `linear` computes only this many of its first rows exactly. A later row that is within 1% of
-    /// the last one computed takes that one's result.
-    pub fn set_exact_rows(&mut self, rows: Option<usize>) {
-        self.exact_rows = rows.unwrap_or(usize::MAX);
+        Ok(Self { package, ops, last_uses, shortcuts: Shortcuts::default() })
     }
 
     /// The MIL names of the operations that it can run, in some form.
@@ -84,7 +80,7 @@ impl Executor {
             package: &self.package,
             graph,
             rounding,
-            exact_rows: self.exact_rows,
+            shortcuts: self.shortcuts,
             values: vec![None; graph.vars.len()],
             pool: Pool::default(),
         };

@@ -1,6 +1,9 @@
 //! Matrix products and the convolution.
 
-use d3pack_kernels::{Matrix, MatrixMut, Right, Rounding, Update, matmul, transpose, vectorised};
+use d3pack_kernels::{
+    Matrix, MatrixMut, QuantisedRows, Right, Rounding, Stored, Update, matmul, matmul_int16, transpose,
+    vectorised,
+};
 use rayon::prelude::*;
 
 use super::elementwise::for_pieces;
@@ -43,8 +46,22 @@ pub fn batched(left: Operand, right: Operand, shape: &[usize], output: &mut [f32
     });
 }
 
-pub fn linear(input: Matrix, weights: Right, bias: &[f32], output: &mut [f32], rounding: Rounding) {
-    matmul(input, weights, MatrixMut::new(output, bias.len()), Update::Overwrite);
+/// A `linear`'s weights, by how they are multiplied.
+pub enum Weights<'a> {
+    Float(Stored<'a>, Rounding),
+    Int8(Stored<'a>),
+}
+
+pub fn linear(input: Matrix, weights: Weights, bias: &[f32], output: &mut [f32], rounding: Rounding) {
+    let target = MatrixMut::new(output, bias.len());
+    match weights {
+        Weights::Float(stored, own) => matmul(input, Right::Weights(stored, own), target, Update::Overwrite),
+        Weights::Int8(stored) => {
+            let mut rows = QuantisedRows::default();
+            rows.set(input);
+            matmul_int16(&rows, stored, target, Update::Overwrite);
+        }
+    }
     for_pieces(output, bias.len(), rounding, |_, piece| {
         vectorised!(for row in piece.chunks_exact_mut(bias.len()) {
             row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);

@@ -1,11 +1,11 @@
 //! One run of a graph: the live values, and each operation's step.
 
 use d3pack_base::{Error, Result};
-use d3pack_kernels::{Matrix, Right, Rounding, Stored};
+use d3pack_kernels::{Matrix, Rounding, Stored};
 
 use super::elementwise::{self, for_pieces};
 use super::movement;
-use super::products::{self, Operand};
+use super::products::{self, Operand, Weights};
 use super::repeats::Repeats;
 use super::storage::{Pool, Tensor, zeros};
 use super::view::View;
@@ -13,11 +13,20 @@ use crate::blob::WeightFile;
 use crate::op::{Binary, Op};
 use crate::{DataType, Graph, Node, Package, TensorType, VarId};
 
+/// How a `linear` may stray from the file, for a quick check. By default it does not.
+#[derive(Clone, Copy, Default)]
+pub struct Shortcuts {
+    /// After this many rows, one that is within 1% of the last one computed takes that one's result.
+    pub exact_rows: Option<usize>,
+    /// Whether int8 weights meet rows that are rounded to 16-bit integers, and are not rounded to fp16 themselves.
+    pub integer_products: bool,
+}
+
 pub struct Run<'a> {
     pub package: &'a Package,
     pub graph: &'a Graph,
     pub rounding: Rounding,
-    pub exact_rows: usize,
+    pub shortcuts: Shortcuts,
     pub values: Vec<Option<Tensor>>,
     pub pool: Pool,
 }
@@ -108,11 +117,16 @@ impl<'a> Run<'a> {
                 let input = self.read(x)?;
                 let bias = self.read(bias)?;
                 let input = Matrix::new(&input, self.width(x));
-                let weights = Right::Weights(self.stored(weight)?, self.rounding_of(weight));
-                let output = if input.rows() <= self.exact_rows {
+                let stored = self.stored(weight)?;
+                let weights = match self.shortcuts.integer_products && stored.is_quantised() {
+                    true => Weights::Int8(stored),
+                    false => Weights::Float(stored, self.rounding_of(weight)),
+                };
+                let exact_rows = self.shortcuts.exact_rows.unwrap_or(usize::MAX);
+                let output = if input.rows() <= exact_rows {
                     self.fresh(id, |output| products::linear(input, weights, &bias, output, rounding))?
                 } else {
-                    let repeats = Repeats::find(input, self.exact_rows);
+                    let repeats = Repeats::find(input, exact_rows);
                     let distinct = Matrix::new(&repeats.distinct, input.columns());
                     let mut own = zeros(distinct.rows() * width)?;
                     products::linear(distinct, weights, &bias, &mut own, rounding);

@@ -57,7 +57,7 @@ impl GraphRunner for MilRunner {
         let mut observe =
             self.tap.as_ref().map(|tap| |var: &Var, values: &[f32]| tap.record_tensor(var, values));
         let executor = self.loaded.get_mut(&graph).expect("it was just loaded");
-        executor.set_exact_rows(self.tap.as_ref().and_then(Tap::exact_rows));
+        executor.shortcuts = self.tap.as_ref().map(Tap::shortcuts).unwrap_or_default();
         executor.run(
             inputs.collect(),
             graph.output(),

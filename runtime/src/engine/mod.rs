@@ -10,14 +10,31 @@ pub(crate) mod packing;
 pub(crate) mod positions;
 pub(crate) mod synthetic;
 pub(crate) mod tables;
+pub(crate) mod tower_cache;
 pub(crate) mod weights;
 
 use std::ops::Range;
 
 use d3pack_base::Result;
 use d3pack_registry::layout::Graph;
+use serde::{Deserialize, Serialize};
 
 use crate::Cancellation;
+
+/// The arithmetic of the text model's projections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Products {
+    /// Nothing is rounded further.
+    #[default]
+    #[serde(rename = "fp32")]
+    Fp32,
+    /// int8 weights meet activations that are rounded to 16 bits. Any others stay in f32.
+    #[serde(rename = "int16-by-int8")]
+    Int8Weights,
+    /// Float weights are rounded too, to about 12 bits. Only a check of a source uses it.
+    #[serde(rename = "int16")]
+    RoundedWeights,
+}
 
 /// Some passes, unpadded and end to end. A pass is a state followed by question blocks. All matrices are row-major
 /// with one row per token.
@@ -133,6 +150,8 @@ pub(crate) trait Engine: Send {
     fn unload(&mut self) {
         self.release();
     }
+    /// Only the native engine has a choice of arithmetic.
+    fn set_products(&mut self, _: Products) {}
     /// Has every later call stop early, and fail, once this is cancelled.
     fn watch(&mut self, _: Cancellation) {}
 }

@@ -8,9 +8,9 @@ use d3pack_registry::BundleConfig;
 use rayon::prelude::*;
 
 use super::{Lab, Weights, tapped_native};
-use crate::engine::TextInput;
+use crate::Request;
 use crate::engine::native::NativeEngine;
-use crate::{Precision, Request};
+use crate::engine::{Products, TextInput};
 
 /// Some prompts on their way through the text model, to try its projections one at a time from the first layer
 /// to the last. No layer before a projection's own runs again, which halves the work.
@@ -25,7 +25,7 @@ impl Lab {
     /// Answers from now on as the bundle would with just these projections of its source kept in fp16.
     pub fn keep_fp16(&mut self, source: &Checkpoint, projections: BTreeSet<String>) -> Result<()> {
         let (config, weights) = self.mixed(source, projections)?;
-        self.model.engine = tapped_native(&config, weights, Precision::Fp32, &self.tap);
+        self.model.engine = tapped_native(&config, weights, &self.tap);
         Ok(())
     }
 
@@ -33,7 +33,11 @@ impl Lab {
     pub fn sweep(&self, source: &Checkpoint) -> Result<Sweep> {
         let (config, weights) = self.mixed(source, BTreeSet::new())?;
         // On trained weights, the noise of the 16-bit products would hide one projection's rounding.
-        Ok(Sweep { engine: NativeEngine::new(config, weights, true), prompts: Vec::new(), layer: 0 })
+        Ok(Sweep {
+            engine: NativeEngine::new(config, weights, Products::Fp32),
+            prompts: Vec::new(),
+            layer: 0,
+        })
     }
 
     /// Adds the pass of `request` that has this index to a sweep that has not started.

@@ -18,6 +18,7 @@ use self::tap::Tapped;
 pub use self::tap::{Sketch, Trace, Watch};
 pub use self::walk::Walk;
 use crate::answer::readout;
+pub use crate::engine::Products;
 use crate::engine::embed::{self, Passage};
 use crate::engine::graph::GraphEngine;
 use crate::engine::mil::MilRunner;
@@ -28,11 +29,12 @@ use crate::engine::tables::FileTables;
 pub use crate::engine::weights::Weights;
 use crate::engine::{Engine, GraphRunner, TextInput, VisionInput};
 use crate::guard::Guard;
+pub use crate::media::DECODERS;
 use crate::media::Grid;
 use crate::open::graph_runner;
 use crate::prompt::read_tokenizer;
 pub use crate::request::fingerprint::Fingerprint;
-use crate::{Failure, Model, Options, Precision, Request};
+use crate::{Failure, Model, Options, Request};
 
 /// A model on the exact native engine, free of buckets, whose layers can be watched.
 pub struct Lab {
@@ -115,7 +117,7 @@ impl Lab {
         bundle: Option<Bundle>,
     ) -> Self {
         let tap = Tap::default();
-        let engine = tapped_native(&config, weights, Precision::Fp32, &tap);
+        let engine = tapped_native(&config, weights, &tap);
         let mut model = Model::from_parts(config, tokenizer, Box::new(tables), engine);
         model.prompter.keep_to(None);
         Self { model, tap, bundle }
@@ -141,11 +143,17 @@ impl Lab {
         as_probe != as_text
     }
 
-    /// Runs the bundle's weights in this arithmetic from now on.
-    pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
+    /// Runs the text model in this arithmetic from now on.
+    pub fn set_products(&mut self, products: Products) {
+        self.model.engine.set_products(products);
+    }
+
+    /// The residual stream of a bundle's text model after this many layers.
+    pub fn run_layers(&self, stimulus: &Stimulus, layers: usize, products: Products) -> Result<Vec<f32>> {
         let bundle = self.bundle()?;
-        self.model.engine = tapped_native(bundle.config(), Weights::of_bundle(bundle)?, precision, &self.tap);
-        Ok(())
+        let engine = NativeEngine::new(bundle.config().clone(), Weights::of_bundle(bundle)?, products);
+        let input = self.text_input(stimulus)?;
+        Ok(engine.text_layers(&input, 0..layers, input.hidden.clone()))
     }
 
     /// Gives back the memory of the weights that have been read.
@@ -298,16 +306,9 @@ impl Lab {
     }
 }
 
-fn tapped_native(
-    config: &BundleConfig,
-    weights: Weights,
-    precision: Precision,
-    tap: &Tap,
-) -> Box<dyn Engine> {
-    let engine = NativeEngine {
-        tap: Some(tap.clone()),
-        ..NativeEngine::new(config.clone(), weights, precision == Precision::Fp32)
-    };
+fn tapped_native(config: &BundleConfig, weights: Weights, tap: &Tap) -> Box<dyn Engine> {
+    let engine =
+        NativeEngine { tap: Some(tap.clone()), ..NativeEngine::new(config.clone(), weights, Products::Fp32) };
     let depth = config.d3pack.text.layer_types.len();
     Box::new(Tapped { engine: Box::new(engine), tap: tap.clone(), depth, packer: None })
 }

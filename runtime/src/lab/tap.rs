@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use d3pack_base::{Error, Result};
 use d3pack_kernels::quantise::largest_magnitude;
-use d3pack_mil::{DataType, Var};
+use d3pack_mil::{DataType, Shortcuts, Var};
 use rayon::prelude::*;
 
 use crate::engine::packing::Packer;
-use crate::engine::{Engine, TextInput, VisionInput};
+use crate::engine::{Engine, Products, TextInput, VisionInput};
 
 /// Rows kept from each layer: this many spread over the input, and as many again from its end.
 const SAMPLED_ROWS: usize = 64;
@@ -59,7 +59,7 @@ pub enum Watch {
     #[default]
     Sample,
     /// The same, and the executor shares products among rows of padding that are nearly alike.
-    Skim,
+    Skim { integer_products: bool },
     /// It keeps every row.
     Whole,
     /// The same, but the native engine starts each layer from what the layer before gave in this whole trace,
@@ -69,7 +69,8 @@ pub enum Watch {
 
 impl Watch {
     fn rows(&self, rows: usize) -> impl Iterator<Item = usize> {
-        let step = if matches!(self, Self::Sample | Self::Skim) { rows.div_ceil(SAMPLED_ROWS) } else { 1 };
+        let step =
+            if matches!(self, Self::Sample | Self::Skim { .. }) { rows.div_ceil(SAMPLED_ROWS) } else { 1 };
         (0..rows).filter(move |row| row % step == 0 || row + SAMPLED_ROWS >= rows)
     }
 
@@ -117,10 +118,10 @@ impl Tap {
         traces.iter().flat_map(|trace| (0..trace.reads).map(|read| trace.sketch(read))).collect()
     }
 
-    /// The rows of the run in progress that must be computed exactly, unless all must.
-    pub fn exact_rows(&self) -> Option<usize> {
-        let skims = matches!(*self.watch(), Watch::Skim);
-        self.traces().last().filter(|_| skims).map(|trace| trace.used)
+    /// Those that the executor may take in the run in progress.
+    pub fn shortcuts(&self) -> Shortcuts {
+        let Watch::Skim { integer_products } = *self.watch() else { return Shortcuts::default() };
+        Shortcuts { exact_rows: self.traces().last().map(|trace| trace.used), integer_products }
     }
 
     /// Replaces the output of the layer that was just recorded with that of the trace to follow, if there is one.
@@ -211,6 +212,10 @@ impl Engine for Tapped {
         let kept = watch.rows(rows).collect();
         let trace = Trace { width, kept, used: rows, ..Trace::default() };
         self.tap.around(trace, || self.engine.vision(&input))
+    }
+
+    fn set_products(&mut self, products: Products) {
+        self.engine.set_products(products);
     }
 
     fn joined_tokens(&self) -> usize {

@@ -5,8 +5,8 @@ use d3pack_checkpoint::Checkpoint;
 
 use super::{Lab, Weights};
 use crate::Request;
-use crate::engine::TextInput;
 use crate::engine::native::{JOINED_TOKENS, NativeEngine, Observer};
+use crate::engine::{Products, TextInput};
 
 /// Only the prompts' residual streams and one layer's weights are in memory.
 pub struct Walk {
@@ -20,7 +20,7 @@ impl Walk {
     pub fn new(source: &Checkpoint) -> Result<Self> {
         let config = source.config().clone();
         let weights = Weights::of_checkpoint(source)?;
-        Ok(Self { engine: NativeEngine::new(config, weights, true), batches: Vec::new() })
+        Ok(Self { engine: NativeEngine::new(config, weights, Products::Fp32), batches: Vec::new() })
     }
 
     /// Adds the prompts of a request, which `lab` builds from the same source. Its tower runs now.

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::thread;
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use d3pack_base::{Error, Fault, Result};
 
@@ -15,6 +15,16 @@ use crate::Cancellation;
 
 /// A damaged video can draw a complaint for every frame. Only this much of their start and of their end is kept.
 const MAX_COMPLAINT_BYTES: usize = 1024;
+
+/// The size and date of each of those programs on the PATH. Another build may decode a file to other pixels.
+pub static DECODERS: LazyLock<String> = LazyLock::new(|| {
+    let folders = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let stamp = |program| {
+        let file = folders.iter().find_map(|folder| folder.join(program).metadata().ok())?;
+        Some((file.len(), file.modified().ok()))
+    };
+    format!("{:?}", ["ffmpeg", "ffprobe", "heif-dec", "heif-convert"].map(stamp))
+});
 
 /// Runs the programs that read one image or video.
 pub(super) struct Runner {

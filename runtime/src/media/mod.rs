@@ -32,10 +32,11 @@ use visual::{Frames, check_bucket};
 
 use crate::limits::{MAX_IMAGES, MAX_VIDEO_TOKENS, MAX_VIDEOS};
 pub use buffer::{PixelBuffer, Samples};
+pub use child::DECODERS;
 pub use draw::Drawing;
 pub use locate::MediaPolicy;
-pub(crate) use pixels::Grid;
 pub use pixels::RgbImage;
+pub(crate) use pixels::{Grid, content_hash, patches};
 pub(crate) use source::Sources;
 pub(crate) use visual::{Visual, grids, image_markers};
 pub(crate) use windows::Footage;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Error, Result};
 use d3pack_registry::bundle_config::Image;
 
@@ -88,8 +89,15 @@ impl Grid {
     }
 }
 
+/// It tells one pair of frames from every other.
+pub(crate) fn content_hash([first, second]: &[RgbImage; 2]) -> String {
+    let of_first = sha256_hex(&first.pixels);
+    let of_second = if first == second { String::new() } else { sha256_hex(&second.pixels) };
+    format!("{} {of_first} {of_second}", first.size)
+}
+
 /// Normalises and cuts up each pair of frames. A patch runs by channel, frame, row and column.
-pub(super) fn patches(frames: &[RgbImage], grid: Grid, image: &Image) -> Vec<f32> {
+pub(crate) fn patches(frames: &[RgbImage], grid: Grid, image: &Image) -> Vec<f32> {
     // In f32, with the rescaling folded into the mean and the deviation, as Transformers does it.
     let unscale = (1.0 / image.rescale) as f32;
     let levels: [[f32; 256]; 3] = std::array::from_fn(|channel| {

@@ -32,6 +32,8 @@ pub(crate) struct Sources {
     pub(super) assets: IndexMap<String, ImageSource>,
     pub policy: MediaPolicy,
     pub cancellation: Cancellation,
+    /// Only requests of the same client share the tower's output.
+    pub client: u64,
 }
 
 impl Sources {
@@ -62,6 +64,7 @@ impl Sources {
             assets,
             policy: MediaPolicy::default(),
             cancellation: Cancellation::default(),
+            client: 0,
         })
     }
 

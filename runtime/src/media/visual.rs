@@ -7,9 +7,8 @@ use std::{env, iter};
 
 use d3pack_base::{Error, Fault, IoContext, Result};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::bundle_config::Image;
 
-use super::pixels::{self, Grid, RgbImage, Size};
+use super::pixels::{Grid, RgbImage, Size};
 use crate::limits::buckets_serving;
 
 const IMAGE_PAD: &str = "<|image_pad|>";
@@ -51,8 +50,9 @@ impl Visual {
         format!("{VISION_START}{}{VISION_END}", times.iter().map(pair).collect::<String>())
     }
 
-    pub fn patches(&self, image: &Image) -> Result<Vec<f32>> {
-        Ok(pixels::patches(&self.frames()?, self.grid, image))
+    /// The two frames of each segment.
+    pub fn pairs(&self) -> Result<Vec<[RgbImage; 2]>> {
+        Ok(self.frames()?.as_chunks().0.into())
     }
 
     pub(super) fn frames(&self) -> Result<Vec<RgbImage>> {

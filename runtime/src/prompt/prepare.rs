@@ -29,6 +29,7 @@ pub(crate) struct Prepared<'a> {
     /// For choice, noul and score.
     pub temperature: f64,
     pub warnings: Vec<String>,
+    pub client: u64,
 }
 
 fn valid<'a>(questions: &'a Questions) -> impl Iterator<Item = (usize, &'a Question)> {
@@ -150,6 +151,7 @@ impl Prompter {
         let unused = text::abridged_names(request.unused_keys(), 10);
         let warnings = Vec::from_iter((!unused.is_empty()).then(|| format!("unused keys: {unused}")));
         Ok(Prepared {
+            client: request.media.client,
             questions,
             scenes,
             images: script.images.len(),

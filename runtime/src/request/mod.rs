@@ -198,6 +198,19 @@ impl Request {
         self
     }
 
+    /// Says whose request it is. A model reuses an encoded picture only for the same client, so that a quick answer
+    /// tells nobody what another has sent. By default all requests are client 0's.
+    #[must_use]
+    pub fn with_client(mut self, client: u64) -> Self {
+        self.media.client = client;
+        self
+    }
+
+    /// What [`Self::with_client`] set.
+    pub fn client(&self) -> u64 {
+        self.media.client
+    }
+
     /// Where its images, frames and assets would be if they are files. Not a stable API.
     #[doc(hidden)]
     pub fn picture_files(&self) -> Vec<PathBuf> {

@@ -1,16 +1,17 @@
 //! Putting the same questions to the source and to the bundle.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use d3pack_base::checked::Snapshot;
 use d3pack_base::hash::sha256_hex;
 use d3pack_base::{Progress, Result, text};
 use d3pack_checkpoint::Checkpoint;
-use d3pack_eval::{AnswerPair, Case, Record, Reply, Results, Run, Side};
+use d3pack_eval::{AnswerPair, Case, Identity, Reply, Results, Run, Side};
 use d3pack_registry::BundleConfig;
-use d3pack_runtime::Precision;
-use d3pack_runtime::lab::{Lab, Sketch};
+use d3pack_runtime::QuestionError;
+use d3pack_runtime::lab::{Lab, Products, Sketch};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// One model's answer to one question.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,12 +48,17 @@ impl<'a> Set<'a> {
 pub struct CachedModel {
     pub lab: Lab,
     side: Side,
+    /// The hashes of its files, where its results outlast the process.
+    files: Value,
     results: Results,
+    /// The keys of the results that were wanted, and how many of them had to be worked out.
+    wanted: HashSet<String>,
+    asked: usize,
 }
 
 impl CachedModel {
     pub fn new(lab: Lab, side: Side) -> Self {
-        Self { lab, side, results: Results::default() }
+        Self { lab, side, files: Value::Null, results: Results::default(), wanted: HashSet::new(), asked: 0 }
     }
 
     /// For when its weights have changed.
@@ -60,60 +66,96 @@ impl CachedModel {
         self.results = Results::default();
     }
 
-    /// As [`Self::answer`], in the arithmetic that `d3run` uses by default.
-    pub fn answer_in_16_bits(&mut self, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
-        self.lab.set_precision(Precision::Fp16)?;
-        let answers = self.answer_in(Precision::Fp16, set, progress);
-        self.lab.set_precision(Precision::Fp32).and(answers)
-    }
-
-    /// The answer to each question, in order. The memory of the weights is then given back.
+    /// The answer to each question in fp32, in order. The memory of the weights is then given back.
     pub fn answer(&mut self, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
-        self.answer_in(Precision::Fp32, set, progress)
+        self.answer_in(Products::Fp32, set, progress)
     }
 
-    fn answer_in(
+    pub fn answer_in(
         &mut self,
-        precision: Precision,
+        products: Products,
         set: &Set,
         progress: &dyn Progress,
     ) -> Result<Vec<Recorded>> {
-        let are_probes = set.bundle.is_none();
         self.lab.keep_to(set.bundle);
-        self.lab.expect_probes(are_probes);
-        let mut run = Run {
-            cases: set.cases.clone(),
-            results: &mut self.results,
-            side: self.side,
-            name: &format!("the {}", self.side),
-            identity: json!([precision, are_probes]),
-            packs: true,
-            is_strict: true,
-            progress,
-        };
-        let (model, new_sketches) = self.lab.watched_model();
-        // Each question of a probe reads one row, which a box does not.
-        run.ask(model, || Some(new_sketches()).filter(|_| are_probes).unwrap_or_default())?;
-        let records = set.cases.iter().zip(run.records());
-        let answers: Result<Vec<_>> =
-            records.map(|(case, record)| recorded(&self.lab, case, record, are_probes)).collect();
+        self.lab.expect_probes(set.bundle.is_none());
+        self.lab.set_products(products);
+        let answers = self.ask(products, set, progress);
         self.lab.keep_to(None);
         self.lab.expect_probes(false);
+        self.lab.set_products(Products::Fp32);
         self.lab.release();
-        Ok(answers?.concat())
+        answers
+    }
+
+    fn ask(&mut self, products: Products, set: &Set, progress: &dyn Progress) -> Result<Vec<Recorded>> {
+        let are_probes = set.bundle.is_none();
+        let prompts =
+            set.cases.iter().map(|case| Ok(self.lab.model().prompter().tokens(&case.request)?.questions));
+        let prompts = prompts.collect::<Result<Vec<_>>>()?;
+        let mut records = vec![Vec::new(); set.cases.len()];
+        for is_whole in [true, false] {
+            let is_among = |index: &usize| prompts[*index].iter().all(|(_, ids)| ids.is_ok()) == is_whole;
+            let indices = Vec::from_iter((0..set.cases.len()).filter(is_among));
+            // A case that fits the bundle whole gets the answers that it gets anywhere, as under `eval`.
+            let setting = match set.bundle {
+                None => json!("probes"),
+                Some(_) if is_whole => Value::Null,
+                Some(bundle) => json!([bundle.text_buckets, bundle.vision_buckets]),
+            };
+            let mut run = Run {
+                cases: indices.iter().map(|&index| set.cases[index]).collect(),
+                results: &mut self.results,
+                side: self.side,
+                name: &format!("the {}", self.side),
+                identity: Identity { model: self.files.clone(), products, setting },
+                packs: true,
+                is_strict: true,
+                progress,
+            };
+            self.wanted.extend(run.cases.iter().map(|case| run.key(case)));
+            self.asked += run.missing().len();
+            let (model, new_sketches) = self.lab.watched_model();
+            // Each question of a probe reads one row, which a box does not.
+            run.ask(model, || Some(new_sketches()).filter(|_| are_probes).unwrap_or_default())?;
+            indices
+                .into_iter()
+                .zip(run.records())
+                .for_each(|(index, record)| records[index] = record.answers);
+        }
+        let cases = set.cases.iter().zip(prompts).zip(records);
+        let answers = cases.map(|((case, prompts), replies)| recorded(case, prompts, replies, are_probes));
+        Ok(answers.collect::<Result<Vec<_>>>()?.concat())
     }
 }
 
-/// The checkpoint that a bundle is compared with. It remembers its answers, which a search and then a check both need.
+/// The checkpoint that a bundle is compared with.
 pub struct Original<'a> {
     pub(crate) checkpoint: &'a Checkpoint,
     /// With the hash of its effective tokenizer. Building that takes a second, so it waits until it is needed.
     opened: Option<(CachedModel, String)>,
+    /// Whether a search has asked it the probes in fp32, so that a check need not ask them in 16 bits too.
+    pub(crate) was_searched: bool,
 }
 
 impl<'a> Original<'a> {
+    /// It is asked afresh.
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
-        Self { checkpoint, opened: None }
+        Self { checkpoint, opened: None, was_searched: false }
+    }
+
+    /// Keeps its answers in d3pack's cache from now on, and takes any that are there.
+    pub fn remember(&mut self, hashes: Value, files: Snapshot) -> Result<()> {
+        let model = self.model()?;
+        model.results = Results::in_cache(&hashes, files, false);
+        model.files = hashes;
+        Ok(())
+    }
+
+    /// How many of its answers to requests came from the cache, and how many were wanted.
+    pub fn reuse(&self) -> (usize, usize) {
+        let count = |(model, _): &(CachedModel, _)| (model.wanted.len() - model.asked, model.wanted.len());
+        self.opened.as_ref().map(count).unwrap_or_default()
     }
 
     fn open(&mut self) -> Result<&mut (CachedModel, String)> {
@@ -153,11 +195,15 @@ pub fn pairs(expected: &[Recorded], found: &[Recorded]) -> Vec<AnswerPair> {
 }
 
 /// Of the user's cases, a question that has no room or no options is left out.
-fn recorded(lab: &Lab, case: &Case, record: Record, is_probe: bool) -> Result<Vec<Recorded>> {
-    let questions = lab.model().prompter().tokens(&case.request)?.questions;
+fn recorded(
+    case: &Case,
+    questions: Vec<(String, Result<Vec<u32>, QuestionError>)>,
+    replies: Vec<Reply>,
+    is_probe: bool,
+) -> Result<Vec<Recorded>> {
     let mut recorded = Vec::new();
     for (((question, ids), options), reply) in
-        questions.into_iter().zip(case.request.option_names()?).zip(record.answers)
+        questions.into_iter().zip(case.request.option_names()?).zip(replies)
     {
         if !is_probe && (ids.is_err() || options.is_empty()) {
             continue;

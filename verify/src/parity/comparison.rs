@@ -7,7 +7,7 @@ use d3pack_bundle::{Bundle, Cause, Finding};
 use d3pack_eval::{Gap, Side};
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::{BundleConfig, layout};
-use d3pack_runtime::lab::Lab;
+use d3pack_runtime::lab::{Lab, Products};
 
 use super::asking::{self, CachedModel, Original, Recorded, Set};
 use super::audit::Audit;
@@ -28,6 +28,24 @@ pub struct Comparison<'a> {
     pub audit: Audit,
     options: &'a Options<'a>,
     progress: &'a dyn Progress,
+}
+
+/// The bundle's model, and its answers to the probes.
+struct Probed {
+    bundle: CachedModel,
+    found: Vec<Recorded>,
+    /// Whether those are in fp32.
+    is_exact: bool,
+}
+
+fn whose_probes(reference: &Reference, is_fresh: bool, report: &Report) -> String {
+    let probes = match report.tolerance {
+        _ if is_fresh => "the built-in probes",
+        Some(_) => "the recorded probes",
+        None => "the probes of a format 1 record",
+    };
+    let how = if reference.products == Products::Fp32 { "" } else { " (the source in 16-bit products)" };
+    format!("{probes}{how}")
 }
 
 /// A fault in what the bundle holds is a finding; one of the machine stays an error.
@@ -64,21 +82,32 @@ impl<'a> Comparison<'a> {
     /// `original` is the source that `reference` was just taken from; without it, that is a record.
     pub fn run(
         &self,
-        reference: &Reference,
-        original: Option<&mut Original>,
+        reference: &mut Reference,
+        mut original: Option<&mut Original>,
         report: &mut Report,
     ) -> Result<()> {
         let is_fresh = original.is_some();
         let progress = self.progress;
         let mut parity = self.check_weights(reference, is_fresh, report);
-        let Some((mut bundle, found)) = self.check_host_files(reference, report)? else { return Ok(()) };
+        let probes = probes::parse(&reference.probes)?;
+        let set = Set::probes(&probes);
+        let Some(Probed { mut bundle, found, is_exact }) = self.check_host_files(reference, &set, report)?
+        else {
+            return Ok(());
+        };
+        if let Some(original) = original.as_mut().filter(|_| is_exact && reference.products != Products::Fp32)
+        {
+            reference.answers = original.model()?.answer(&set, progress)?;
+            reference.products = Products::Fp32;
+        }
         // With a weight or a host file wrong, answers differ for that reason and not because of rounding.
         let mut causes = report.findings.iter().map(|finding| finding.cause);
         let earlier = causes.find(|cause| matches!(cause, Cause::Weights | Cause::HostFiles));
 
         parity.layer_errors = source::layer_errors(reference, &found);
         let answers = self.limit(report).answers(asking::pairs(&reference.answers, &found));
-        self.judge_probes(&answers, &parity.layer_errors, is_fresh, earlier, report);
+        let whose = whose_probes(reference, is_fresh, report);
+        self.judge_probes(&answers, &parity.layer_errors, &whose, earlier, report);
         if let Some(original) = original {
             self.check_cases(original, &mut bundle, earlier, report)?;
         }
@@ -96,12 +125,15 @@ impl<'a> Comparison<'a> {
             let family = self.options.family;
             let readiness = reference.readiness.as_deref();
             parity.upstream = upstream::check(self.entry, family, readiness, &mut bundle, report, progress)?;
+            let trials = trials(self.bundle.config(), &prompts, report.level);
+            let stimulus = trials.first().map(|trial| &trial.stimulus).filter(|_| !is_exact);
             match self.audit.is_quantised() {
-                true => arithmetic::check(&mut bundle, &probes::parse(&reference.probes)?, report, progress)?,
+                true => arithmetic::check(&mut bundle, &probes, stimulus, report, progress)?,
                 false => report.skip(arithmetic::STEP, "only quantised weights use them", progress),
             }
-            for trial in trials(self.bundle.config(), &prompts, report.level) {
-                let (runs, output) = graphs::check(&mut bundle.lab, &trial, report, progress)?;
+            let may_screen = !is_exact && report.passed;
+            for trial in trials {
+                let (runs, output) = graphs::check(&mut bundle.lab, &trial, may_screen, report, progress)?;
                 parity.graphs.extend(runs);
                 longest.insert(trial.graph, (trial, output));
             }
@@ -130,46 +162,43 @@ impl<'a> Comparison<'a> {
         Parity { tensors, ..Parity::default() }
     }
 
-    /// Gives the bundle's model and its answers to the probes, if it can run them.
+    /// None if the bundle cannot run the probes.
     fn check_host_files(
         &self,
         reference: &Reference,
+        probes: &Set,
         report: &mut Report,
-    ) -> Result<Option<(CachedModel, Vec<Recorded>)>> {
-        let answered = Lab::of_bundle(self.bundle).and_then(|lab| {
-            let mut bundle = CachedModel::new(lab, Side::Bundle);
-            let found = self.ask_probes(&mut bundle, reference, report)?;
-            Ok((bundle, found))
-        });
-        let (detail, finding, answered) = match blame_host_files(answered, "probes")? {
-            Ok((bundle, found)) => (
+    ) -> Result<Option<Probed>> {
+        let probed = Lab::of_bundle(self.bundle)
+            .and_then(|lab| self.ask_probes(CachedModel::new(lab, Side::Bundle), reference, probes, report));
+        let (detail, finding, probed) = match blame_host_files(probed, "probes")? {
+            Ok(probed) => (
                 "config, tokenizer and token ids against the source",
-                source::tokenizer_finding(self.entry, reference, &found),
-                Some((bundle, found)),
+                source::tokenizer_finding(self.entry, reference, &probed.found),
+                Some(probed),
             ),
             Err(finding) => ("the probes cannot be run", Some(finding), None),
         };
         report.step(HOST_STEP, detail, finding.into_iter().collect(), self.progress);
-        Ok(answered)
+        Ok(probed)
     }
 
     /// At `quick`, the faster 16-bit products serve if their answers pass with room to spare. So only fp32 can fail them.
     fn ask_probes(
         &self,
-        bundle: &mut CachedModel,
+        mut bundle: CachedModel,
         reference: &Reference,
+        probes: &Set,
         report: &Report,
-    ) -> Result<Vec<Recorded>> {
-        let probes = probes::parse(&reference.probes)?;
-        let set = Set::probes(&probes);
+    ) -> Result<Probed> {
         if report.level != CheckLevel::Full && report.passed && self.audit.is_quantised() {
-            let found = bundle.answer_in_16_bits(&set, self.progress)?;
+            let found = bundle.answer_in(Products::Int8Weights, probes, self.progress)?;
             let limit = self.limit(report).times(limits::SHARE_IN_16_BITS);
             if limit.failure(&asking::pairs(&reference.answers, &found)).is_none() {
-                return Ok(found);
+                return Ok(Probed { bundle, found, is_exact: false });
             }
         }
-        bundle.answer(&set, self.progress)
+        Ok(Probed { found: bundle.answer(probes, self.progress)?, bundle, is_exact: true })
     }
 
     /// What the probes are compared with. Only the earliest records of format 1 have no tolerance.
@@ -184,7 +213,7 @@ impl<'a> Comparison<'a> {
         &self,
         answers: &Answers,
         layer_errors: &[Gap],
-        is_fresh: bool,
+        whose: &str,
         earlier: Option<Cause>,
         report: &mut Report,
     ) {
@@ -195,11 +224,6 @@ impl<'a> Comparison<'a> {
             None => gate::too_coarse(&id, message, &drift, &self.audit),
         });
         let finding = finding.map(|finding| finding.in_layer(source::dominant_layer(layer_errors)));
-        let whose = match report.tolerance {
-            _ if is_fresh => "the built-in probes",
-            Some(_) => "the recorded probes",
-            None => "the probes of a format 1 record",
-        };
         report.step(
             "answers",
             format!("{whose}, {}", limit.summary(&drift)),

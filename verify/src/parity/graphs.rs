@@ -5,7 +5,7 @@ use d3pack_bundle::{Cause, Finding};
 use d3pack_eval::Gap;
 use d3pack_registry::format::{CheckLevel, Weights};
 use d3pack_registry::layout::Graph;
-use d3pack_runtime::lab::{Lab, Rounding, Stimulus, Trace, Watch};
+use d3pack_runtime::lab::{Lab, Products, Rounding, Stimulus, Trace, Watch};
 
 use super::blame::{self, layer_errors};
 use super::gate::rounded_up;
@@ -14,35 +14,32 @@ use crate::limits;
 use crate::report::{GraphRun, Report, Tolerance};
 
 /// Runs one trial as a step of `report`. It gives the runs, and the output that the native engine expects.
+/// With `may_screen`, a trial in fp16 alone is first tried in 16-bit products.
 pub fn check(
     lab: &mut Lab,
     trial: &Trial,
+    may_screen: bool,
     report: &mut Report,
     progress: &dyn Progress,
 ) -> Result<(Vec<GraphRun>, Vec<f32>)> {
     let Trial { graph, stimulus, .. } = trial;
-    progress.begin(&format!("Running the native engine for {graph}"), 0);
-    let expected = lab.run_native(stimulus, Watch::Sample)?;
-    let probability_limit = Tolerance::fp16_probability(report.tolerance);
     let default_mean =
         report.tolerance.map_or(d3pack_quantise::choice(Weights::default()).mean_change, |own| own.default);
     let mut judge = Judge {
         lab,
         trial,
-        expected: &expected,
-        probability_limit,
+        expected: Trace::default(),
+        probability_limit: Tolerance::fp16_probability(report.tolerance),
         default_mean,
-        watch: if report.level == CheckLevel::Full { Watch::Sample } else { Watch::Skim },
+        watch: match report.level {
+            CheckLevel::Full => Watch::Sample,
+            _ => Watch::Skim { integer_products: false },
+        },
         runs: Vec::new(),
         progress,
     };
-    let mut finding = None;
-    for &rounding in trial.roundings {
-        finding = judge.run(rounding).unwrap_or_else(|error| Some(Cause::FileFormat.finding(graph, error)));
-        if finding.is_some() {
-            break;
-        }
-    }
+    let is_cleared = may_screen && trial.roundings == [Rounding::Half] && judge.screen()?;
+    let finding = if is_cleared { None } else { judge.run_all()? };
     let figure = |run: &GraphRun| match Gap::largest(run.own_errors.iter().copied()) {
         own if finding.is_none() && !run.own_errors.is_empty() => {
             format!(
@@ -65,13 +62,13 @@ pub fn check(
         text::join(runs.iter().map(figure), "; ")
     );
     report.step(&graph.to_string(), detail, finding.into_iter().collect(), progress);
-    Ok((runs, expected.output))
+    Ok((runs, judge.expected.output))
 }
 
 struct Judge<'a> {
     lab: &'a mut Lab,
     trial: &'a Trial,
-    expected: &'a Trace,
+    expected: Trace,
     probability_limit: f64,
     /// Only a tolerance above this raises that limit.
     default_mean: f64,
@@ -82,6 +79,40 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    fn run_native(&mut self, products: Products) -> Result<()> {
+        self.progress.begin(&format!("Running the native engine for {}", self.trial.graph), 0);
+        self.lab.set_products(products);
+        let trace = self.lab.run_native(&self.trial.stimulus, Watch::Sample);
+        self.lab.set_products(Products::Fp32);
+        self.expected = trace?;
+        Ok(())
+    }
+
+    /// Whether both engines agree in 16-bit products, with so much room that no exact run is needed.
+    fn screen(&mut self) -> Result<bool> {
+        let Trial { graph, stimulus, .. } = self.trial;
+        self.run_native(Products::Int8Weights)?;
+        self.progress.begin(&format!("Running {graph} in fp16"), 0);
+        let watch = Watch::Skim { integer_products: true };
+        // The exact run meets the same error, and reports it.
+        let Ok(found) = self.lab.run_graph(*graph, Rounding::Half, stimulus, watch) else { return Ok(false) };
+        let run = self.compare(Rounding::Half, &found);
+        let is_near = |gap: Gap, limit: f64| gap.exceeds(limit * limits::SHARE_OF_A_SCREENED_GRAPH);
+        let has_room = !is_near(run.error, run.limit)
+            && !run.probability_difference.is_some_and(|moved| is_near(moved, self.probability_limit))
+            && !run.largest_fp16.iter().any(|&largest| is_near(largest, limits::LARGEST_FP16));
+        self.runs.extend(has_room.then_some(run));
+        Ok(has_room)
+    }
+
+    /// Each of the trial's roundings, up to the first that fails.
+    fn run_all(&mut self) -> Result<Option<Finding>> {
+        self.run_native(Products::Fp32)?;
+        let Trial { graph, roundings, .. } = self.trial;
+        let malformed = |error| Some(Cause::FileFormat.finding(graph, error));
+        Ok(roundings.iter().find_map(|&rounding| self.run(rounding).unwrap_or_else(malformed)))
+    }
+
     fn run(&mut self, rounding: Rounding) -> Result<Option<Finding>> {
         let Trial { graph, stimulus, .. } = self.trial;
         let is_exact = rounding == Rounding::None;
@@ -142,7 +173,7 @@ impl Judge<'_> {
     }
 
     fn compare(&self, rounding: Rounding, found: &Trace) -> GraphRun {
-        let layer_errors = layer_errors(self.expected, found);
+        let layer_errors = layer_errors(&self.expected, found);
         let limit = if rounding == Rounding::None { limits::GRAPH_FP32 } else { limits::GRAPH_FP16 };
         let run = of_output(
             self.lab,

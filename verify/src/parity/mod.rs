@@ -33,9 +33,11 @@ use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_bundle::{Bundle, Cause};
 use d3pack_checkpoint::{Adapter, Checkpoint, Outline, names};
-use d3pack_registry::format::Entry;
+use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::layout;
+use d3pack_runtime::lab::Products;
 use rayon::prelude::*;
+use serde_json::{Value, json};
 
 pub use self::asking::Original;
 use self::asking::Set;
@@ -45,13 +47,19 @@ pub use self::reference::Reference;
 use crate::options::Options;
 use crate::report::Report;
 
+/// What a source's answers are remembered under.
+pub fn source_hashes(files: &BTreeMap<String, FileDigest>, adapter: Option<&Adapter>) -> Value {
+    json!([files, adapter.map(Adapter::digests)])
+}
+
 /// Opens the checkpoint in `folder` with its adapter, and refuses them unless they are what `entry` was converted from.
+/// It comes with its [`source_hashes`].
 pub fn open_source(
     folder: &Path,
     adapter: Option<&PathBuf>,
     entry: &Entry,
     progress: &dyn Progress,
-) -> Result<Checkpoint> {
+) -> Result<(Checkpoint, Value)> {
     let adapter = Adapter::recorded(&entry.source, adapter.cloned().as_slice(), progress)?;
     let checkpoint = Checkpoint::open(Outline::recorded(folder, entry, progress)?)?;
     let names: Vec<_> = checkpoint.files().collect();
@@ -66,7 +74,8 @@ pub fn open_source(
     if entry.source.identity_with(identity) == entry.source.model_sha256
         && digests.get(names::CONFIG) == entry.source.files.get(names::CONFIG)
     {
-        return checkpoint.with_recorded_adapter(adapter, progress);
+        let hashes = source_hashes(&digests, adapter.as_ref());
+        return Ok((checkpoint.with_recorded_adapter(adapter, progress)?, hashes));
     }
     let all: std::collections::BTreeSet<_> = digests.keys().chain(entry.source.files.keys()).collect();
     let differing = all.into_iter().filter(|name| digests.get(*name) != entry.source.files.get(*name));
@@ -95,9 +104,13 @@ pub(crate) fn record_and_compare(
     options.cases.iter().try_for_each(|cases| original.admit(cases, bundle.config()))?;
     let probes = probes::built_in(options.level, bundle.config().vision.is_some());
     let tensors = comparison.audit.against_source(checkpoint, progress)?;
+    let may_round =
+        options.level == CheckLevel::Quick && comparison.audit.is_quantised() && !original.was_searched;
+    let products = if may_round { Products::RoundedWeights } else { Products::Fp32 };
     let source = original.model()?;
-    let reference = Reference {
-        answers: source.answer(&Set::probes(&probes::parse(&probes)?), progress)?,
+    let mut reference = Reference {
+        products,
+        answers: source.answer_in(products, &Set::probes(&probes::parse(&probes)?), progress)?,
         readiness: upstream::member(entry, options.family)
             .ok()
             .map(|_| upstream::ask(source, options.family, progress))
@@ -108,7 +121,7 @@ pub(crate) fn record_and_compare(
         tensors,
         probes,
     };
-    comparison.run(&reference, Some(original), report)?;
+    comparison.run(&mut reference, Some(original), report)?;
     Ok(Some(reference))
 }
 
@@ -127,8 +140,8 @@ pub(crate) fn replay(
         }
     };
     match recorded.and_then(|reference| reference.check_against(entry).map(|()| reference)) {
-        Ok(reference) => Comparison::open(bundle, entry, &reference.config, options, report, progress)?
-            .map_or(Ok(()), |comparison| comparison.run(&reference, None, report)),
+        Ok(mut reference) => Comparison::open(bundle, entry, &reference.config, options, report, progress)?
+            .map_or(Ok(()), |comparison| comparison.run(&mut reference, None, report)),
         Err(error) => {
             let finding = Cause::Entry
                 .finding(layout::REFERENCE, error)

@@ -7,6 +7,7 @@ use d3pack_base::{Error, Result, files};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
+use d3pack_runtime::lab::Products;
 use serde::{Deserialize, Serialize};
 
 use super::asking::Recorded;
@@ -22,6 +23,9 @@ pub struct Reference {
     /// Of the source's effective tokenizer.
     pub tokenizer_sha256: String,
     pub answers: Vec<Recorded>,
+    /// The arithmetic of those.
+    #[serde(default)]
+    pub products: Products,
     /// The source's answers to upstream's readiness requests, if it is a pinned member.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub readiness: Option<Vec<Recorded>>,

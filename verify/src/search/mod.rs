@@ -54,6 +54,7 @@ pub fn search(
     progress: &dyn Progress,
 ) -> Result<Choice> {
     let config = bundle.config();
+    original.was_searched = true;
     let tolerance = options.tolerance_for(recipe);
     let built_in = |level| probes::parse(&probes::built_in(level, config.vision.is_some()));
     let all_probes = built_in(CheckLevel::Full)?;

@@ -10,7 +10,6 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::{Error, Fault, Result};
-use d3pack_registry::Memory;
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::Graph;
 use d3pack_registry::memory::gpu_working_set;
@@ -20,6 +19,7 @@ pub(crate) use self::apple::Apple;
 use self::array::{Complaint, Element, Input};
 use self::cache::{Cache, Package};
 use crate::engine::{Feed, GraphRunner};
+use crate::limits::TOWER_CACHE_BYTES;
 use crate::{ComputeUnits, Options};
 
 /// What is needed from an Apple system.
@@ -62,10 +62,13 @@ struct Loaded<M> {
 impl<F: Framework> CoreMlRunner<F> {
     /// `cache` is d3pack's cache folder.
     pub fn new(framework: F, bundle: &Path, entry: Option<Entry>, cache: &Path, options: &Options) -> Self {
-        let host_bytes = |memory: &Memory| memory.host_tables_bytes.saturating_add(memory.overhead_bytes);
+        let host_bytes = |Entry { memory, recipe, .. }: &Entry| {
+            let pictures = if recipe.patches.is_empty() { 0 } else { TOWER_CACHE_BYTES as u64 };
+            memory.host_tables_bytes.saturating_add(memory.overhead_bytes).saturating_add(pictures)
+        };
         let budget = options.memory_budget.unwrap_or_else(|| gpu_working_set(framework.installed_bytes()));
         Self {
-            budget: budget.saturating_sub(entry.as_ref().map_or(0, |entry| host_bytes(&entry.memory))),
+            budget: budget.saturating_sub(entry.as_ref().map_or(0, host_bytes)),
             cache: Cache::new(cache, &framework.os_build()),
             bundle: bundle.to_owned(),
             units: options.compute_units,

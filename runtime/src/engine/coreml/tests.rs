@@ -307,6 +307,13 @@ fn the_graph_unused_for_longest_goes_before_another_comes() {
     assert_eq!(with(None, ComputeUnits::CpuAndGpu), two);
     assert_eq!(with(Some(10 * GB), ComputeUnits::Cpu), one);
     assert_eq!(with(Some(GB), ComputeUnits::CpuAndGpu), one);
+
+    // With a tower, its kept output needs room too.
+    let (mut entry, _) = Entry::read(&rig.path("bundle")).unwrap();
+    entry.recipe.patches = vec![1024];
+    fs::write(rig.path("bundle").join(layout::ENTRY), files::json_bytes(&entry)).unwrap();
+    assert_eq!(with(Some(10 * GB + (64 << 20)), ComputeUnits::CpuAndGpu), "load 1, load 2, load 3");
+    assert_eq!(with(Some(10 * GB + (64 << 20) - 1), ComputeUnits::CpuAndGpu), two);
 }
 
 #[test]

@@ -19,10 +19,9 @@ use d3pack_base::Result;
 use d3pack_registry::BundleConfig;
 
 pub use self::projector::Observer;
-use self::projector::Projector;
 use crate::Cancellation;
 use crate::engine::weights::Weights;
-use crate::engine::{Engine, TextInput, VisionInput};
+use crate::engine::{Engine, Products, TextInput, VisionInput};
 use crate::lab::Tap;
 
 /// Short prompts run together, which decodes the weights once for all. It changes no bit of their answers.
@@ -31,20 +30,15 @@ pub(crate) const JOINED_TOKENS: usize = 1536;
 pub(crate) struct NativeEngine {
     pub config: BundleConfig,
     pub weights: Weights,
-    /// Otherwise quantised weights are multiplied with activations rounded to 16 bits.
-    pub exact: bool,
+    pub products: Products,
     pub tap: Option<Tap>,
     /// Once it is cancelled, a run ends at the next layer with no rows.
     pub cancellation: Cancellation,
 }
 
 impl NativeEngine {
-    pub fn new(config: BundleConfig, weights: Weights, exact: bool) -> Self {
-        Self { config, weights, exact, tap: None, cancellation: Cancellation::default() }
-    }
-
-    fn projector(&self) -> Projector<'_> {
-        Projector::new(&self.weights, self.exact)
+    pub fn new(config: BundleConfig, weights: Weights, products: Products) -> Self {
+        Self { config, weights, products, tap: None, cancellation: Cancellation::default() }
     }
 
     fn finished_layer(&self, rows: &mut [f32]) {
@@ -71,6 +65,10 @@ impl Engine for NativeEngine {
 
     fn watch(&mut self, cancellation: Cancellation) {
         self.cancellation = cancellation;
+    }
+
+    fn set_products(&mut self, products: Products) {
+        self.products = products;
     }
 
     fn joined_tokens(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use d3pack_kernels::{Matrix, MatrixMut, QuantisedRows, Right, Rounding, Update, matmul, matmul_int16};
 
+use crate::engine::Products;
 use crate::engine::weights::Weights;
 
 /// Sees each input, with the weights that it is about to meet.
@@ -15,8 +16,13 @@ pub struct Projector<'a> {
 }
 
 impl<'a> Projector<'a> {
-    pub fn new(weights: &'a Weights, exact: bool) -> Self {
-        Self { weights, rounded: (!exact).then(QuantisedRows::default), observer: None }
+    pub fn new(weights: &'a Weights, products: Products) -> Self {
+        let rounded = match products {
+            Products::Fp32 => None,
+            Products::Int8Weights => Some(QuantisedRows::default()),
+            Products::RoundedWeights => Some(QuantisedRows::for_floats()),
+        };
+        Self { weights, rounded, observer: None }
     }
 
     /// Projects `input` by each of the layers under `prefix`, into that layer's output.
@@ -30,7 +36,7 @@ impl<'a> Projector<'a> {
         let mut is_rounded = false;
         let names = outputs.each_ref().map(|(layer, _)| format!("{prefix}.{layer}.weight"));
         self.observer.iter().for_each(|observe| observe(&names, input));
-        for (name, (_, output)) in names.into_iter().zip(outputs) {
+        for (name, (layer, output)) in names.into_iter().zip(outputs) {
             let (holder, rounding) = self.weights.holder(&name);
             let weights = holder.matrix(&name);
             // An adapter runs unmerged, as in training, so that the converter's merge is checked too.
@@ -49,7 +55,9 @@ impl<'a> Projector<'a> {
             });
             let input = Matrix::new(input, weights.columns());
             let output = MatrixMut::new(output, weights.rows());
-            match self.rounded.as_mut().filter(|_| weights.is_quantised()) {
+            // These two are tiny, and feed an exponential.
+            let is_gate = matches!(layer, "in_proj_a" | "in_proj_b");
+            match self.rounded.as_mut().filter(|rounded| rounded.suits(&weights) && !is_gate) {
                 Some(rounded) => {
                     if !std::mem::replace(&mut is_rounded, true) {
                         rounded.set(input);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use d3pack_registry::bundle_config::LayerType;
 
 use super::pass::Pass;
-use super::projector::Observer;
+use super::projector::{Observer, Projector};
 use super::rows::gather;
 use super::{NativeEngine, delta, full};
 use crate::engine::TextInput;
@@ -40,7 +40,7 @@ impl NativeEngine {
         let width = self.config.hidden_size;
         let mut pass = Pass {
             text,
-            projector: self.projector(),
+            projector: Projector::new(&self.weights, self.products),
             input,
             width,
             finishing: (0..input.tokens).collect(),

@@ -6,7 +6,7 @@ use super::NativeEngine;
 use super::attention::{Attention, rotate};
 use super::projector::Projector;
 use super::rows::{batches, for_rows, reuse};
-use crate::engine::VisionInput;
+use crate::engine::{Products, VisionInput};
 
 const EPSILON: f32 = 1e-6;
 
@@ -16,7 +16,7 @@ impl NativeEngine {
         let width = vision.hidden_size;
         let dim = vision.head_dim();
         let inner_width = vision.intermediate_size;
-        let mut tower = Tower { projector: self.projector() };
+        let mut tower = Tower { projector: Projector::new(&self.weights, Products::Fp32) };
         let mut x = input.pos_embeds.clone();
         tower.linear(&input.patches, "visual", "patch_embed.proj", &mut x, Update::Add);
         let patches = x.len() / width;
