@@ -43,7 +43,7 @@ def run(*command: str | Path) -> tuple[float, int]:
 
 
 def empty_cache(scratch: Path) -> None:
-    """Later commands get a cache that holds only the Python packages, whose installation is not what is timed."""
+    """Later commands get a cache with only the Python packages, whose installation is not timed."""
     cache = scratch / "cache"
     cache.mkdir(exist_ok=True)
     os.environ["D3PACK_CACHE"] = str(cache)

@@ -2,9 +2,10 @@
 
 usage: repeated_work.py BIN_DIR CHECKPOINT [--beside BIN_DIR] [--second FLAGS] [--scratch DIR]
 
-With d3pack's cache empty, each build converts with the default check, converts again with FLAGS, and verifies the
-first bundle. BIN_DIR's then answers eight requests about one picture of 4,096 patches, and watches twelve seconds of
-video; it needs `examples/watch_video` and ffmpeg. One line of JSON is printed for each job.
+With d3pack's cache empty, each build converts with the default check, converts again with FLAGS, and
+verifies the first bundle. BIN_DIR's then answers eight requests about one picture of 4,096 patches, and
+watches eight seconds of video; it needs `examples/watch_video` and ffmpeg. One line of JSON is printed for
+each job.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from pathlib import Path
 
 from convert import BUCKETS, empty_cache, install_packages, run, sha256, timed
 
-REQUESTS, VIDEO_SECONDS = 8, 12
+REQUESTS, VIDEO_SECONDS = 8, 8
 
 
 def say(programs: Path, job: str, **figures: object) -> None:
@@ -62,7 +63,9 @@ def pictures(programs: Path, scratch: Path) -> None:
         for number in range(REQUESTS):
             question = {"type": "noul", "instructions": f"Does it show the number {number}?"}
             print(json.dumps({"images": [picture.name], "questions": {"q": question}}), file=lines)
-    count_encoded(programs, "one picture", r"Encoded (\d+ of \d+)", programs / "d3run", "ask", bundle, requests)
+    count_encoded(
+        programs, "one picture", r"Encoded (\d+ of \d+)", programs / "d3run", "ask", bundle, requests
+    )
     video = pattern("256x160", scratch / "video.mp4", "-t", str(VIDEO_SECONDS))
     watcher = programs / "examples/watch_video"
     count_encoded(programs, "watch_video", r"\d+ pairs.*", watcher, bundle, video, "Is it dark?")

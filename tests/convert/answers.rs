@@ -9,7 +9,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Recipe, Requests, vision_fixture};
 use safetensors::SafeTensors;
 
-use crate::support::probabilities;
+use super::support::probabilities;
 
 /// The fixtures have prompts of exactly 128 and 256 tokens, and one of 129.
 const BUCKETS: &str = "--buckets 128,256,1024,1792 --patches 256,320 --check none";

@@ -7,7 +7,7 @@ use std::process::Command;
 use d3pack_testkit::cli::{Run, Scratch, cache_dir, d3pack};
 use d3pack_testkit::{Recipe, Requests};
 
-use crate::support::{names, probabilities, tree};
+use super::support::{names, probabilities, tree};
 
 /// `stock.py` with the packages that a conversion has installed.
 fn stock(task: &str) -> Command {

@@ -11,7 +11,7 @@ use d3pack_testkit::{Recipe, fixtures_dir};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::{SMALL, edit_json};
+use super::support::{SMALL, edit_json};
 
 /// A file, a JSON pointer into it, and the value to put there; null removes it.
 type Edit = (String, String, Value);

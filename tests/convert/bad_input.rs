@@ -10,7 +10,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Tensor};
 use serde_json::json;
 
-use crate::support::{SMALL, after_shell, edit_json, names, tree};
+use super::support::{SMALL, after_shell, edit_json, names, tree};
 
 const SHARD: &str = "model-00001-of-00001.safetensors";
 const DOWN: &str = "language_model.layers.3.mlp.down_proj.weight";

@@ -7,7 +7,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Recipe, Requests, demo_dir, fixtures_dir};
 use serde_json::{Value, json};
 
-use crate::support::{read_json, tree};
+use super::support::{read_json, tree};
 
 const SMALL: &str = "--buckets 256 --patches 256 --check none";
 /// If this changes, so must the version of calibration or of the compact graphs.
@@ -86,7 +86,7 @@ fn reproducing_needs_the_same_requests_and_images_however_they_are_saved() {
     let scratch = Scratch::with_checkpoint(&Recipe::in_blocks());
     let media = Requests::Media.path().with_file_name("media");
     let pictures: Vec<_> =
-        crate::support::names(&media).into_iter().filter(|name| name.ends_with(".png")).collect();
+        super::support::names(&media).into_iter().filter(|name| name.ends_with(".png")).collect();
     fs::copy(media.join(&pictures[0]), scratch.join("a.png")).unwrap();
     let question = json!({"q": {"type": "noul", "instructions": "Is it fine?"}});
     let requests = [

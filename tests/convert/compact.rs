@@ -9,7 +9,7 @@ use d3pack_testkit::seeded::{Random, cases};
 use d3pack_testkit::{Recipe, Requests, SharedState};
 use serde_json::{Value, json};
 
-use crate::support::{probabilities, read_json};
+use super::support::{probabilities, read_json};
 
 const EXACT: &str = "--backend mil --precision fp32";
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use d3pack_testkit::cli::{Run, Scratch, d3pack, d3run};
 use serde_json::{Map, Value, json};
 
-use crate::support::read_json;
+use super::support::read_json;
 
 fn plan(flags: &str) -> Vec<Value> {
     d3pack().args(["convert", "--dry-run", "--json"]).args(flags.split(' ')).succeeds().json_lines()

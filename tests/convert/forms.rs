@@ -8,7 +8,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::{Dtype, Recipe, Tensor};
 use serde_json::Value;
 
-use crate::support::{SMALL, names, read_json};
+use super::support::{SMALL, names, read_json};
 
 fn digest(checkpoint: &Path, flags: &str) -> Value {
     let scratch = Scratch::empty();

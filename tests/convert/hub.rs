@@ -11,7 +11,7 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use serde_json::{Map, json};
 
-use crate::support::{SMALL, edit_json, names, read_json};
+use super::support::{SMALL, edit_json, names, read_json};
 
 const COMMIT: &str = "1234567890abcdef1234567890abcdef12345678";
 const SHARD: &str = "model-00001-of-00001.safetensors";

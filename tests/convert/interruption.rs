@@ -6,7 +6,7 @@ use std::time::Duration;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 
-use crate::support::{SMALL, names, tree};
+use super::support::{SMALL, names, tree};
 
 /// Enough graphs that the conversion is still building them when the test acts.
 const SLOW: &str = "--buckets 4096,8192,16384 --check none --force";

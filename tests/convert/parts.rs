@@ -6,7 +6,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3run};
 use d3pack_testkit::{Recipe, Requests};
 use serde_json::json;
 
-use crate::support::{names, read_json};
+use super::support::{names, read_json};
 
 const FLAGS: &str = "--buckets 192,448 --patches none";
 

@@ -6,7 +6,7 @@ use d3pack_base::hash::sha256_hex;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 
-use crate::support::{after_shell, names, read_json, tree};
+use super::support::{after_shell, names, read_json, tree};
 
 /// If this changes, so must the graph version, unless the demo was retrained.
 const DEMO_DIGEST: &str = "bf334e3a96c948ee470aa1a24e3549edd70320b9992c7382026e72edce69c91a";

@@ -10,7 +10,7 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::{Value, json};
 
-use crate::support::{SMALL, edit_json, names, read_json};
+use super::support::{SMALL, edit_json, names, read_json};
 
 /// A word with combining marks, and its ids from Transformers 5.17's `AutoTokenizer` under each split pattern.
 const WORD: &str = "नमस्ते";

@@ -6,7 +6,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Gaps, Recipe, SharedState};
 use serde_json::{Value, json};
 
-use crate::support::probabilities;
+use super::support::probabilities;
 
 /// `prefix-causal` has a prompt of exactly 512 tokens.
 const BUCKETS: &str = "--buckets 256,512 --patches 320 --check none";

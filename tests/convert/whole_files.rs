@@ -15,7 +15,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_verify::checked_entry;
 use serde_json::{Value, json};
 
-use crate::support::{edit_json, names};
+use super::support::{edit_json, names};
 
 const FLAGS: &str = "--buckets 192,640 --patches none --check none --force";
 const WEIGHTS: &str = "d3_E192.mlpackage/Data/com.apple.CoreML/weights/weight.bin";

@@ -2,7 +2,7 @@ use std::process::Command;
 
 use d3pack_testkit::cli::Run;
 
-use crate::world::*;
+use super::world::*;
 
 /// A name, its content and its Unix mode.
 type Member<'a> = (&'a str, &'a [u8], u32);

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use d3pack_base::hash::sha256_hex;
 use d3pack_testkit::cli::{Run, d3run};
 
-use crate::world::*;
+use super::world::*;
 
 const SNAPSHOT: &str = "cache/snapshots/commit";
 

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use d3pack_base::hash::sha256_hex;
 use d3pack_mock_hub::Fault;
 
-use crate::world::*;
+use super::world::*;
 
 /// The largest file that a remote `verify` downloads.
 const SMALL_FILE: &str = "tokenizer.json";

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::world::*;
+use super::world::*;
 
 fn edit(world: &World, change: impl FnOnce(&mut Value)) {
     let mut index = serde_json::from_slice(&world.read("index.json")).unwrap();

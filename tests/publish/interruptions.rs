@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use d3pack_testkit::cli::{Run, after_shell, d3run};
 use d3pack_testkit::demo_dir;
 
-use crate::world::{Files, NARROW, PULL, WHOLE, World, assert_same};
+use super::world::{Files, NARROW, PULL, WHOLE, World, assert_same};
 
 const CONVERT: &str = "convert --size demo --buckets 64 --patches 64 --check none --out got --force";
 const UNPACK: &str = "unpack bundle.zip --out got --force";

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use d3pack_testkit::cli::{Run, d3run};
 use d3pack_testkit::demo_dir;
 
-use crate::world::*;
+use super::world::*;
 
 const CONVERT: &str = "convert --size demo --buckets 256 --patches none";
 const CASE: &str = r#"{"state": "Late.", "questions": {"late": {"type": "noul"}}}"#;

@@ -4,7 +4,7 @@ use d3pack_mock_hub::Fault;
 use d3pack_testkit::demo_dir;
 use serde_json::{Value, json};
 
-use crate::world::*;
+use super::world::*;
 
 const SOURCE: &str = "acme/source";
 

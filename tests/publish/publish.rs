@@ -5,7 +5,7 @@ use d3pack_registry::format::CheckLevel;
 use d3pack_testkit::cli::Run;
 use serde_json::json;
 
-use crate::world::*;
+use super::world::*;
 
 fn text(content: &[u8]) -> &str {
     str::from_utf8(content).unwrap()

@@ -5,7 +5,7 @@ use std::process::Command;
 use d3pack_testkit::cli::Run;
 use serde_json::json;
 
-use crate::world::*;
+use super::world::*;
 
 #[test]
 fn a_repair_fetches_only_what_is_damaged() {

@@ -7,7 +7,7 @@ use std::process::Command;
 use d3pack_testkit::cli::{Run, cache_dir, d3pack, d3run};
 use d3pack_testkit::{Recipe, Requests, demo_dir, fixtures_dir};
 
-use crate::world::*;
+use super::world::*;
 
 #[test]
 fn a_release_moves_each_distinct_file_once_each_way() {

@@ -4,7 +4,7 @@ use std::process::Command;
 use d3pack_testkit::cli::Run;
 use serde_json::Value;
 
-use crate::world::*;
+use super::world::*;
 
 fn signed() -> World {
     let world = World::new();

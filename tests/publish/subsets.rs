@@ -2,7 +2,7 @@ use d3pack_registry::format::Entry;
 use d3pack_testkit::cli::Run;
 use serde_json::json;
 
-use crate::world::*;
+use super::world::*;
 
 const SUBSET: &str = "pull hf://acme/coreml/d3-demo --out got --buckets 320 --patches 320";
 
@@ -117,7 +117,7 @@ fn a_tampered_subset_cannot_pass_for_part_of_its_parent() {
 fn a_subset_of_a_split_bundle_keeps_every_part_of_its_buckets() {
     let world = World::empty();
     world.ok("convert --size demo --buckets 128,256 --patches 64 --part-size 1KB --check full --out bundle");
-    world.ok(crate::world::PUBLISH);
+    world.ok(super::world::PUBLISH);
     world
         .ok(&format!("{PULL} --buckets 256"))
         .says("d3_E256_part1of2, d3_E256_part2of2, vision_P64")

@@ -7,7 +7,7 @@ use d3pack_base::hash::sha256_hex;
 use d3pack_mock_hub::{Fault, Origin};
 use serde_json::json;
 
-use crate::world::*;
+use super::world::*;
 
 #[test]
 fn xet_takes_each_distinct_file_once() {

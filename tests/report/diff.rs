@@ -4,7 +4,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Recipe, demo_dir};
 use serde_json::{Value, json};
 
-use crate::{SMALL, rewrite};
+use super::{SMALL, rewrite};
 
 fn change<'a>(found: &'a Value, what: &str) -> Option<[&'a Value; 2]> {
     let own = found["changes"].as_array().unwrap().iter().find(|change| change["what"] == what)?;

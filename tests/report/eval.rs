@@ -5,7 +5,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Recipe, demo_dir};
 use serde_json::{Value, json};
 
-use crate::{SMALL, rewrite};
+use super::{SMALL, rewrite};
 
 fn lines(values: &[Value]) -> String {
     values.iter().map(|value| format!("{value}\n")).collect()

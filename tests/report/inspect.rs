@@ -3,7 +3,7 @@ use std::fs;
 use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use serde_json::{Value, json};
 
-use crate::{SMALL, rewrite};
+use super::{SMALL, rewrite};
 
 #[test]
 fn a_bundle_is_described_without_python_and_left_as_it_was() {

@@ -9,7 +9,7 @@ use d3pack_verify::report::html;
 use d3pack_verify::{Options, Report, verify};
 use serde_json::{Value, json};
 
-use crate::{SMALL, rewrite};
+use super::{SMALL, rewrite};
 
 const HOSTILE: &str = "</title><script>alert(1)</script><img src=x onerror=\"y\">[a](javascript:z)";
 

@@ -7,7 +7,7 @@ use d3pack_testkit::cli::{Run, Scratch, d3pack};
 use d3pack_testkit::demo_dir;
 use serde_json::{Value, json};
 
-use crate::SMALL;
+use super::SMALL;
 
 const CLEAN: &str = "id,state,team,urgent,size\n\
     a,\"Charged twice, \"\"again\"\".\",billing,false,0\n\

@@ -6,8 +6,8 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::demo_dir;
 use serde_json::{Value, json};
 
-use crate::client::{POST, Server};
-use crate::{d3run, data_url, held_out, media, ticket, ticket_with};
+use super::client::{POST, Server};
+use super::{d3run, data_url, held_out, media, ticket, ticket_with};
 
 #[test]
 fn the_model_is_described_as_upstream_does() {

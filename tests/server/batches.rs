@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::json;
 
-use crate::{d3run, media, ticket, ticket_with};
+use super::{d3run, media, ticket, ticket_with};
 
 #[test]
 fn bad_media_fails_its_own_line_by_name() {

@@ -7,8 +7,8 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::{Value, json};
 
-use crate::client::Server;
-use crate::{data_url, media};
+use super::client::Server;
+use super::{data_url, media};
 
 const HOSTILE_ID: &str = "../../up\n/é";
 

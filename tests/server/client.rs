@@ -27,7 +27,7 @@ pub struct Reply {
 
 impl Server {
     pub fn start(flags: &str) -> Self {
-        Self::of(&mut crate::d3run("serve", flags))
+        Self::of(&mut super::d3run("serve", flags))
     }
 
     pub fn of(command: &mut Command) -> Self {

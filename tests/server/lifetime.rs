@@ -4,8 +4,8 @@ use std::net::TcpListener;
 
 use d3pack_testkit::cli::Run;
 
-use crate::client::{POST, Server};
-use crate::{d3run, ticket};
+use super::client::{POST, Server};
+use super::{d3run, ticket};
 
 #[test]
 fn a_port_in_use_is_named_with_the_way_out() {

@@ -6,8 +6,8 @@ use std::process::Command;
 use d3pack_testkit::cli::Run;
 use d3pack_testkit::demo_dir;
 
-use crate::client::Server;
-use crate::d3run;
+use super::client::Server;
+use super::d3run;
 
 #[test]
 #[ignore = "needs a Python with typesafe-sdk, named by D3PACK_TEST_SDK_PYTHON"]

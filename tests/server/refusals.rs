@@ -8,8 +8,8 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::demo_dir;
 use serde_json::json;
 
-use crate::client::{POST, Server};
-use crate::{d3run, data_url, media, ticket, ticket_with};
+use super::client::{POST, Server};
+use super::{d3run, data_url, media, ticket, ticket_with};
 
 #[test]
 fn a_trailing_slash_redirects_with_the_query() {

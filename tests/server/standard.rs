@@ -6,8 +6,8 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::{Value, json};
 
-use crate::client::{POST, Server};
-use crate::{data_url, media, ticket, ticket_with};
+use super::client::{POST, Server};
+use super::{data_url, media, ticket, ticket_with};
 
 const STANDARD: &str = "--schema systemone/0.2";
 const MULTIPART: &str = "Content-Type: multipart/form-data; boundary=cut";
@@ -97,7 +97,7 @@ fn every_form_of_a_request_gets_the_answers_of_the_plain_server() {
 
     let day = std::process::Command::new("date")
         .args(["-u", "+%F", "-r"])
-        .arg(crate::bundle().join("coreml_config.json"))
+        .arg(super::bundle().join("coreml_config.json"))
         .succeeds();
     assert_eq!(server.get("/v1/models").is(200).json()["models"][0]["release_date"], day.stdout.trim());
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use d3pack_testkit::cli::Scratch;
 use serde_json::{Value, json};
 
-use crate::client::Server;
-use crate::{ticket, ticket_with};
+use super::client::Server;
+use super::{ticket, ticket_with};
 
 /// It would take the demo many minutes.
 fn endless() -> String {

@@ -6,7 +6,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_verify::Report;
 use serde_json::json;
 
-use crate::specimen::{Specimen, bind, float};
+use super::specimen::{Specimen, bind, float};
 
 /// Attention so sharp that a small change of a query picks another key, layer after layer.
 fn ill_conditioned(layers: usize, sharpness: f32) -> Scratch {

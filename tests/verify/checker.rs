@@ -7,7 +7,7 @@ use d3pack_mil::check::{Checker, Rules, Severity};
 use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_mil::proto::{Bools, Bound, Elements, FunctionDescription, Ints, Model};
 
-use crate::specimen::{Specimen, bind, block, find, float, function, halves, literal};
+use super::specimen::{Specimen, bind, block, find, float, function, halves, literal};
 
 const GRAPH: &str = "d3_E192";
 

@@ -7,8 +7,8 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::json;
 
-use crate::honest::passes_in_full;
-use crate::specimen::{FLAGS, Specimen, bind, find, halves};
+use super::honest::passes_in_full;
+use super::specimen::{FLAGS, Specimen, bind, find, halves};
 
 #[test]
 fn seeded_and_harsh_checkpoints_pass_packed() {

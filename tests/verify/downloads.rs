@@ -6,7 +6,7 @@ use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
 use d3pack_testkit::Requests;
 use d3pack_testkit::cli::Run;
 
-use crate::specimen::Specimen;
+use super::specimen::Specimen;
 
 fn failures(good: &[u8]) -> [(&'static str, Vec<u8>); 5] {
     let pointer = format!(

@@ -8,7 +8,7 @@ use d3pack_testkit::{Recipe, Requests, probabilities};
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
-use crate::specimen::{FLAGS, Specimen, finer_than_fp16, with_one_coarse_projection};
+use super::specimen::{FLAGS, Specimen, finer_than_fp16, with_one_coarse_projection};
 
 fn figure(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value}"))

@@ -9,7 +9,7 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::json;
 
-use crate::specimen::Specimen;
+use super::specimen::Specimen;
 
 #[test]
 fn both_programs_give_every_finding_in_one_run() {

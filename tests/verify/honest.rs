@@ -6,7 +6,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_verify::{Outcome, Report};
 use serde_json::json;
 
-use crate::specimen::Specimen;
+use super::specimen::Specimen;
 
 pub fn passes_in_full(name: &str, recipe: &Recipe, flags: &str) {
     let printed =

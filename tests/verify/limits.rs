@@ -9,7 +9,7 @@ use d3pack_mil::proto::{Argument, Binding, Block, Bound, Elements, Ints, NamedTy
 use d3pack_testkit::Requests;
 use d3pack_testkit::cli::{Run, d3run};
 
-use crate::specimen::{Specimen, bind, find, halves, literal};
+use super::specimen::{Specimen, bind, find, halves, literal};
 
 const GRAPH: &str = "d3_E192";
 const PACKAGE: &str = "d3_E192.mlpackage";

@@ -5,7 +5,7 @@ use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use serde_json::Value;
 
-use crate::specimen::{FLAGS, with_edit};
+use super::specimen::{FLAGS, with_edit};
 
 /// The record of a conversion that passes, and its mean change.
 fn convert(scratch: &Scratch, flags: &str) -> (Value, f64) {

@@ -16,7 +16,7 @@ use d3pack_verify::parity::{Original, compiled_bytes};
 use d3pack_verify::{Options, Report, check_new, verify};
 use serde_json::json;
 
-use crate::specimen::Specimen;
+use super::specimen::Specimen;
 
 fn causes(report: &Report) -> Vec<Cause> {
     report.findings.iter().map(|finding| finding.cause).collect()

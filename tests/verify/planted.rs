@@ -11,7 +11,7 @@ use d3pack_testkit::cli::{Run, Scratch};
 use half::f16;
 use serde_json::json;
 
-use crate::specimen::{
+use super::specimen::{
     FLAGS, Specimen, bind, find, function, halves, literal, with_edit, with_one_coarse_projection,
 };
 

@@ -7,7 +7,7 @@ use d3pack_registry::format::{Entry, Storage, TensorMap};
 use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_testkit::{Recipe, demo_dir};
 
-use crate::specimen::{finer_than_fp16, with_one_coarse_projection};
+use super::specimen::{finer_than_fp16, with_one_coarse_projection};
 
 const FLAGS: &str = "--buckets 448 --patches none --keep-fp16 auto --force";
 

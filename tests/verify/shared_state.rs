@@ -4,8 +4,8 @@ use d3pack_bundle::Cause;
 use d3pack_testkit::Recipe;
 use serde_json::json;
 
-use crate::honest::passes_in_full;
-use crate::specimen::{Specimen, bind, find, halves};
+use super::honest::passes_in_full;
+use super::specimen::{Specimen, bind, find, halves};
 
 fn sharing(recipe: Recipe, mode: &str) -> Recipe {
     recipe.with_decision_config(json!({"attention_mode": mode}))

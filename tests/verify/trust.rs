@@ -4,7 +4,7 @@ use d3pack_testkit::cli::Run;
 use d3pack_testkit::probabilities;
 use d3pack_verify::Report;
 
-use crate::specimen::Specimen;
+use super::specimen::Specimen;
 
 fn report(specimen: &Specimen, flags: &str) -> Report {
     serde_json::from_value(specimen.0.d3pack("verify", &format!("--json {flags}")).succeeds().json()).unwrap()

@@ -1,5 +1,6 @@
 //! What d3pack reports about a bundle: `inspect`, the page of `--report`, `eval`, `diff` and drawings.
 
+mod bench;
 mod diff;
 mod draw;
 mod eval;
