@@ -28,6 +28,9 @@ const LEAST_LENGTH: f32 = 1e-15;
 
 /// A group is too coarse when most of its values round to fewer steps than this.
 const FEWEST_STEPS: i32 = 16;
+/// The same with float weights, whose product stands in for an exact one. In a trained model it leaves about one row in
+/// thirty to f32, such as a prompt's first, whose error every later token inherits.
+const FEWEST_STEPS_WITH_FLOATS: i32 = 256;
 
 /// Rows rounded to i16, with a scale for each row's every group of columns. It keeps its buffers between uses.
 #[derive(Debug, Default)]
@@ -86,11 +89,12 @@ fn round_group(values: &[f32], rounded: &mut [i16], meets_floats: bool) -> f32 {
     let finest = largest.max(1e-30) / 32767.0;
     let scale = if meets_floats { finest.max(length(values) / ACTIVATIONS_LENGTH) } else { finest };
     let factor = 1.0 / scale;
+    let fewest = if meets_floats { FEWEST_STEPS_WITH_FLOATS } else { FEWEST_STEPS };
     rounded[values.len()..].fill(0);
     let coarse = vectorised!(rounded.iter_mut().zip(values).fold(0, |coarse, (rounded, &value)| {
         let steps = nearest_integer(value * factor);
         *rounded = steps as i16;
-        coarse + u32::from((steps.wrapping_abs() < FEWEST_STEPS) & (value != 0.0))
+        coarse + u32::from((steps.wrapping_abs() < fewest) & (value != 0.0))
     }));
     if (largest + scale).is_finite() && 2 * coarse as usize <= values.len() { scale } else { f32::NAN }
 }
@@ -131,16 +135,18 @@ pub(super) fn matmul_int16_with(
 ) {
     assert!(left.suits(&weights));
     assert_eq!((left.rows, left.columns, output.columns), (output.rows, weights.columns, weights.rows));
-    let groups = if left.meets_floats { left.columns.div_ceil(GROUP) } else { 1 };
-    let scales = vec![OnceLock::new(); weights.rows.div_ceil(WIDTH) * groups];
+    let panels = weights.rows.div_ceil(WIDTH);
+    let scales = if left.meets_floats {
+        let groups = left.columns.div_ceil(GROUP);
+        WeightScales::Grouped { slots: vec![OnceLock::new(); panels * groups], groups }
+    } else {
+        let mut scales = vec![[0.0; WIDTH]; panels];
+        (0..weights.rows).for_each(|row| scales[row / WIDTH][row % WIDTH] = weights.scale(row));
+        WeightScales::Stored(scales)
+    };
     let MatrixMut { values, columns, stride, .. } = output;
     let output = MatrixMut { values, rows: left.rows, columns, stride };
-    schedule::run(
-        &IntegerProduct { simd, left, weights, scales, groups },
-        left.columns.div_ceil(2),
-        output,
-        update,
-    );
+    schedule::run(&IntegerProduct { simd, left, weights, scales }, left.columns.div_ceil(2), output, update);
     if left.exact_rows.is_empty() {
         return;
     }
@@ -157,20 +163,26 @@ struct IntegerProduct<'a> {
     simd: Simd,
     left: &'a QuantisedRows,
     weights: Stored<'a>,
+    scales: WeightScales,
+}
+
+enum WeightScales {
+    /// Each panel's, as an int8 output has one for all its groups.
+    Stored(Vec<[f32; WIDTH]>),
     /// `[panels, groups]`, each set when it is first packed.
-    scales: Vec<OnceLock<[f32; WIDTH]>>,
-    /// An int8 output has one scale for all its groups.
-    groups: usize,
+    Grouped { slots: Vec<OnceLock<[f32; WIDTH]>>, groups: usize },
 }
 
 impl IntegerProduct<'_> {
-    fn scales_slot(&self, column: usize, step: usize) -> &OnceLock<[f32; WIDTH]> {
-        &self.scales[column / WIDTH * self.groups + (step / Self::PANEL_STEPS).min(self.groups - 1)]
-    }
-
     #[inline(always)]
     fn column_scales(&self, column: usize, step: usize) -> &[f32; WIDTH] {
-        self.scales_slot(column, step).get().expect("a panel is packed before its tiles are computed")
+        match &self.scales {
+            WeightScales::Stored(scales) => &scales[column / WIDTH],
+            WeightScales::Grouped { slots, groups } => slots
+                [column / WIDTH * groups + step / Self::PANEL_STEPS]
+                .get()
+                .expect("a panel is packed before its tiles are computed"),
+        }
     }
 
     /// A tile's rows of the left operand, and their scales.
@@ -192,18 +204,17 @@ impl Product for IntegerProduct<'_> {
         let width = columns.len();
         let inner = self.weights.columns;
         let widened = &mut scratch[..width * depth];
-        let slot = self.scales_slot(columns.start, steps.start);
         let inputs = 2 * steps.start..inner.min(2 * steps.end);
         // After an odd last column one value is stale; it meets a zero of the left operand.
         let outputs =
             columns.clone().zip(bytemuck::cast_slice_mut::<f32, i16>(widened).chunks_exact_mut(2 * depth));
-        let mut scales = [0.0; WIDTH];
-        if self.left.meets_floats {
+        if let WeightScales::Grouped { slots, groups } = &self.scales {
+            let mut scales = [0.0; WIDTH];
             let decoded = &mut [0.0; GROUP][..inputs.len()];
             for ((column, values), scale) in outputs.zip(&mut scales) {
                 *scale = round_weights(&self.weights, column, inputs.start, decoded, values);
             }
-            slot.get_or_init(|| scales);
+            slots[columns.start / WIDTH * groups + steps.start / Self::PANEL_STEPS].get_or_init(|| scales);
         } else {
             vectorised!(for (column, values) in outputs {
                 for (value, &byte) in
@@ -211,10 +222,6 @@ impl Product for IntegerProduct<'_> {
                 {
                     *value = i16::from(byte as i8);
                 }
-            });
-            slot.get_or_init(|| {
-                columns.zip(&mut scales).for_each(|(column, scale)| *scale = self.weights.scale(column));
-                scales
             });
         }
         let panel = MatrixMut::new(bytemuck::cast_slice_mut(panel), WIDTH);
