@@ -12,6 +12,8 @@ use serde::Serialize;
 const UNFINISHED: &str = ".partial-";
 /// The same among compiled models.
 const COMPILING: &str = ".work-";
+/// What is known of those.
+const COMPILED_NOTES: &str = "d3pack-notes";
 
 /// One kind of cached thing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -23,7 +25,7 @@ pub enum Part {
     Python,
     /// The graphs that `convert` has built.
     Graphs,
-    /// What Core ML compiled.
+    /// What Core ML compiled, and how it did in its self-tests.
     Compiled,
     /// The answers that `eval` and `convert` keep between runs.
     Eval,
@@ -116,7 +118,9 @@ fn survey(root: &Path) -> Result<Survey> {
             ["python", name] if is_packages(name) || is_unfinished(name, UNFINISHED) => {
                 own.push((Part::Python, path))
             }
-            ["coreml", _, name] if is_compiled(name) || is_unfinished(name, COMPILING) => {
+            ["coreml", _, name]
+                if is_compiled(name) || name == COMPILED_NOTES || is_unfinished(name, COMPILING) =>
+            {
                 own.push((Part::Compiled, path))
             }
             ["eval", name] if is_journal(name) || is_unfinished(name, UNFINISHED) => {

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod convert;
+mod device;
 mod manual;
 mod publish;
 mod report;

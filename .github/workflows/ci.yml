@@ -39,7 +39,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --no-self-update
       - run: scripts/test-swift
       - if: runner.os == 'macOS'
-        run: xcodebuild build -scheme D3 -destination 'generic/platform=iOS Simulator' ARCHS=arm64
+        run: xcodebuild build -scheme D3 -destination 'generic/platform=iOS Simulator'
 
   installs:
     runs-on: ubuntu-24.04

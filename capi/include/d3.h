@@ -136,6 +136,10 @@ struct d3_error *d3_model_open(const char *folder,
 // that is null unless the bundle failed its checks.
 const char *d3_model_description(const struct d3_model *model);
 
+// Which engine computed the latest answer, and why: a JSON object for d3_string_free, with `backend`, `compute_units`,
+// `is_fallback`, `reason` and `detail`. It does not wait for a running call. NULL if `model` is.
+char *d3_model_engine(const struct d3_model *model);
+
 // Answers a JSON request, and sets `*response` to the JSON that `d3run ask` would print, for d3_string_free.
 // Keys that were not read are named in one more key, `warnings`. A question that fails alone is no error here.
 //

@@ -63,6 +63,14 @@ pub unsafe extern "C" fn d3_model_description(model: *const d3_model) -> *const 
     unsafe { model.as_ref() }.map_or(ptr::null(), |model| model.description.as_ptr())
 }
 
+/// Which engine computed the latest answer, and why: a JSON object for d3_string_free, with `backend`, `compute_units`,
+/// `is_fallback`, `reason` and `detail`. It does not wait for a running call. NULL if `model` is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn d3_model_engine(model: *const d3_model) -> *mut c_char {
+    // SAFETY: by the header's contract.
+    unsafe { model.as_ref() }.map_or(ptr::null_mut(), |model| owned(&model.hosted.engine()))
+}
+
 /// Answers a JSON request, and sets `*response` to the JSON that `d3run ask` would print, for d3_string_free.
 /// Keys that were not read are named in one more key, `warnings`. A question that fails alone is no error here.
 ///

@@ -52,6 +52,21 @@ fn the_header_is_current() {
 }
 
 #[test]
+fn the_privacy_manifest_declares_what_the_library_calls() {
+    let library = env::current_exe().unwrap().with_file_name(format!("libd3{}", env::consts::DLL_SUFFIX));
+    let check = || {
+        let mut command = Command::new(own("../scripts/check-privacy"));
+        command.arg(&library);
+        command
+    };
+    check().succeeds();
+    let scratch = Scratch::empty();
+    let manifest = fs::read_to_string(own("PrivacyInfo.xcprivacy")).unwrap();
+    fs::write(scratch.join("manifest"), manifest.replace("FileTimestamp", "Other")).unwrap();
+    check().arg(scratch.join("manifest")).exits(1).says("must declare FileTimestamp");
+}
+
+#[test]
 fn the_example_answers_as_d3run_does_and_leaks_nothing() {
     let scratch = Scratch::empty();
     let found = compiled("examples/ask.c", &scratch).succeeds().json();

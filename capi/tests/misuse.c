@@ -41,6 +41,9 @@ int main(int count, char **arguments) {
     assert(!model);
     assert(!d3_model_open(arguments[1], "{\"backend\": \"mil\", \"cache_folder\": \"cache\"}", &model));
     assert(strstr(d3_model_description(model), "\"max_input_tokens\":448"));
+    char *engine = d3_model_engine(model);
+    assert(strstr(engine, "\"is_fallback\":false") && !d3_model_engine(NULL));
+    d3_string_free(engine);
 
     fails(d3_model_answer(NULL, TEXT, NULL, 0, NULL, &response), D3_INVALID_INPUT, "`model`");
     fails(d3_model_answer(model, TEXT, NULL, 0, NULL, NULL), D3_INVALID_INPUT, "`response`");

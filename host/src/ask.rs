@@ -51,6 +51,9 @@ pub struct Ask {
     /// Exit with 2 if any question is not answered
     #[arg(long)]
     strict: bool,
+    /// Say at the end which engine answered, and why
+    #[arg(long)]
+    show_engine: bool,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -62,6 +65,8 @@ impl Ask {
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));
         let mut drawings = self.draw.map(Drawings::create).transpose()?;
         let mut undrawn = None;
+        let engine = model.watch_engine();
+        let mut fallback = None;
         let mut queue = model.queue();
         let mut waiting = VecDeque::new();
         let mut output = Output { strict: self.strict, ..Output::new(terminal) };
@@ -82,6 +87,11 @@ impl Ask {
             }
             waiting.extend(item);
             terminal.end();
+            let status = engine.get();
+            if status.is_fallback && fallback.replace(status.reason.clone()).as_ref() != Some(&status.reason)
+            {
+                terminal.warn(&format!("answering with {status}"));
+            }
             while let Some((place, id, answered)) = finished(&mut waiting, &mut queue) {
                 let position = output.total + 1;
                 let reply = answered.map(|(request, response)| {
@@ -95,6 +105,9 @@ impl Ask {
                 });
                 output.print(place, self.ids.then_some(id), reply)?;
             }
+        }
+        if self.show_engine {
+            terminal.status("Engine", &engine.get().to_string());
         }
         let TowerUse { encoded, reused, .. } = model.tower_use();
         if reused > 0 {

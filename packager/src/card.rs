@@ -85,7 +85,7 @@ fn about(entry: &Entry) -> String {
     format!(
         "# {name} for Core ML\n\n\
          A Decision 3.0 model: given a state and named questions, it returns a probability for each option, and generates no text.\n\
-         Core ML runs it on macOS 15, iOS 18 or later.\n\n\
+         Core ML runs it on {systems}.\n\n\
          | | |\n|---|---|\n\
          | Source | {origin} |\n\
          | Source identity | {identity} |\n{adapter}\
@@ -96,6 +96,7 @@ fn about(entry: &Entry) -> String {
          | Download | {distinct} with `d3pack pull`, which fetches identical files once; {copied} with other tools |\n\
          | Bundle digest | {digest} |\n{parent}",
         name = markdown(&entry.name),
+        systems = d3pack_registry::format::MinimumOs::of_graphs(),
         identity = markdown(&source.model_sha256),
         weights = recipe.weights,
         layout = recipe.layout,

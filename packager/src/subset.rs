@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Result, files, text};
 use d3pack_bundle::{Contents, parent};
+use d3pack_registry::device::{Device, Fit, Kind};
 use d3pack_registry::format::{Entry, FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
-use d3pack_registry::memory::gpu_working_set;
 use d3pack_registry::{BundleConfig, Memory};
 
 use crate::card;
@@ -18,9 +18,8 @@ use crate::inventory::Inventory;
 pub struct Selection {
     pub buckets: Option<Vec<usize>>,
     pub patches: Option<Vec<usize>>,
-    /// A Mac's installed memory in bytes, within which `D3Manager` must load every kept graph at once.
-    /// For a bundle that it cannot load, `d3run` must load each.
-    pub fit: Option<u64>,
+    /// Where `D3Manager` must load every kept graph at once. Where it cannot load the bundle, `d3run` must load each.
+    pub fit: Option<Device>,
 }
 
 impl Selection {
@@ -119,28 +118,31 @@ impl Selection {
             return Err(Error::input("`--buckets` must keep a graph, as every request needs one")
                 .with_hint(format!("choose among {}", text::join(offered[0], ","))));
         }
-        if let Some(installed) = self.fit {
-            let need = |[buckets, patches]: &[Vec<usize>; 2]| memory(entry, buckets, patches).in_an_app().1;
-            let fits = |chosen: &[Vec<usize>; 2]| need(chosen).minimum_bytes <= gpu_working_set(installed);
+        if let Some(device) = self.fit {
+            let is_mac = device.kind == Kind::Mac;
+            let need =
+                |[buckets, patches]: &[Vec<usize>; 2]| memory(entry, buckets, patches).in_an_app(is_mac);
             let free: Vec<_> = (0..2).filter(|&kind| asked[kind].is_none()).collect();
             free.iter().for_each(|&kind| chosen[kind].truncate(1));
-            if !fits(&chosen) {
-                let least = need(&chosen);
-                let hint = match memory(entry, &chosen[0], &chosen[1]).d3manager {
-                    Some(_) => {
+            let (host, least) = need(&chosen);
+            let Some(fit) = device.fit(least.minimum_bytes) else {
+                let hint = match host {
+                    "D3Manager" => {
                         "choose a smaller model, or leave out `--fit` and use d3run, which loads one graph at a time"
                     }
-                    None => "choose a smaller model, or a Mac with more memory",
+                    _ if is_mac => "choose a smaller model, or a Mac with more memory",
+                    _ => "choose a smaller model; `d3pack list --device` shows those that fit",
                 };
                 return Err(Error::input(format!(
-                    "the least choice of graphs needs about {} in `{}` ({}), and `--fit` leaves the GPU {}",
+                    "the least choice of graphs needs about {} in `{host}` ({}), and `--fit` leaves it {}",
                     text::size(least.minimum_bytes),
-                    memory(entry, &chosen[0], &chosen[1]).in_an_app().0,
                     least.mac(),
-                    text::size(gpu_working_set(installed))
+                    text::size(device.limit(Fit::WithEntitlement))
                 ))
                 .with_hint(hint));
-            }
+            };
+            // No graph is kept that alone would call for the entitlement.
+            let fits = |chosen: &[Vec<usize>; 2]| need(chosen).1.minimum_bytes <= device.limit(fit);
             // The largest graph of each kind decides what can be answered at all. Smaller ones only add speed.
             let largest =
                 free.iter().flat_map(|&kind| offered[kind].iter().map(move |&size| (kind, size, true)));

@@ -8,12 +8,13 @@
 from ._errors import Error, InputError, MachineError
 from ._model import Model, load
 from ._native import VERSION
-from ._types import Answer, Box, Image, Moment, Question, Response, Usage, Video
+from ._types import Answer, Box, Engine, Image, Moment, Question, Response, Usage, Video
 
 __version__ = VERSION
 __all__ = [
     "Answer",
     "Box",
+    "Engine",
     "Error",
     "Image",
     "InputError",

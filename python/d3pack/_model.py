@@ -8,7 +8,7 @@ from typing import Literal, cast
 
 from . import _native, _request
 from ._errors import InputError
-from ._types import Image, Question, Response, Video
+from ._types import Engine, Image, Question, Response, Video
 
 
 class Model:
@@ -24,6 +24,11 @@ class Model:
     def name(self) -> str:
         """The model's name in responses."""
         return self._native.name
+
+    @property
+    def engine(self) -> Engine:
+        """What computed the latest answer, and why; before the first, what will be tried."""
+        return cast(Engine, json.loads(self._native.engine()))
 
     def preload(self) -> None:
         """Loads and runs every graph once, so that no request waits for that."""

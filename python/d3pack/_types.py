@@ -22,6 +22,16 @@ Question: TypeAlias = Mapping[str, Any]
 """`type`, `instructions` and `criteria`, as in a JSON request."""
 
 
+class Engine(TypedDict):
+    """Which engine answers. `detail` is the whole message of the failure that led to a fallback."""
+
+    backend: str
+    compute_units: str | None
+    is_fallback: bool
+    reason: str
+    detail: str | None
+
+
 class Box(TypedDict):
     """Edges as fractions of the picture's height and width."""
 

@@ -63,6 +63,10 @@ impl Model {
         })
     }
 
+    fn engine(&self) -> String {
+        self.model.engine()
+    }
+
     fn preload(&self, py: Python) -> PyResult<()> {
         self.compute(py, |model, cancellation| model.until(&cancellation, d3pack_runtime::Model::preload))
     }

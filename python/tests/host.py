@@ -78,6 +78,10 @@ class Host(unittest.TestCase):
                     probabilities(answer), expected[name]["probabilities"], 0, TOLERANCE
                 )
 
+    def test_the_model_says_which_engine_answers(self):
+        self.assertIn(MODEL.engine["backend"], ("native", "coreml"))
+        self.assertIs(MODEL.engine["is_fallback"], False)
+
     def test_files_and_arrays_mix_in_order(self):
         first, second, frames = (
             "media/enlarged.png",

@@ -2,6 +2,7 @@
 
 pub mod bundle_config;
 pub mod decision;
+pub mod device;
 pub mod family;
 pub mod format;
 mod graph_spec;

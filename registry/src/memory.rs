@@ -104,9 +104,9 @@ impl Memory {
         }
     }
 
-    /// The host that an app would use, and its need: `D3Manager`, if that can load the bundle.
-    pub fn in_an_app(&self) -> (&'static str, Need) {
-        self.d3manager.map_or(("d3run", self.d3run), |need| ("D3Manager", need))
+    /// The host that an app would use, and its need: `D3Manager`, if that can load the bundle there.
+    pub fn in_an_app(&self, is_on_a_mac: bool) -> (&'static str, Need) {
+        self.d3manager.filter(|_| is_on_a_mac).map_or(("d3run", self.d3run), |need| ("D3Manager", need))
     }
 
     /// The least memory for one graph alone, or for all the parts of one that is split.

@@ -8,11 +8,12 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Model, Options};
+use crate::{EngineWatch, Model, Options};
 
 /// An open bundle. Its callers take turns.
 pub struct Hosted {
     model: Mutex<Model>,
+    engine: EngineWatch,
     /// Its own, because rayon's global pool would be dead in every forked child.
     pool: ThreadPool,
 }
@@ -27,7 +28,12 @@ impl Hosted {
         // Graphs are read when first needed, and the caller may have changed folder by then.
         let bundle = std::path::absolute(bundle).unwrap_or_else(|_| bundle.into());
         let model = pool.install(|| Model::open(&bundle, &options))?;
-        Ok(Self { model: Mutex::new(model), pool })
+        Ok(Self { engine: model.watch_engine(), model: Mutex::new(model), pool })
+    }
+
+    /// Which engine answers, as JSON. It does not wait for the model.
+    pub fn engine(&self) -> String {
+        serde_json::json!(self.engine.get()).to_string()
     }
 
     /// Waits for the model, and runs `work` on the model's own threads.

@@ -49,6 +49,7 @@ pub use answer::response::{Answer, Moment, Response};
 pub use cancellation::Cancellation;
 pub use d3pack_base::{Error, ErrorKind, Fault, Result};
 pub use d3pack_registry::layout::Graph;
+pub use engine::status::{EngineStatus, EngineWatch};
 pub use engine::tower_cache::TowerUse;
 pub use media::{Drawing, MediaPolicy, PixelBuffer, RgbImage, Samples};
 pub use model::{Failure, Model};

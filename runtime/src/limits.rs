@@ -40,6 +40,10 @@ pub const MAX_SAMPLED_FRAMES: usize = 32;
 /// The pixels that a larger frame is scaled down to, as upstream.
 pub const MAX_SAMPLED_FRAME_PIXELS: usize = 200_704;
 
+/// The largest relative error of any row, between a graph in fp16 and the native engine. Honest graphs stay near 0.01 at
+/// most, or 0.025 when delta-rule outputs near 1e-5 are flushed; a wrong mask gives over 0.2.
+pub const FP16_ROW_ERROR: f64 = 0.05;
+
 /// What a model keeps of the vision tower's output: six pictures of 4,096 patches on d3-mini.
 pub const TOWER_CACHE_BYTES: usize = 64 << 20;
 

@@ -12,12 +12,13 @@ use indexmap::IndexMap;
 
 use crate::engine::embed::{self, Passage};
 use crate::engine::positions::{self, Rotation};
+use crate::engine::status::{EngineStatus, EngineWatch};
 use crate::engine::tower_cache::{TowerCache, TowerUse};
-use crate::engine::{Engine, Tables, TextInput, VisionInput};
+use crate::engine::{Engine, Tables, TextInput, VisionInput, synthetic};
 use crate::media::{self, Grid, RgbImage, Visual};
 use crate::prompt::prepare::{Prepared, Prompt, Scene};
 use crate::request::check::{self, Checked, Invalid};
-use crate::{Cancellation, Confidence, Prompter, QuestionErrorKind, Request, Response};
+use crate::{Backend, Cancellation, Confidence, Prompter, QuestionErrorKind, Request, Response};
 
 /// The question tokens that follow one read of a state. More would save little, and take memory.
 const BATCH_TOKENS: usize = 16_384;
@@ -30,6 +31,7 @@ pub struct Model {
     pub(crate) confidence: Confidence,
     permutation_averaging: bool,
     pub(crate) warning: Option<String>,
+    pub(crate) status: EngineWatch,
     tower_cache: TowerCache,
 }
 
@@ -66,6 +68,7 @@ impl Model {
             confidence: Confidence::default(),
             permutation_averaging: false,
             warning: None,
+            status: EngineWatch::new(EngineStatus::chosen(Backend::Native, None)),
             tower_cache: TowerCache::default(),
         }
     }
@@ -111,6 +114,38 @@ impl Model {
             self.run_synthetic(Graph::Vision(4))?;
         }
         self.run_synthetic(Graph::Text(1))
+    }
+
+    /// Runs the text model on this many made-up tokens, or the tower on this many patches, and drops the
+    /// result. It costs what real input of that size does, so the size need not be a bucket's.
+    pub fn run_synthetic(&mut self, size: Graph) -> Result<()> {
+        let config = self.config();
+        match (size, &config.vision) {
+            (Graph::Text(tokens @ 1..), _) => {
+                let ids: Vec<_> =
+                    (0..tokens).map(|index| (synthetic::scatter(index) % config.vocab_size) as u32).collect();
+                self.read_rows(&self.whole_input(Passage { ids: &ids, ..Passage::default() })?).map(drop)
+            }
+            (Graph::Vision(patches @ 1..), Some(vision))
+                if patches.is_multiple_of(vision.patches_per_token()) =>
+            {
+                let input = synthetic::vision_input(patches, vision);
+                self.engine.vision(&input).map(drop)
+            }
+            _ => Err(Error::input(format!("{} has no input of the size {size}", config.model_name))
+                .with_hint("give at least one token or, with a vision tower, a multiple of 4 patches")),
+        }
+    }
+
+    /// Which engine answers, and why.
+    pub fn engine(&self) -> EngineStatus {
+        self.status.get()
+    }
+
+    /// The same for another thread. Not a stable API.
+    #[doc(hidden)]
+    pub fn watch_engine(&self) -> EngineWatch {
+        self.status.clone()
     }
 
     /// How often the vision tower has run. Its output for recent pictures is kept, within

@@ -1,6 +1,6 @@
 //! Opening a bundle or a checkpoint with a backend.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use d3pack_base::Result;
 use d3pack_bundle::Bundle;
@@ -10,9 +10,11 @@ use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
 
 use crate::Model;
+use crate::engine::coreml::{CoreMlEngine, CoreMlRunner, Framework, SelfTest};
 use crate::engine::graph::GraphEngine;
 use crate::engine::mil::MilRunner;
 use crate::engine::native::NativeEngine;
+use crate::engine::status::{EngineStatus, EngineWatch};
 use crate::engine::tables::FileTables;
 use crate::engine::weights::Weights;
 use crate::engine::{Engine, GraphRunner, Products};
@@ -31,21 +33,70 @@ impl Model {
     /// The same for one that is open. Not a stable API.
     #[doc(hidden)]
     pub fn of_bundle(bundle: &Bundle, options: &Options) -> Result<Self> {
-        let guard = Guard::new(bundle, options);
-        // Building the tokenizer takes longer than all the rest.
-        let (parts, tokenizer) =
-            rayon::join(|| open_engine(bundle, options, &guard), || read_tokenizer(bundle.folder()));
-        let (tables, engine, mapped) = parts?;
-        let tokenizer = tokenizer?;
-        for path in &mapped {
-            bundle.require_listed(&path.strip_prefix(bundle.folder()).unwrap_or(path).to_string_lossy())?;
+        #[cfg(target_vendor = "apple")]
+        if options.backend.resolved() == Backend::CoreMl {
+            return Self::on_core_ml(crate::engine::coreml::Apple, bundle, options);
         }
-        // A graph's own files are checked when it is first loaded.
-        guard.admit(|path| !path.contains('/') || mapped.contains(&bundle.path(path)))?;
-        let engine = Box::new(Guarded(engine, guard));
-        let mut model = Self::from_parts(bundle.config().clone(), tokenizer, Box::new(tables), engine);
-        model.warning = bundle.entry().and_then(Entry::failure);
-        Ok(model.with(options))
+        Self::on_cpu(bundle, options, EngineStatus::chosen(options.backend, None))
+    }
+
+    fn on_cpu(bundle: &Bundle, options: &Options, status: EngineStatus) -> Result<Self> {
+        let guard = Guard::new(bundle, options);
+        let open_engine = || -> Result<(_, Box<dyn Engine>)> {
+            let tables = FileTables::of_bundle(bundle.folder(), bundle.config())?;
+            if status.backend == Backend::Native {
+                return Ok((tables, Box::new(open_native(bundle, options, &guard)?)));
+            }
+            let engine =
+                GraphEngine::new(bundle.config(), &tables, graph_runner(bundle, options, guard.clone())?)?;
+            Ok((tables, Box::new(engine)))
+        };
+        // Building the tokenizer takes longer than all the rest.
+        let (parts, tokenizer) = rayon::join(open_engine, || read_tokenizer(bundle.folder()));
+        let (tables, engine) = parts?;
+        let tokenizer = tokenizer?;
+        guard.admit(is_host_file)?;
+        let model = Self::from_parts(
+            bundle.config().clone(),
+            tokenizer,
+            Box::new(tables),
+            Box::new(Guarded(engine, guard)),
+        );
+        Ok(model.of(bundle, EngineWatch::new(status)).with(options))
+    }
+
+    /// With this for Core ML, under [`Backend::Auto`] or [`Backend::CoreMl`]. Not a stable API.
+    #[doc(hidden)]
+    pub fn on_core_ml(framework: impl Framework, bundle: &Bundle, options: &Options) -> Result<Self> {
+        let cache = match options.cache() {
+            Err(error) if options.backend == Backend::Auto => {
+                return Self::on_cpu(bundle, options, EngineStatus::fallback(None, &error));
+            }
+            cache => cache?,
+        };
+        let config = bundle.config();
+        let guard = Guard::new(bundle, options);
+        let tables = FileTables::of_bundle(bundle.folder(), config)?;
+        let tokenizer = read_tokenizer(bundle.folder())?;
+        guard.admit(is_host_file)?;
+        let runner = CoreMlRunner::new(framework, bundle.folder(), bundle.entry().cloned(), &cache, options);
+        let native = {
+            let (bundle, options, guard) = (bundle.clone(), options.clone(), guard.clone());
+            move || open_native(&bundle, &options, &guard)
+        };
+        let graphs = GraphEngine::new(config, &tables, Box::new(runner))?;
+        let engine = CoreMlEngine::new(graphs, SelfTest::new(config, &tokenizer, &tables)?, native, options);
+        let status = engine.status.clone();
+        let engine = Box::new(Guarded(Box::new(engine), guard));
+        Ok(Self::from_parts(config.clone(), tokenizer, Box::new(tables), engine)
+            .of(bundle, status)
+            .with(options))
+    }
+
+    fn of(mut self, bundle: &Bundle, status: EngineWatch) -> Self {
+        self.warning = bundle.entry().and_then(Entry::failure);
+        self.status = status;
+        self
     }
 
     fn with(mut self, options: &Options) -> Self {
@@ -92,22 +143,19 @@ impl Prompter {
     }
 }
 
-/// The tables, the engine, and the files that it has mapped.
-fn open_engine(
-    bundle: &Bundle,
-    options: &Options,
-    guard: &Guard,
-) -> Result<(FileTables, Box<dyn Engine>, Vec<PathBuf>)> {
-    let config = bundle.config();
-    let tables = FileTables::of_bundle(bundle.folder(), config)?;
-    if options.backend.resolved() != Backend::Native {
-        let engine = GraphEngine::new(config, &tables, graph_runner(bundle, options, guard.clone())?)?;
-        return Ok((tables, Box::new(engine), Vec::new()));
-    }
+/// A graph's own files are checked when it is first loaded.
+fn is_host_file(path: &str) -> bool {
+    !path.contains('/')
+}
+
+fn open_native(bundle: &Bundle, options: &Options, guard: &Guard) -> Result<NativeEngine> {
     let weights = Weights::of_bundle(bundle)?;
+    for path in weights.paths() {
+        bundle.require_listed(&path.strip_prefix(bundle.folder()).unwrap_or(path).to_string_lossy())?;
+    }
+    guard.admit(|path| path == layout::TENSORS || weights.paths().any(|own| *own == bundle.path(path)))?;
     let products = if options.precision == Precision::Fp32 { Products::Fp32 } else { Products::Int8Weights };
-    let mapped = weights.paths().cloned().collect();
-    Ok((tables, Box::new(NativeEngine::new(config.clone(), weights, products)), mapped))
+    Ok(NativeEngine::new(bundle.config().clone(), weights, products))
 }
 
 /// Core ML where `options` ask for it, and otherwise the executor. Core ML needs no guard, as it loads only
@@ -122,7 +170,7 @@ pub(crate) fn graph_runner(bundle: &Bundle, options: &Options, guard: Guard) -> 
 
 #[cfg(target_vendor = "apple")]
 fn core_ml(bundle: &Bundle, options: &Options) -> Result<Box<dyn GraphRunner>> {
-    use crate::engine::coreml::{Apple, CoreMlRunner};
+    use crate::engine::coreml::Apple;
     let entry = bundle.entry().cloned();
     Ok(Box::new(CoreMlRunner::new(Apple, bundle.folder(), entry, &options.cache()?, options)))
 }

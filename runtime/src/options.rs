@@ -15,10 +15,10 @@ use crate::Confidence;
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {
-    /// Core ML on a Mac, and the native engine elsewhere.
+    /// On Apple silicon, Core ML; where that fails, its CPU and then the native engine. Elsewhere, the native engine.
     #[default]
     Auto,
-    /// The bundle's graphs, through Apple's Core ML.
+    /// The bundle's graphs, through Apple's Core ML, with no fallback.
     #[cfg_attr(feature = "clap", value(name = "coreml"))]
     CoreMl,
     /// The bundle's graphs, through d3pack's own executor. It is for checking them, and computes the padding too.
@@ -28,10 +28,10 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// The backend that runs when this one is asked for: never [`Self::Auto`].
+    /// The backend that is tried first when this one is asked for: never [`Self::Auto`].
     pub fn resolved(self) -> Self {
         match self {
-            Self::Auto if cfg!(target_vendor = "apple") => Self::CoreMl,
+            Self::Auto if cfg!(all(target_vendor = "apple", target_arch = "aarch64")) => Self::CoreMl,
             Self::Auto => Self::Native,
             chosen => chosen,
         }
@@ -39,9 +39,10 @@ impl Backend {
 }
 
 /// The processors that Core ML may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, strum::Display)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ComputeUnits {
     /// The CPU and the GPU, which others have found fastest for this architecture.

@@ -1,7 +1,7 @@
 //! What the server says about its model.
 
 use d3pack_registry::decision::QuestionType;
-use d3pack_runtime::{Prompter, limits};
+use d3pack_runtime::{EngineWatch, Model, limits};
 use serde_json::{Value, json};
 
 use crate::{Schema, Settings};
@@ -9,13 +9,27 @@ use crate::{Schema, Settings};
 /// The bodies of the two `GET` routes, and what else the routes must know.
 #[derive(Default)]
 pub struct Description {
-    pub health: Value,
+    health: Value,
+    engine: Option<EngineWatch>,
     pub models: Value,
     pub shares_state: bool,
 }
 
 impl Description {
-    pub fn of(prompter: &Prompter, settings: &Settings) -> Self {
+    /// The route needs no key, so a failure's detail, which may name files, is left out.
+    pub fn health(&self) -> Value {
+        let mut health = self.health.clone();
+        if let Some(engine) = self.engine.as_ref().map(EngineWatch::get) {
+            health["engine"] = json!({
+                "backend": engine.backend, "compute_units": engine.compute_units,
+                "is_fallback": engine.is_fallback, "reason": engine.reason,
+            });
+        }
+        health
+    }
+
+    pub fn of(served: &Model, settings: &Settings) -> Self {
+        let prompter = served.prompter();
         let config = prompter.config();
         let max_input_tokens = prompter.max_input_tokens();
         let sees = !config.vision_buckets.is_empty();
@@ -56,6 +70,6 @@ impl Description {
             "modalities": modalities,
             "authentication": settings.key.is_some(),
         });
-        Self { health, models: json!({"models": [model]}), shares_state }
+        Self { health, engine: Some(served.watch_engine()), models: json!({"models": [model]}), shares_state }
     }
 }

@@ -37,7 +37,7 @@ pub fn serve(model: Model, listener: TcpListener, settings: Settings, terminal: 
     }
     let name = model.config().model_name.clone();
     let timeout = settings.timeout;
-    let description = Description::of(model.prompter(), &settings);
+    let description = Description::of(&model, &settings);
     let router = routes::router(routes::answerer(model, settings.schema), description, settings);
 
     let runtime = runtime().map_err(cannot_start)?;

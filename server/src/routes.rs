@@ -69,7 +69,10 @@ pub fn router(answerer: Answerer, description: Description, settings: Settings) 
     let next_id = AtomicU64::new(UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
     let service = Arc::new(Service { answerer, slots, description, settings, next_id });
     Router::new()
-        .route(HEALTH, any(async |State(service): Shared| json_reply(service.description.health.to_string())))
+        .route(
+            HEALTH,
+            any(async |State(service): Shared| json_reply(service.description.health().to_string())),
+        )
         .route(MODELS, any(async |State(service): Shared| json_reply(service.description.models.to_string())))
         .route(SYSTEM_ONE, any(system_one))
         .layer(from_fn_with_state(Arc::clone(&service), gate))

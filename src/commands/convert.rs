@@ -13,10 +13,11 @@ use d3pack_packager::destination::{self, Destinations};
 use d3pack_packager::executable::check_runtime;
 use d3pack_packager::staging::Staging;
 use d3pack_quantise::{CHOICES, Choice};
+use d3pack_registry::device::Device;
 use d3pack_registry::format::{CheckLevel, Entry, Layout, Recipe, Weights};
 use d3pack_registry::memory::Need;
 use d3pack_registry::{HubLocation, Memory};
-use d3pack_terminal::check_flags::{CheckFlag, DeviceFlag, DriftFlags, local_options, require_file_for};
+use d3pack_terminal::check_flags::{CheckFlag, DeviceFlags, DriftFlags, require_file_for};
 use d3pack_terminal::installed::installed_d3run;
 use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -72,13 +73,16 @@ pub struct Convert {
     /// Split the text weights by layers into parts of at most this size, such as 2GB or 500MB; units are powers of 1,024
     #[arg(long, value_name = "SIZE", value_parser = parse_part_size)]
     part_size: Option<u64>,
+    /// Refuse a recipe that does not fit this device, such as iphone-8gb, ipad-8gb or mac-16gb, and name one that does
+    #[arg(long, value_name = "NAME")]
+    device: Option<Device>,
     /// How far to check the bundle before it is moved into place
     #[arg(long, value_enum, default_value = "quick")]
     check: CheckFlag,
     #[command(flatten)]
     drift: DriftFlags,
     #[command(flatten)]
-    device: DeviceFlag,
+    core_ml: DeviceFlags,
     /// Keep a bundle that fails its checks as OUT.failed, for study
     #[arg(long)]
     keep_failed: bool,
@@ -173,7 +177,7 @@ impl Convert {
         let calibration_file = self.calibrate.as_ref().filter(|path| path.as_os_str() != BUILTIN);
         let has_requests = self.drift.cases.is_some() || calibration_file.is_some();
         require_file_for(&self.drift.questions, has_requests, "`--cases FILE` or `--calibrate FILE`")?;
-        let check = local_options(level, self.device.skip_device)?;
+        let check = self.core_ml.options(level)?;
         let check = self.drift.apply(check, level != CheckLevel::None || search_fp16)?;
         let calibration = self.calibration()?.map(Arc::new);
         if let Some((requests, cases)) = calibration.as_ref().zip(check.cases.as_ref()) {
@@ -215,6 +219,7 @@ impl Convert {
                 recipe: recipe.clone(),
                 calibration: calibration.clone(),
                 search_fp16,
+                device: self.device,
                 name: self.name.clone(),
                 out: self.out.clone().filter(|_| !is_several),
                 parent: self.out.clone().unwrap_or_else(|| "dist".into()),

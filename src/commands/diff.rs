@@ -118,7 +118,7 @@ impl Diff {
         let mut results = Results::default();
         let mut ask = |name, index: usize| {
             bundle_run(cases, &mut results, name, &entries[index], &options, progress)
-                .complete(|| self.model.open(&bundles[index]))
+                .complete(|| self.model.open_with(&bundles[index], &self.model.options()))
         };
         let a = ask("A", 0)?;
         let b = ask("B", 1)?;

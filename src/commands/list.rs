@@ -5,19 +5,25 @@ use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::{Result, text};
+use d3pack_registry::device::{Device, ENTITLEMENT, Fit, Kind};
 use d3pack_registry::format::{Index, IndexItem};
 use d3pack_registry::memory::Need;
 use d3pack_registry::{Family, Member};
 use d3pack_terminal as terminal;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   d3pack list
+  d3pack list --device iphone-8gb
   d3pack list index.json")]
 pub struct List {
     /// Show the bundles of this registry index instead
     index: Option<PathBuf>,
+    /// Show what fits this device, such as iphone-8gb, ipad-8gb or mac-16gb, and the flags to convert it with
+    #[arg(long, value_name = "NAME", conflicts_with = "index")]
+    device: Option<Device>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,6 +35,10 @@ impl List {
             return self.show_index(&Index::read(index)?);
         }
         let members = members();
+        if let Some(device) = self.device {
+            return self
+                .show_fits(device, &Vec::from_iter(members.iter().filter_map(|member| member.on(device))));
+        }
         if self.json {
             return terminal::print_json_line(&members);
         }
@@ -49,6 +59,34 @@ impl List {
              those hosts' estimated memory, and FITS is for d3run. `compact` is `--layout compact`, and `int4` adds `--weights int4`.\n\
              `--size demo` is a toy that needs no download.",
         )
+    }
+
+    fn show_fits(&self, device: Device, fits: &[Fitting]) -> Result<()> {
+        let [plain, entitled] = [Fit::AsItIs, Fit::WithEntitlement].map(|fit| device.limit(fit));
+        if self.json {
+            return terminal::print_json_line(&json!({
+                "device": device.to_string(), "limit_bytes": plain, "entitled_limit_bytes": entitled, "fits": fits,
+            }));
+        }
+        let raised = match entitled > plain {
+            true => format!(", or {} with the entitlement {ENTITLEMENT}", text::size(entitled)),
+            false => String::new(),
+        };
+        let limits = format!("{device} is taken to give a program {}{raised}.", text::size(plain));
+        let others = format!(
+            "For other models or smaller graphs, `d3pack convert --size NAME --device {device} --dry-run` looks further."
+        );
+        if fits.is_empty() {
+            return terminal::print(&format!("No model fits with the default graphs: {limits}\n{others}"));
+        }
+        let row = |fitting: &Fitting| {
+            let sizes = [fitting.download_bytes, fitting.disk_bytes, fitting.memory_bytes].map(text::size);
+            let entitlement = if fitting.needs_entitlement { "needed" } else { "-" };
+            [&[fitting.size.clone()][..], &sizes, &[entitlement.into(), fitting.flags.clone()]].concat()
+        };
+        let headings = ["SIZE", ">DOWNLOAD", ">DISK", ">MEMORY", "ENTITLEMENT", "CONVERT WITH"];
+        terminal::print(&terminal::table(&headings, &Vec::from_iter(fits.iter().map(row))))?;
+        terminal::print(&format!("\nThese are estimates for d3pack's own hosts. {limits}\n{others}"))
     }
 
     fn show_index(&self, index: &Index) -> Result<()> {
@@ -122,6 +160,46 @@ struct Listed {
     upstream_minimum_bytes: u64,
     /// The default recipe's first.
     bundles: Vec<Bundle>,
+}
+
+/// A member as it fits a device.
+#[derive(Serialize)]
+struct Fitting {
+    size: String,
+    /// For `convert`.
+    flags: String,
+    download_bytes: u64,
+    /// With every graph compiled.
+    disk_bytes: u64,
+    memory_bytes: u64,
+    needs_entitlement: bool,
+}
+
+impl Listed {
+    /// Its most precise recipe that fits, and if possible one that needs no entitlement.
+    fn on(&self, device: Device) -> Option<Fitting> {
+        /// Compiled graphs share the bundle's weights, and add at most this part of its size.
+        const COMPILED_SHARE: u64 = 50;
+        // The default layout is larger only for D3Manager's sake, which needs a Mac.
+        let skipped = usize::from(device.kind != Kind::Mac && self.bundles.len() > 1);
+        let fitting = self.bundles[skipped..]
+            .iter()
+            .filter_map(|own| Some((device.fit(own.d3run.minimum_bytes)?, own)));
+        let (fit, bundle) = fitting.min_by_key(|(fit, _)| *fit)?;
+        let flag = |word| match word {
+            "compact" => " --layout compact",
+            "int4" => " --weights int4",
+            _ => "",
+        };
+        Some(Fitting {
+            size: self.size.clone(),
+            flags: format!("--size {}{}", self.size, String::from_iter(bundle.recipe.split(' ').map(flag))),
+            download_bytes: bundle.download_bytes,
+            disk_bytes: bundle.download_bytes + bundle.download_bytes / COMPILED_SHARE,
+            memory_bytes: bundle.d3run.minimum_bytes,
+            needs_entitlement: fit == Fit::WithEntitlement,
+        })
+    }
 }
 
 /// The pinned family, smallest first.

@@ -14,7 +14,7 @@ use d3pack_packager::staging::Staging;
 use d3pack_packager::{card, signature};
 use d3pack_registry::format::{CheckLevel, Entry, Index, Publication};
 use d3pack_registry::{HubLocation, layout};
-use d3pack_terminal::check_flags::{DeviceFlag, local_options};
+use d3pack_terminal::check_flags::DeviceFlags;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::parity::Reference;
 use d3pack_verify::report::Tolerance;
@@ -55,7 +55,7 @@ pub struct Publish {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    device: DeviceFlag,
+    device: DeviceFlags,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -285,7 +285,7 @@ fn require_full_check(
         let when = if earlier.is_none() { "runs now" } else { "has passed on this machine" };
         progress.status("Verifying", &format!("{}: its full check {when}", path.display()));
     }
-    let report = verify(path, &local_options(level, release.device.skip_device)?, progress)?;
+    let report = verify(path, &release.device.options(level)?, progress)?;
     report.outcome(format!("nothing was published, as `{}`", path.display()))?;
     check_history::record(&entry, &report);
     Ok(ReleasedBundle {

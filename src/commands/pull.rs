@@ -12,6 +12,7 @@ use d3pack_packager::keys::PublicKey;
 use d3pack_packager::signature;
 use d3pack_packager::subset::Selection;
 use d3pack_registry::HubLocation;
+use d3pack_registry::device::{Device, Kind};
 use d3pack_terminal::check_flags::parse_digest;
 use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
@@ -43,9 +44,10 @@ pub struct Pull {
     /// Keep only the vision graphs of these patch counts, or `none` for a text-only bundle
     #[arg(long, value_name = "LIST")]
     patches: Option<String>,
-    /// Keep only the graphs that D3Manager can load together on a Mac with this memory, such as 16GB; units are powers of 1,024
-    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
-    fit: Option<u64>,
+    /// Keep only the graphs that fit this device, such as iphone-8gb or mac-16gb; a size alone, such as 16GB, is a Mac's.
+    /// On a Mac they are those that D3Manager can load together
+    #[arg(long, value_name = "NAME|SIZE", value_parser = parse_device)]
+    fit: Option<Device>,
     /// Replace a different bundle, once the new one is complete; your own files in its folder stay
     #[arg(long)]
     force: bool,
@@ -54,8 +56,10 @@ pub struct Pull {
     json: bool,
 }
 
-fn parse_memory(size: &str) -> Result<u64, &'static str> {
-    parse_bytes(size).ok_or("give the Mac's memory, such as 16GB")
+fn parse_device(name: &str) -> Result<Device, &'static str> {
+    let mac = parse_bytes(name).map(|installed_bytes| Device { kind: Kind::Mac, installed_bytes });
+    mac.or(name.parse().ok())
+        .ok_or("give a Mac's memory, such as 16GB, or a device, such as iphone-8gb or ipad-8gb")
 }
 
 impl Pull {
@@ -105,6 +109,10 @@ impl Pull {
         dropped.iter().for_each(|folder| terminal.status("Removed", &format!("{folder}, which {why}")));
 
         let entry = &inventory.entry;
+        self.fit
+            .and_then(|device| device.caution(entry.memory.d3run.minimum_bytes))
+            .iter()
+            .for_each(|caution| terminal.warn(caution));
         let folder = folder.display().to_string();
         let parent = entry.parent.as_ref().map(|parent| &parent.bundle_digest);
         if self.json {
@@ -122,7 +130,7 @@ impl Pull {
                 "dropped": dropped,
             }));
         }
-        let (host, need) = entry.memory.in_an_app();
+        let (host, need) = entry.memory.in_an_app(self.fit.is_none_or(|device| device.kind == Kind::Mac));
         terminal::print(&format!(
             "Installed {} in {folder}\n  digest    {}{}\n  graphs    {}\n  memory    {} ({}) for {host}; estimated",
             entry.name,

@@ -8,6 +8,7 @@ use d3pack_base::{Result, files, text};
 use d3pack_converter::calibration::Requests;
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::staging::Staging;
+use d3pack_registry::device::Device;
 use d3pack_registry::format::Recipe;
 use d3pack_verify::Options;
 
@@ -24,6 +25,8 @@ pub struct Arguments {
     pub calibration: Option<Arc<Requests>>,
     /// Also keep in fp16 the projections that a search finds to be needed for the tolerance.
     pub search_fp16: bool,
+    /// What the bundle must fit.
+    pub device: Option<Device>,
     /// Replaces the model's own name.
     pub name: Option<String>,
     /// The bundle's folder; by default, one in `parent` that is named after the model.

@@ -2,6 +2,7 @@
 
 mod adapted;
 pub mod arguments;
+mod fit;
 pub mod model_files;
 pub mod plan;
 pub mod preview;

@@ -10,7 +10,7 @@ use d3pack_registry::{HubLocation, Memory};
 use serde::Serialize;
 
 use super::plan::ConversionPlan;
-use super::{model_files, room};
+use super::{fit, model_files, room};
 use crate::source::Origin;
 
 /// What a conversion would fetch and write.
@@ -47,6 +47,7 @@ pub fn preview(plan: &ConversionPlan, progress: &dyn Progress) -> Result<Preview
     let model = &plan.model;
     let writer = BundleWriter::hashing_only();
     let builder = GraphBuilder::prepare(progress)?.caching();
+    fit::require(plan, &builder, progress)?;
     progress.begin("Building the graphs", 0);
     let footprints = model_files::write_graphs(model, &builder, &writer, progress)?;
     progress.end();

@@ -25,7 +25,7 @@ use d3pack_verify::{Report, check_history, check_new};
 
 use super::arguments::failed_destination;
 use super::plan::ConversionPlan;
-use super::{adapted, model_files, room};
+use super::{adapted, fit, model_files, room};
 use crate::source::Source;
 
 /// A finished conversion, which may have failed its checks.
@@ -49,6 +49,7 @@ struct Written {
 pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progress) -> Result<Converted> {
     room::check(&plan, &source.outline.folder)?;
     let builder = GraphBuilder::prepare(progress)?.caching();
+    fit::require(&plan, &builder, progress)?;
     let (checkpoint, mut digests) = source.open(progress)?;
     let checkpoint = &checkpoint.with_adapter(plan.adapter.clone())?;
     if checkpoint.config().vision.is_none() {
@@ -90,6 +91,7 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
         // The disk need not hold both.
         drop(written);
         plan.model = plan.model.keeping(&choice.projections)?;
+        fit::require(&plan, &builder, progress)?;
         written = write(&plan, &mut digests)?;
     }
 
@@ -137,6 +139,7 @@ fn describe(
         bundle_digest: format::bundle_digest(&written.writer.records()),
         files: written.writer.records(),
         memory: memory::estimate(config, &written.footprints, upstream_minimum),
+        minimum_os: Some(format::MinimumOs::of_graphs()),
         check: CheckRecord { level: plan.arguments.check.level, passed: false },
         parent: None,
     }

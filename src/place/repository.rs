@@ -156,7 +156,7 @@ impl Repository {
             false => format!("base_model: {}\n{relation}", serde_json::json!(bases)),
         };
         let row = |(folder, Listed { entry, .. }): (&String, &Listed)| {
-            let (host, need) = entry.memory.in_an_app();
+            let (host, need) = entry.memory.in_an_app(true);
             format!(
                 "| {} | {} | {} | {} | {} | {} in `{host}` | {} |\n",
                 markdown(folder),

@@ -74,9 +74,11 @@ extension D3Image {
 final class MemoryPressure: @unchecked Sendable {
     private let source: any DispatchSourceMemoryPressure
 
-    init(queue: DispatchQueue, handler: @escaping @Sendable () -> Void) {
+    init(queue: DispatchQueue, handler: @escaping @Sendable (_ isCritical: Bool) -> Void) {
         source = DispatchSource.makeMemoryPressureSource(eventMask: [.warning, .critical], queue: queue)
-        source.setEventHandler(handler: handler)
+        source.setEventHandler { [weak self] in
+            if let self { handler(self.source.data.contains(.critical)) }
+        }
         source.activate()
     }
 
@@ -101,7 +103,7 @@ func excludeFromBackups(_ folder: URL) throws {
 }
 #else
 struct MemoryPressure {
-    init(queue: DispatchQueue, handler: @escaping @Sendable () -> Void) {}
+    init(queue: DispatchQueue, handler: @escaping @Sendable (_ isCritical: Bool) -> Void) {}
 }
 
 func deviceMemoryBudget() -> Int? { nil }

@@ -1,19 +1,37 @@
 import Foundation
 
 extension D3Model {
+    /// Which engine answers.
+    public struct Engine: Decodable, Sendable {
+        /// Never `automatic`.
+        public let backend: Configuration.Backend
+        /// Only for Core ML.
+        public let computeUnits: Configuration.ComputeUnits?
+        /// Whether it stands in for an engine that failed.
+        public let isFallback: Bool
+        public let reason: String
+        /// The whole message of that failure.
+        public let detail: String?
+
+        private enum CodingKeys: String, CodingKey {
+            case backend, computeUnits = "compute_units", isFallback = "is_fallback", reason, detail
+        }
+    }
+
     /// How a model runs. The defaults suit an app.
     public struct Configuration: Sendable {
         /// What computes the model.
-        public enum Backend: String, Sendable {
-            /// Core ML on Apple systems, and `native` elsewhere.
+        public enum Backend: String, Decodable, Sendable {
+            /// On Apple silicon, Core ML; where that fails, its CPU and then `native`. Elsewhere, `native`.
             case automatic = "auto"
+            /// Core ML, with no fallback.
             case coreML = "coreml"
             /// d3pack's own engine, on the CPU.
             case native
         }
 
         /// The processors that Core ML may use.
-        public enum ComputeUnits: String, Sendable {
+        public enum ComputeUnits: String, Decodable, Sendable {
             case cpuOnly = "cpu", cpuAndGPU = "cpu-and-gpu", cpuAndNeuralEngine = "cpu-and-neural-engine", all
         }
 

@@ -30,8 +30,11 @@ public final class D3Model: Sendable {
         (name, maximumPromptTokens) = (description.name, description.max_input_tokens)
         (acceptsMedia, warning) = (description.takes_media, description.warning)
         self.runtime = runtime
-        memoryPressure = MemoryPressure(queue: queue) { try? runtime.unload() }
+        memoryPressure = MemoryPressure(queue: queue) { runtime.respondToPressure(isCritical: $0) }
     }
+
+    /// What computed the latest answer, and why; before the first, what will be tried.
+    public var engine: Engine { get throws { try runtime.engine() } }
 
     /// Answers each question about a state and its media, in one request. It throws if any question fails.
     ///
@@ -65,17 +68,23 @@ public final class D3Model: Sendable {
 
     /// Loads and runs every graph once, so that no later question waits for a compilation.
     public func preload() async throws {
-        try await runtime.queue.run { [runtime] in try check(d3_model_preload(runtime.pointer, $0.pointer)) }
+        try await runtime.queue.run { [runtime] cancellation in
+            defer { runtime.policy.noteUse(at: .now) }
+            try check(d3_model_preload(runtime.pointer, cancellation.pointer))
+        }
     }
 
-    /// Gives back the memory of loaded graphs. On Apple systems, memory pressure does that by itself.
+    /// Gives back the memory of loaded graphs. On Apple systems, lasting memory pressure does that by itself.
     public func unload() async throws {
         try await runtime.queue.run { [runtime] _ in try runtime.unload() }
     }
 
     private func send(_ request: Request) async throws -> [Reply] {
         guard !request.questions.isEmpty else { return [] }
-        return try await runtime.queue.run { [runtime] in try request.send(to: runtime.pointer, cancellation: $0) }
+        return try await runtime.queue.run { [runtime] cancellation in
+            defer { runtime.policy.noteUse(at: .now) }
+            return try request.send(to: runtime.pointer, cancellation: cancellation)
+        }
     }
 }
 
@@ -83,6 +92,8 @@ public final class D3Model: Sendable {
 private final class Runtime: @unchecked Sendable {
     let pointer: OpaquePointer?
     let queue: DispatchQueue
+    /// Only the queue touches it.
+    var policy = UnloadPolicy()
 
     init(_ folder: URL, _ configuration: D3Model.Configuration, _ queue: DispatchQueue) throws {
         var opened: OpaquePointer?
@@ -99,4 +110,14 @@ private final class Runtime: @unchecked Sendable {
     var description: Data { Data(String(cString: d3_model_description(pointer)).utf8) }
 
     func unload() throws { try check(d3_model_unload(pointer)) }
+
+    func respondToPressure(isCritical: Bool) {
+        if policy.unloads(isCritical: isCritical, at: .now) { try? unload() }
+    }
+
+    func engine() throws -> D3Model.Engine {
+        let json = d3_model_engine(pointer)
+        defer { d3_string_free(json) }
+        return try JSONDecoder().decode(D3Model.Engine.self, from: Data((json.map { String(cString: $0) } ?? "").utf8))
+    }
 }

@@ -1,4 +1,4 @@
-import D3
+@testable import D3
 import Foundation
 import XCTest
 
@@ -21,6 +21,28 @@ final class ModelTests: XCTestCase {
             }
             try await group.waitForAll()
         }
+    }
+
+    func testTheModelSaysWhichEngineAnswered() async throws {
+        let model = try await openModel("demo-compact")
+        _ = try await model.answer(teamQuestion)
+        let engine = try model.engine
+        XCTAssertFalse(engine.isFallback, engine.detail ?? "")
+        XCTAssertEqual(engine.computeUnits == nil, engine.backend == .native)
+    }
+
+    func testMemoryPressureDoesNotUnloadAModelInUseAgainAndAgain() {
+        var policy = UnloadPolicy()
+        let start = ContinuousClock.now
+        func unloads(isCritical: Bool, usedAt used: Int, at now: Int) -> Bool {
+            policy.noteUse(at: start + .seconds(used))
+            return policy.unloads(isCritical: isCritical, at: start + .seconds(now))
+        }
+        XCTAssertFalse(unloads(isCritical: false, usedAt: 0, at: 5))
+        XCTAssertTrue(unloads(isCritical: true, usedAt: 6, at: 7))
+        XCTAssertFalse(unloads(isCritical: true, usedAt: 20, at: 21))
+        XCTAssertTrue(unloads(isCritical: false, usedAt: 20, at: 90))
+        XCTAssertTrue(unloads(isCritical: true, usedAt: 400, at: 401))
     }
 
     func testCancellationStopsARunningCallAndAWaitingOne() async throws {

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use d3pack_base::{Error, Result, hash};
 use d3pack_eval::Cases;
 use d3pack_registry::format::CheckLevel;
+use d3pack_runtime::ComputeUnits;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{Options, Report};
 
@@ -85,12 +86,25 @@ impl DriftFlags {
     }
 }
 
-/// The flag of every command that checks a bundle on Core ML.
+/// The flags of every command that checks a bundle on Core ML.
 #[derive(Args)]
-pub struct DeviceFlag {
+pub struct DeviceFlags {
     /// Do not run Core ML, as on a Mac too small for the model; the check is shown as skipped
     #[arg(long)]
-    pub skip_device: bool,
+    skip_device: bool,
+    /// The processors that Core ML may use in the check; a failure there is never made up for by others
+    #[arg(long, value_enum, default_value = "cpu-and-gpu", conflicts_with = "skip_device")]
+    compute_units: ComputeUnits,
+}
+
+impl DeviceFlags {
+    /// The options for `level` on this machine: with Core ML where there is one.
+    pub fn options(&self, level: CheckLevel) -> Result<Options<'static>> {
+        let Self { skip_device, compute_units } = *self;
+        let uses_device = cfg!(target_vendor = "apple") && level != CheckLevel::None && !skip_device;
+        let device_host = uses_device.then(installed_d3run).transpose()?;
+        Ok(Options { device_host, skip_device, compute_units, ..Options::new(level) })
+    }
 }
 
 /// The arguments of `verify`.
@@ -110,7 +124,7 @@ pub struct VerifyFlags {
     #[command(flatten)]
     drift: DriftFlags,
     #[command(flatten)]
-    device: DeviceFlag,
+    device: DeviceFlags,
     /// Fail unless the bundle has this digest
     #[arg(long, value_name = "SHA256")]
     expect_digest: Option<String>,
@@ -124,16 +138,6 @@ pub fn parse_digest(given: &str) -> Result<String> {
     hash::pasted_sha256(given).ok_or_else(|| {
         Error::input(format!("`--expect-digest` is {given:?}, not 64 hex digits"))
             .with_hint("copy `bundle_digest` from the bundle's registry.json")
-    })
-}
-
-/// The options for `level` on this machine: with Core ML where there is one.
-pub fn local_options(level: CheckLevel, skip_device: bool) -> Result<Options<'static>> {
-    let uses_device = cfg!(target_vendor = "apple") && level != CheckLevel::None && !skip_device;
-    Ok(Options {
-        device_host: uses_device.then(installed_d3run).transpose()?,
-        skip_device,
-        ..Options::new(level)
     })
 }
 
@@ -156,7 +160,7 @@ impl VerifyFlags {
             checkpoint: self.checkpoint.clone(),
             adapter: self.adapter.clone(),
             expect_digest,
-            ..local_options(level, self.device.skip_device)?
+            ..self.device.options(level)?
         };
         let options = self.drift.apply(options, level != CheckLevel::None)?;
         options.cases.iter().flat_map(|cases| &cases.warnings).for_each(|warning| terminal.warn(warning));

@@ -123,6 +123,7 @@ impl FileCheckFlag {
 }
 
 impl TuningFlags {
+    /// A measurement is of one engine, so `auto` has no fallback here.
     pub fn options(&self, backend: Backend) -> Options {
         let mut options = self.file_check.options();
         options.backend = backend.resolved();
@@ -142,8 +143,15 @@ impl ModelFlags {
         options
     }
 
+    /// The model for users' requests, which under `auto` falls back.
     pub fn open(&self, bundle: &Bundle) -> Result<Model> {
-        let model = Model::of_bundle(bundle, &self.options())?;
+        let mut options = self.options();
+        options.backend = self.backend;
+        self.open_with(bundle, &options)
+    }
+
+    pub fn open_with(&self, bundle: &Bundle, options: &Options) -> Result<Model> {
+        let model = Model::of_bundle(bundle, options)?;
         if self.permutation_averaging && model.config().d3pack.decision.prompt_layout.is_some() {
             let name = &model.config().model_name;
             return Err(Error::input(format!(

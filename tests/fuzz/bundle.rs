@@ -85,7 +85,7 @@ pub fn use_entry(file: &Path) -> Result<()> {
     assert!(files::is_contained(&inventory.folder_name()));
     assert!(inventory.files.keys().all(|path| files::is_contained(path)));
     inventory.check_entry(&contents)?;
-    Selection { buckets: Some(vec![128]), patches: None, fit: Some(8 << 30) }
+    Selection { buckets: Some(vec![128]), patches: None, fit: "mac-16gb".parse().ok() }
         .apply(&inventory, &contents, None)?;
     verified?.outcome("the bundle")
 }

@@ -1,13 +1,13 @@
 //! `pack`, `unpack`, `sign`, `publish`, `pull` and `verify`, through the binaries and against a mock Hub.
 
 mod archives;
+mod commits;
 mod copies;
 mod faults;
 mod index;
 mod interruptions;
 mod outputs;
 mod privacy;
-mod publish;
 mod pull;
 mod release;
 mod signatures;

@@ -78,6 +78,10 @@ fn fit_keeps_the_largest_graphs_that_load_together() {
     assert_eq!(world.ok(&format!("{PULL} --fit {gib}GB --json")).json()["bundle_digest"], digest(&NARROW));
     world.ok(&format!("{PULL} --fit 16GB --force"));
     assert_same(&world.files("got"), &WHOLE);
+    // An iPhone runs d3pack's own host, which loads one graph at a time.
+    world.ok(&format!("{PULL} --fit iphone-4gb --force")).says("for d3run");
+    assert_same(&world.files("got"), &WHOLE);
+    world.exits(&format!("{PULL} --fit iphone-1gb"), 2).says("d3pack list --device");
     world.exits(&format!("{PULL} --fit 0.5GB"), 2).says("the least choice of graphs needs");
     world.command(&format!("{PULL} --fit 16")).exits(2).says("such as 16GB");
 }

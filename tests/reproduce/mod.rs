@@ -3,7 +3,7 @@
 mod index;
 mod machine;
 mod outdated;
-mod reproduce;
+mod rebuilding;
 mod runtimes;
 mod streaming;
 

@@ -10,6 +10,13 @@ use super::client::{POST, Server};
 use super::{d3run, data_url, held_out, media, ticket, ticket_with};
 
 #[test]
+fn ask_says_which_engine_answered() {
+    let mut ask = super::d3run("ask", "--show-engine");
+    d3pack_testkit::cli::Run::succeeds(ask.arg(d3pack_testkit::demo_dir().join("requests.jsonl")))
+        .says("Engine native, because it was asked for");
+}
+
+#[test]
 fn the_model_is_described_as_upstream_does() {
     let server = Server::start("");
     let health = server.get("/health").is(200).json();
@@ -18,7 +25,8 @@ fn the_model_is_described_as_upstream_does() {
     let modalities = ["text", "image", "video"];
     assert_eq!(
         health,
-        json!({"status": "ready", "model": name, "max_input_tokens": 256, "modalities": modalities, "authentication": false})
+        json!({"status": "ready", "model": name, "max_input_tokens": 256, "modalities": modalities, "authentication": false,
+            "engine": {"backend": "native", "compute_units": null, "is_fallback": false, "reason": "it was asked for"}})
     );
     assert!(models["models"][0]["description"].take().is_string());
     let video = json!({

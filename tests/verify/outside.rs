@@ -147,6 +147,19 @@ fn executor() -> String {
 }
 
 #[test]
+fn the_device_is_asked_on_the_chosen_units_with_no_fallback() {
+    let specimen = Specimen::new();
+    let script = format!(r#"[ "$5 $6" = "--compute-units cpu" ] && {}"#, executor());
+    let options = Options {
+        compute_units: d3pack_runtime::ComputeUnits::Cpu,
+        ..with_device(&specimen, CheckLevel::Quick, &script)
+    };
+    let report = verify(&specimen.0.bundle(), &options, &Silent).unwrap();
+    assert!(report.passed && report.parity.unwrap().device.is_some());
+    specimen.0.d3pack("verify", "--check none --compute-units cpu").succeeds();
+}
+
+#[test]
 fn a_conversion_reaches_the_device_before_it_has_an_entry() {
     let specimen = Specimen::new();
     let entry = Entry::read(&specimen.0.bundle()).unwrap().0;
@@ -171,7 +184,7 @@ fn at_full_the_device_runs_every_graph() {
     assert_eq!(ran, [("d3_E1024", 992), ("d3_E1088", 1056), ("vision_P64", 48), ("vision_P320", 304)]);
 
     let script = format!(
-        r#"case $7 in d3_E1088) kill -KILL $$;; vision_P64) {0} | tr -d -;; *) {0};; esac"#,
+        r#"case $9 in d3_E1088) kill -KILL $$;; vision_P64) {0} | tr -d -;; *) {0};; esac"#,
         executor()
     );
     let wrong = on_device(&specimen, CheckLevel::Full, &script);

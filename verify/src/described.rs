@@ -61,6 +61,7 @@ fn inferred(bundle: &Bundle) -> Result<Entry> {
         files: Default::default(),
         bundle_digest: unknown(),
         memory: memory::estimate(config, &packages::check(bundle).footprints, None),
+        minimum_os: None,
         check: CheckRecord { level: CheckLevel::None, passed: true },
         parent: None,
     })

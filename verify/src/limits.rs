@@ -36,9 +36,8 @@ pub const GRAPH_FP32: f64 = 1e-4;
 /// layers is still caught.
 pub const LAYER_FP32: f64 = 1e-5;
 
-/// The same two for a graph in fp16. Honest graphs stay near 0.01 at most, or 0.025 when delta-rule outputs near
-/// 1e-5 are flushed; a wrong mask gives over 0.2.
-pub const GRAPH_FP16: f64 = 0.05;
+/// The same two for a graph in fp16. A host's self-test has this limit too.
+pub const GRAPH_FP16: f64 = d3pack_runtime::limits::FP16_ROW_ERROR;
 
 /// The most that fp16 arithmetic may move a probability. A 4B model on a Mac's GPU moved by 0.005, and the
 /// executor rounds more often than a device with fused kernels does.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use d3pack_eval::Cases;
 use d3pack_registry::Family;
 use d3pack_registry::format::{CheckLevel, Recipe};
+use d3pack_runtime::ComputeUnits;
 
 use crate::report::{Questions, Tolerance};
 
@@ -24,6 +25,7 @@ pub struct Options<'a> {
     pub device_host: Option<PathBuf>,
     /// Leave Core ML out even where there is one.
     pub skip_device: bool,
+    pub compute_units: ComputeUnits,
     /// The user's requests, to measure drift on. They need the source.
     pub cases: Option<Arc<Cases>>,
     /// The limit for the mean change, in place of the recorded or the default one.
@@ -41,6 +43,7 @@ impl Options<'_> {
             family: Family::pinned(),
             device_host: None,
             skip_device: false,
+            compute_units: ComputeUnits::default(),
             cases: None,
             tolerance: None,
         }

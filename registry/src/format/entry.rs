@@ -30,10 +30,29 @@ pub struct Entry {
     /// The SHA-256 of the model files' listing in `sha256sum` format, sorted by path.
     pub bundle_digest: String,
     pub memory: Memory,
+    /// Absent from older entries, whose graphs need macOS 15 or iOS 18.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub minimum_os: Option<MinimumOs>,
     pub check: CheckRecord,
     /// Present only in a subset that was pulled from a larger bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+}
+
+/// The least systems whose Core ML loads the graphs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[display("macOS {macos}, iOS {ios} or later")]
+pub struct MinimumOs {
+    pub macos: String,
+    pub ios: String,
+}
+
+impl MinimumOs {
+    /// Those of the CoreML8 ops, which every graph uses.
+    pub fn of_graphs() -> Self {
+        Self { macos: "15".into(), ios: "18".into() }
+    }
 }
 
 /// The bundle that a subset was cut from.

@@ -9,7 +9,7 @@ mod tensors;
 
 pub use adapter::{Adapter, Share, Survival, WorstTensor};
 pub use entry::{
-    CheckLevel, CheckRecord, Entry, FORMAT_VERSION, FileRecord, Parent, Role, Source, Toolchain,
+    CheckLevel, CheckRecord, Entry, FORMAT_VERSION, FileRecord, MinimumOs, Parent, Role, Source, Toolchain,
     bundle_digest,
 };
 pub use index::{Index, IndexItem, Publication};

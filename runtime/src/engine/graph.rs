@@ -17,11 +17,11 @@ use crate::model::expect_length;
 /// What the vision mask adds to the score of a key that must not be seen.
 const MASKED: f32 = -10_000.0;
 
-pub(crate) struct GraphEngine {
+pub(crate) struct GraphEngine<R: ?Sized = dyn GraphRunner> {
     config: BundleConfig,
     packer: Packer,
     pad_embedding: Vec<f32>,
-    runner: Box<dyn GraphRunner>,
+    pub runner: Box<R>,
     cancellation: Cancellation,
 }
 
@@ -31,8 +31,8 @@ struct Call {
     bucket: usize,
 }
 
-impl GraphEngine {
-    pub fn new(config: &BundleConfig, tables: &dyn Tables, runner: Box<dyn GraphRunner>) -> Result<Self> {
+impl<R: GraphRunner + ?Sized> GraphEngine<R> {
+    pub fn new(config: &BundleConfig, tables: &dyn Tables, runner: Box<R>) -> Result<Self> {
         let mut pad_embedding = vec![0.0; config.hidden_size];
         tables.embedding(config.pad_token_id, &mut pad_embedding)?;
         Ok(Self {
@@ -42,6 +42,51 @@ impl GraphEngine {
             runner,
             cancellation: Cancellation::default(),
         })
+    }
+
+    /// The values in a row of output.
+    pub fn width(&self) -> usize {
+        self.config.hidden_size
+    }
+
+    /// The graphs that run in turn for a whole one.
+    pub fn parts_of(&self, graph: Graph) -> Vec<Graph> {
+        if let Graph::Text(tokens) = graph { self.config.text_graphs(tokens) } else { vec![graph] }
+    }
+
+    /// Every whole graph, largest first, so that under a memory budget the small text graphs are the ones left loaded.
+    pub fn preloading_order(&self) -> Vec<Graph> {
+        Vec::from_iter(self.config.whole_graphs()).into_iter().rev().collect()
+    }
+
+    /// Runs `work` as if the bundle had no other size of graph than this one's.
+    pub fn with_only<T>(&mut self, graph: Graph, work: impl FnOnce(&mut Self) -> T) -> T {
+        let text = std::mem::replace(&mut self.packer.buckets, vec![graph.size()]);
+        let vision = std::mem::replace(&mut self.config.vision_buckets, vec![graph.size()]);
+        let outcome = work(self);
+        self.packer.buckets = text;
+        self.config.vision_buckets = vision;
+        outcome
+    }
+
+    /// The whole graph of each call that this input takes.
+    pub fn needed_for_text(&self, input: &TextInput) -> Result<Vec<Graph>> {
+        Ok(self.plan_text(input)?.iter().map(|call| Graph::Text(call.bucket)).collect())
+    }
+
+    pub fn needed_for_vision(&self, input: &VisionInput) -> Result<Vec<Graph>> {
+        Ok(self.plan_vision(input)?.0.iter().map(|call| Graph::Vision(call.bucket)).collect())
+    }
+
+    fn plan_text<'a>(&self, input: &'a TextInput) -> Result<Vec<packing::Call<'a>>> {
+        let longest = || input.blocks.iter().map(|block| block.state.len() + block.rows.len()).max();
+        self.packer.plan(&input.blocks).ok_or_else(|| no_graph(longest().unwrap_or(0), "tokens"))
+    }
+
+    fn plan_vision(&self, input: &VisionInput) -> Result<(Vec<Call>, Vision)> {
+        let no_graph = || no_graph(input.segments.iter().copied().max().unwrap_or(0), "patches");
+        let vision = self.config.vision.clone().ok_or_else(no_graph)?;
+        Ok((plan(&input.segments, &self.config.vision_buckets, &vision).ok_or_else(no_graph)?, vision))
     }
 
     /// `values` gives an input's content, given its shape.
@@ -73,7 +118,8 @@ impl GraphEngine {
         }
         // Prompts are kept apart by factors of zero, which one that overflows turns into NaN for all.
         if call.is_packed() && stream.iter().any(|value| !value.is_finite()) {
-            return self.packer.apart(call).iter().try_for_each(|call| self.run_text(input, call, read));
+            let same_graph = self.packer.with_buckets(vec![call.bucket]);
+            return same_graph.apart(call).iter().try_for_each(|call| self.run_text(input, call, read));
         }
         let rows = stream.chunks_exact(self.config.hidden_size).map(Vec::from);
         read.extend(call.reads().into_iter().map(|(token, _)| token).zip(rows));
@@ -81,14 +127,9 @@ impl GraphEngine {
     }
 }
 
-impl Engine for GraphEngine {
+impl<R: GraphRunner + ?Sized> Engine for GraphEngine<R> {
     fn text(&mut self, input: &TextInput) -> Result<Vec<f32>> {
-        let calls = self.packer.plan(&input.blocks).ok_or_else(|| {
-            no_graph(
-                input.blocks.iter().map(|block| block.state.len() + block.rows.len()).max().unwrap_or(0),
-                "tokens",
-            )
-        })?;
+        let calls = self.plan_text(input)?;
         let mut read = BTreeMap::new();
         calls.iter().try_for_each(|call| self.run_text(input, call, &mut read))?;
         Ok(input.reads().flat_map(|token| &read[&token]).copied().collect())
@@ -107,9 +148,7 @@ impl Engine for GraphEngine {
     }
 
     fn vision(&mut self, input: &VisionInput) -> Result<Vec<f32>> {
-        let no_graph = || no_graph(input.segments.iter().copied().max().unwrap_or(0), "patches");
-        let vision = self.config.vision.clone().ok_or_else(no_graph)?;
-        let calls = plan(&input.segments, &self.config.vision_buckets, &vision).ok_or_else(no_graph)?;
+        let (calls, vision) = self.plan_vision(input)?;
         let mut merged = Vec::new();
         let mut first = 0;
         for Call { segments, bucket } in calls {

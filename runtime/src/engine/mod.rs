@@ -1,6 +1,5 @@
 //! The seam between the host and whatever computes the model.
 
-#[cfg(any(test, target_vendor = "apple"))]
 pub(crate) mod coreml;
 pub(crate) mod embed;
 pub(crate) mod graph;
@@ -8,6 +7,7 @@ pub(crate) mod mil;
 pub(crate) mod native;
 pub(crate) mod packing;
 pub(crate) mod positions;
+pub(crate) mod status;
 pub(crate) mod synthetic;
 pub(crate) mod tables;
 pub(crate) mod tower_cache;
@@ -119,7 +119,7 @@ impl TextInput {
 }
 
 /// One or more images or frame pairs, unpadded. All matrices have one row per patch.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct VisionInput {
     /// The patch count of each image or pair, in order. Patches attend only within their own segment.
     pub segments: Vec<usize>,
@@ -167,7 +167,8 @@ pub(crate) trait Tables: Send + Sync {
 }
 
 /// One input of a graph, as f32 whatever type the graph declares.
-pub(crate) struct Feed {
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Feed {
     pub name: &'static str,
     pub shape: Vec<usize>,
     pub values: Vec<f32>,

@@ -1,35 +1,9 @@
-//! Made-up input of a chosen size, for warming a backend up and for timing it.
+//! Made-up input of a chosen size, for warming a backend up, testing it and timing it.
 
-use d3pack_base::{Error, Result};
 use d3pack_registry::bundle_config::Vision;
-use d3pack_registry::layout::Graph;
 
-use crate::Model;
-use crate::engine::VisionInput;
-use crate::engine::embed::Passage;
-
-impl Model {
-    /// Runs the text model on this many made-up tokens, or the tower on this many patches, and drops the
-    /// result. It costs what real input of that size does, so the size need not be a bucket's.
-    pub fn run_synthetic(&mut self, size: Graph) -> Result<()> {
-        let config = self.config();
-        match (size, &config.vision) {
-            (Graph::Text(tokens @ 1..), _) => {
-                let ids: Vec<_> =
-                    (0..tokens).map(|index| (scatter(index) % config.vocab_size) as u32).collect();
-                self.read_rows(&self.whole_input(Passage { ids: &ids, ..Passage::default() })?).map(drop)
-            }
-            (Graph::Vision(patches @ 1..), Some(vision))
-                if patches.is_multiple_of(vision.patches_per_token()) =>
-            {
-                let input = vision_input(patches, vision);
-                self.engine.vision(&input).map(drop)
-            }
-            _ => Err(Error::input(format!("{} has no input of the size {size}", config.model_name))
-                .with_hint("give at least one token or, with a vision tower, a multiple of 4 patches")),
-        }
-    }
-}
+use crate::engine::{Tables, VisionInput, positions};
+use crate::media::Grid;
 
 /// One image of noise.
 pub(crate) fn vision_input(patches: usize, vision: &Vision) -> VisionInput {
@@ -41,11 +15,32 @@ pub(crate) fn vision_input(patches: usize, vision: &Vision) -> VisionInput {
     VisionInput { segments: vec![patches], patches: pixels, pos_embeds, cos, sin }
 }
 
+/// Images of noise with these patch counts, each a multiple of 4, and with the positions that real ones would have.
+pub(crate) fn pictures(segments: &[usize], vision: &Vision, tables: &dyn Tables) -> VisionInput {
+    let patches = (0..segments.iter().sum::<usize>() * vision.patch_values()).map(noise).collect();
+    let mut input = VisionInput { segments: segments.into(), patches, ..VisionInput::default() };
+    for tokens in segments.iter().map(|patches| patches / 4) {
+        let rows = (1..=tokens.isqrt()).rfind(|&rows| tokens.is_multiple_of(rows)).unwrap_or(1);
+        let grid = Grid { rows: 2 * rows, columns: 2 * tokens / rows };
+        let rotation = positions::vision_rotation(grid, vision);
+        input.pos_embeds.extend(positions::position_rows(grid, tables.position_rows(), vision));
+        input.cos.extend(rotation.cos);
+        input.sin.extend(rotation.sin);
+    }
+    input
+}
+
+/// The same value from -1 to 1 for the same index, and no pattern between indices.
+pub(crate) fn noise(index: usize) -> f32 {
+    let mixed = (index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
+    f32::from((mixed.wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 56) as u8) / 127.5 - 1.0
+}
+
 /// The cosines and the sines of this many zero angles.
 pub(crate) fn no_rotation(angles: usize) -> (Vec<f32>, Vec<f32>) {
     (vec![1.0; angles], vec![0.0; angles])
 }
 
-fn scatter(index: usize) -> usize {
+pub(crate) fn scatter(index: usize) -> usize {
     ((index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize
 }

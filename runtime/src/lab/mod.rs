@@ -18,19 +18,18 @@ use self::tap::Tapped;
 pub use self::tap::{Sketch, Trace, Watch};
 pub use self::walk::Walk;
 use crate::answer::readout;
-pub use crate::engine::Products;
+pub use crate::engine::coreml::{Complaint, Element, Framework, Input};
 use crate::engine::embed::{self, Passage};
 use crate::engine::graph::GraphEngine;
 use crate::engine::mil::MilRunner;
 use crate::engine::native::NativeEngine;
 pub use crate::engine::packing::{Packer, Work};
-use crate::engine::positions;
 use crate::engine::tables::FileTables;
 pub use crate::engine::weights::Weights;
-use crate::engine::{Engine, GraphRunner, TextInput, VisionInput};
+use crate::engine::{Engine, GraphRunner, TextInput, VisionInput, synthetic};
+pub use crate::engine::{Feed, Products};
 use crate::guard::Guard;
 pub use crate::media::DECODERS;
-use crate::media::Grid;
 use crate::open::graph_runner;
 use crate::prompt::read_tokenizer;
 pub use crate::request::fingerprint::Fingerprint;
@@ -282,33 +281,16 @@ impl Lab {
             .vision
             .as_ref()
             .ok_or_else(|| Error::input("the model has no vision tower"))?;
-        let patches = (0..segments.iter().sum::<usize>() * vision.patch_values()).map(tap::noise).collect();
-        let mut input = VisionInput {
-            segments: segments.into(),
-            patches,
-            pos_embeds: Vec::new(),
-            cos: Vec::new(),
-            sin: Vec::new(),
-        };
-        for tokens in segments.iter().map(|patches| patches / 4) {
-            let rows = (1..=tokens.isqrt()).rfind(|&rows| tokens.is_multiple_of(rows)).unwrap_or(1);
-            let grid = Grid { rows: 2 * rows, columns: 2 * tokens / rows };
-            let rotation = positions::vision_rotation(grid, vision);
-            input.pos_embeds.extend(positions::position_rows(
-                grid,
-                self.model.tables.position_rows(),
-                vision,
-            ));
-            input.cos.extend(rotation.cos);
-            input.sin.extend(rotation.sin);
-        }
-        Ok(input)
+        Ok(synthetic::pictures(segments, vision, &*self.model.tables))
     }
 }
 
 fn tapped_native(config: &BundleConfig, weights: Weights, tap: &Tap) -> Box<dyn Engine> {
-    let engine =
-        NativeEngine { tap: Some(tap.clone()), ..NativeEngine::new(config.clone(), weights, Products::Fp32) };
+    let engine = NativeEngine {
+        tap: Some(tap.clone()),
+        is_frugal: true,
+        ..NativeEngine::new(config.clone(), weights, Products::Fp32)
+    };
     let depth = config.d3pack.text.layer_types.len();
     Box::new(Tapped { engine: Box::new(engine), tap: tap.clone(), depth, packer: None })
 }

@@ -9,6 +9,7 @@ use d3pack_mil::{DataType, Shortcuts, Var};
 use rayon::prelude::*;
 
 use crate::engine::packing::Packer;
+use crate::engine::synthetic::noise;
 use crate::engine::{Engine, Products, TextInput, VisionInput};
 
 /// Rows kept from each layer: this many spread over the input, and as many again from its end.
@@ -79,12 +80,6 @@ impl Watch {
             values.iter_mut().enumerate().for_each(|(index, value)| *value *= 1.0 + jitter * noise(index));
         }
     }
-}
-
-/// The same value from -1 to 1 for the same index, and no pattern between indices.
-pub(super) fn noise(index: usize) -> f32 {
-    let mixed = (index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
-    f32::from((mixed.wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 56) as u8) / 127.5 - 1.0
 }
 
 /// Where an engine leaves its traces.

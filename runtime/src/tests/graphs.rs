@@ -33,7 +33,7 @@ impl GraphRunner for FakeRunner {
     }
 }
 
-fn engine(text_buckets: &[usize], vision_buckets: &[usize]) -> (GraphEngine, Log) {
+fn engine(text_buckets: &[usize], vision_buckets: &[usize]) -> (GraphEngine<FakeRunner>, Log) {
     let config =
         BundleConfig { text_buckets: text_buckets.into(), vision_buckets: vision_buckets.into(), ..config() };
     let log = Log::default();

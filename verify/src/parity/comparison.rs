@@ -286,7 +286,12 @@ impl<'a> Comparison<'a> {
             Some(host) => Ok(host),
         };
         let device = match host {
-            Ok(host) => Device { host, bundle: self.bundle, progress: self.progress },
+            Ok(host) => Device {
+                host,
+                units: self.options.compute_units,
+                bundle: self.bundle,
+                progress: self.progress,
+            },
             Err(why) => {
                 report.skip(DEVICE_STEP, why, self.progress);
                 return Ok(());

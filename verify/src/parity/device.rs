@@ -10,6 +10,7 @@ use d3pack_eval::{AnswerPair, Drift};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::CheckLevel;
 use d3pack_registry::layout::Graph;
+use d3pack_runtime::ComputeUnits;
 use d3pack_runtime::lab::Lab;
 use serde_json::{Value, json};
 
@@ -22,12 +23,13 @@ use crate::report::{Answers, DEVICE_STEP, GraphRun, Report, Tolerance};
 /// A `d3run` that can use Core ML, and the bundle to give it.
 pub struct Device<'a> {
     pub host: &'a Path,
+    pub units: ComputeUnits,
     pub bundle: &'a Bundle,
     pub progress: &'a dyn Progress,
 }
 
-/// The room that Core ML's compiled copies take for a check at `level`, given the size of each graph's weights.
-/// Unlike a bundle's packages they share nothing, and the one in the works is there twice.
+/// The most room that Core ML's compiled copies take for a check at `level`, given the size of each graph's weights.
+/// On another disk than the bundle they share nothing, and the one in the works is there twice.
 pub fn compiled_bytes(config: &BundleConfig, level: CheckLevel, weights: impl Fn(Graph) -> u64) -> u64 {
     /// Every image is scaled up to at least this.
     const PROBE_PATCHES: usize = 256;
@@ -153,7 +155,8 @@ impl Device<'_> {
         let mut file = tempfile::tempfile().writing(&temporary)?;
         file.write_all(input.as_bytes()).and_then(|()| file.rewind()).writing(&temporary)?;
         let mut command = Command::new(self.host);
-        command.args([verb, "--quiet", "--backend", "coreml"]);
+        // Under `auto` a fallback would answer, and pass.
+        command.args([verb, "--quiet", "--backend", "coreml", "--compute-units", &self.units.to_string()]);
         // A conversion writes the entry after this check.
         command.args(self.bundle.entry().is_none().then_some("--no-file-check"));
         command.arg("--").arg(self.bundle.folder()).arg(last).stdin(file);

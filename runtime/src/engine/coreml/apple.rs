@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::slice;
@@ -17,8 +18,8 @@ use objc2_core_ml::{
 };
 use objc2_foundation::{NSArray, NSDictionary, NSError, NSNumber, NSProcessInfo, NSString, NSURL};
 
-use super::array::{Element, Input, Layout};
-use super::{Complaint, Framework};
+use super::array::{Complaint, Element, Input, Layout};
+use super::framework::Framework;
 use crate::ComputeUnits;
 
 const TYPES: [(Element, MLMultiArrayDataType); 4] = [
@@ -54,7 +55,7 @@ impl Framework for Apple {
     }
 
     fn compile(&self, package: &Path) -> Result<PathBuf, Complaint> {
-        autoreleasepool(|_| {
+        catching(|| {
             let url = url(package)?;
             #[expect(deprecated, reason = "its replacement is asynchronous")]
             // SAFETY: it takes any file URL, and reports failure through its error.
@@ -70,7 +71,7 @@ impl Framework for Apple {
             ComputeUnits::CpuAndNeuralEngine => MLComputeUnits::CPUAndNeuralEngine,
             ComputeUnits::All => MLComputeUnits::All,
         };
-        autoreleasepool(|_| {
+        catching(|| {
             let url = url(compiled)?;
             // SAFETY: the configuration is new and unshared, and a failure to load comes back as an error.
             let model = unsafe {
@@ -92,7 +93,7 @@ impl Framework for Apple {
     }
 
     fn predict(&self, model: &Model, inputs: &[Input], output: &str) -> Result<Vec<f32>, Complaint> {
-        autoreleasepool(|_| {
+        catching(|| {
             let names: Vec<_> = inputs.iter().map(|input| NSString::from_str(input.feed.name)).collect();
             let values = inputs.iter().map(feature).collect::<Result<Vec<_>, _>>()?;
             let names: Vec<&NSString> = names.iter().map(|name| &**name).collect();
@@ -114,6 +115,15 @@ impl Framework for Apple {
             read(array.as_deref().ok_or_else(|| format!("it has no array `{output}` among its outputs"))?)
         })
     }
+}
+
+/// Core ML can throw where an error was expected, and an exception that unwinds through Rust aborts the process.
+fn catching<T>(call: impl FnOnce() -> Result<T, Complaint>) -> Result<T, Complaint> {
+    autoreleasepool(|_| {
+        objc2::exception::catch(AssertUnwindSafe(call)).unwrap_or_else(|exception| {
+            Err(format!("it threw {}", exception.map_or("nil".into(), |exception| format!("{exception:?}"))))
+        })
+    })
 }
 
 fn feature(input: &Input) -> Result<Retained<MLFeatureValue>, Complaint> {

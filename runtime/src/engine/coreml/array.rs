@@ -5,11 +5,12 @@ use half::f16;
 use crate::engine::Feed;
 
 /// Core ML's own words for a failure.
-pub(super) type Complaint = String;
+pub type Complaint = String;
 
 /// The types that an input or an output can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Element {
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Element {
     F16,
     F32,
     F64,
@@ -17,9 +18,10 @@ pub(crate) enum Element {
 }
 
 /// A feed, and the type that the model declares for it.
-pub(crate) struct Input {
+pub struct Input {
+    /// Its name, shape and values.
     pub feed: Feed,
-    pub element: Element,
+    pub(super) element: Element,
 }
 
 /// Where an array's elements lie in its bytes.
@@ -81,7 +83,7 @@ impl Layout<'_> {
         Ok(offsets.map(|offset| decode(slots[offset])).collect())
     }
 
-    /// Refuses a layout that reaches past `slots` elements.
+    /// Refuses a layout that reaches past `slots` elements, or that repeats one element along an axis.
     fn rows(&self, slots: usize) -> Result<Rows, Complaint> {
         let Self { shape, strides, .. } = self;
         let mut axes = shape.iter().copied().zip(strides.iter().copied());
@@ -91,6 +93,11 @@ impl Layout<'_> {
         if shape.len() != strides.len() || last.is_none_or(|last| last >= slots) {
             return Err(format!(
                 "an array of shape {shape:?} and strides {strides:?} has room for {slots} values"
+            ));
+        }
+        if axes.clone().any(|(size, stride)| size > 1 && stride == 0) {
+            return Err(format!(
+                "an array of shape {shape:?} has the strides {strides:?}, which include zero"
             ));
         }
         let (length, step) = axes.next_back().unwrap_or((1, 1));

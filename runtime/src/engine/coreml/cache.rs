@@ -2,73 +2,30 @@
 //! system keys its own, slower, specialisation of a model on it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
 use d3pack_base::checked::Facts;
-use d3pack_base::hash::{FileDigest, sha256_hex};
-use d3pack_base::{Error, IoContext, Result, Silent, files, text};
-use d3pack_bundle::changed_file;
-use d3pack_registry::format::Entry;
-use d3pack_registry::layout::Graph;
+use d3pack_base::hash::{FileDigest, is_hex, sha256_hex};
+use d3pack_base::{IoContext, Result, files, text};
 use tempfile::TempDir;
-use walkdir::WalkDir;
+
+use super::package::{Package, copy_file, hash_files, list_files};
+use crate::ComputeUnits;
 
 const WORK_PREFIX: &str = ".work-";
 /// No compilation takes this long, so an older work folder was left by a process that died.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 /// Inside a compiled model: the hashes of its files as the compiler left them.
 const HASHES: &str = ".d3pack-hashes.json";
-const DAMAGE_HINT: &str = "check the bundle with `d3run verify`, then convert or download it again";
-
-/// One graph's package, and what it should hold.
-pub(super) struct Package {
-    graph: Graph,
-    folder: PathBuf,
-    files: BTreeMap<PathBuf, FileDigest>,
-}
-
-impl Package {
-    /// Takes the hashes from the entry, so that a start with a full cache reads no weights.
-    pub fn find(bundle: &Path, graph: Graph, entry: Option<&Entry>) -> Result<Self> {
-        let folder = bundle.join(graph.package());
-        let files = match entry {
-            Some(entry) => {
-                let prefix = graph.package() + "/";
-                let listed = entry.files.iter().filter_map(|(path, record)| {
-                    let path = path.strip_prefix(&prefix).filter(|path| files::is_contained(path))?;
-                    Some((path.into(), FileDigest { sha256: record.sha256.clone(), bytes: record.bytes }))
-                });
-                listed.collect()
-            }
-            None => hash_files(&folder)?,
-        };
-        if files.is_empty() {
-            return Err(Error::input(format!("the bundle has no files for {}", graph.package()))
-                .with_hint(DAMAGE_HINT));
-        }
-        Ok(Self { graph, folder, files })
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.files.values().map(|digest| digest.bytes).fold(0, u64::saturating_add)
-    }
-
-    /// Core ML cannot compile symbolic links, and may rewrite the manifest, so it gets a copy; on APFS that
-    /// is a clone. The copy is hashed, or a damaged package would be cached under the name of a sound one.
-    fn stage(&self, staged: &Path) -> Result<()> {
-        for (path, expected) in &self.files {
-            let source = self.folder.join(path);
-            let copy = staged.join(path);
-            copy_file(&source, &copy)?;
-            if FileDigest::of_file(&copy, &Silent)? != *expected {
-                return Err(changed_file(&source));
-            }
-        }
-        Ok(())
-    }
-}
+/// Beside the compiled models: a folder for each, with the packages that it is for, its verdicts and any deaths.
+const NOTES: &str = "d3pack-notes";
+/// A note that holds the path of such a package.
+const OWNER_PREFIX: &str = "owner.";
 
 /// The compiled models of one build of the system.
 pub(super) struct Cache {
@@ -87,13 +44,63 @@ impl Cache {
 
     /// Where the package's compiled model is, or will be.
     pub fn path(&self, package: &Package) -> PathBuf {
-        let lines =
-            package.files.iter().map(|(path, digest)| format!("{}  {}\n", digest.sha256, path.display()));
-        self.folder.join(format!(
-            "{}-{}.mlmodelc",
-            package.graph,
-            sha256_hex(lines.collect::<String>().as_bytes())
-        ))
+        self.folder.join(package.key() + ".mlmodelc")
+    }
+
+    pub fn notes(&self, package: &Package) -> PathBuf {
+        self.folder.join(NOTES).join(package.key())
+    }
+
+    fn verdict_file(&self, parts: &[Arc<Package>], units: ComputeUnits) -> PathBuf {
+        let keys = text::join(parts.iter().map(|part| part.key()), " ");
+        self.notes(&parts[0]).join(format!("verdict.{units}.{}", sha256_hex(keys.as_bytes())))
+    }
+
+    /// The error of the self-test that these parts took together.
+    pub fn verdict(&self, parts: &[Arc<Package>], units: ComputeUnits) -> Option<f64> {
+        // A line that was cut off would be another number.
+        fs::read_to_string(self.verdict_file(parts, units)).ok()?.strip_suffix('\n')?.parse().ok()
+    }
+
+    /// Losing it only costs another self-test.
+    pub fn set_verdict(&self, parts: &[Arc<Package>], units: ComputeUnits, error: f64) {
+        let _ = fs::write(self.verdict_file(parts, units), format!("{error}\n"));
+    }
+
+    /// Notes that this package needs its compiled model, and no longer that of whatever was in its place before.
+    pub fn claim(&self, package: &Package) {
+        let place = files::resolved(&package.folder);
+        let place = place.as_os_str().as_bytes();
+        let owner = format!("{OWNER_PREFIX}{}", sha256_hex(place));
+        let notes = self.notes(package);
+        if !notes.join(&owner).exists() {
+            children(&self.folder.join(NOTES)).for_each(|other| drop(fs::remove_file(other.join(&owner))));
+            let _ = fs::create_dir_all(&notes).and_then(|()| fs::write(notes.join(owner), place));
+        }
+    }
+
+    /// Removes the compiled models of other builds of the system, and those whose packages are all gone. What cannot be
+    /// removed only takes space, so failures are ignored.
+    pub fn drop_unused(&self) {
+        let builds = self.folder.parent().into_iter().flat_map(children);
+        for build in builds.filter(|build| *build != self.folder && !build.is_symlink()) {
+            sweep(&build);
+            let is_own = |path: &PathBuf| {
+                name(path) == NOTES || name(path).strip_suffix(".mlmodelc").is_some_and(is_key)
+            };
+            children(&build).filter(is_own).for_each(|path| drop(self.discard(&path)));
+            let _ = fs::remove_dir(build);
+        }
+        let is_there = |owner: PathBuf| {
+            fs::read(owner)
+                .is_ok_and(|place| Path::new(OsStr::from_bytes(&place)).try_exists().unwrap_or(true))
+        };
+        for notes in children(&self.folder.join(NOTES)).filter(|notes| is_key(name(notes))) {
+            if !children(&notes).filter(|note| name(note).starts_with(OWNER_PREFIX)).any(is_there) {
+                let compiled = self.folder.join(format!("{}.mlmodelc", name(&notes)));
+                let _ = self.discard(&compiled).and_then(|()| self.discard(&notes));
+            }
+        }
     }
 
     /// Compiles the package, and publishes the result by a rename so that no process sees half of it.
@@ -103,7 +110,15 @@ impl Cache {
         let ready = work.path().join("ready.mlmodelc");
         package.stage(&staged)?;
         move_folder(&compile(&staged)?, &ready)?;
-        fs::write(ready.join(HASHES), files::json_bytes(&hash_files(&ready)?)).writing(&ready)?;
+        let hashes = hash_files(&ready)?;
+        for (file, digest) in &hashes {
+            if let Some(original) = package.twin_of(file, digest) {
+                let shared = work.path().join("shared");
+                // Where the disks differ, the compiler's copy stays.
+                let _ = share(&original, &shared).and_then(|()| fs::rename(&shared, ready.join(file)));
+            }
+        }
+        fs::write(ready.join(HASHES), files::json_bytes(&hashes)).writing(&ready)?;
         let path = self.path(package);
         match fs::rename(ready, &path) {
             // Another process has compiled the same package meanwhile.
@@ -123,59 +138,55 @@ impl Cache {
         files::read_json::<BTreeMap<_, _>>(&path.join(HASHES)).is_ok_and(|hashes| hashes.iter().all(is_there))
     }
 
-    /// Removes the package's compiled model, likewise in one step.
-    pub fn discard(&self, package: &Package) -> Result<()> {
-        let path = self.path(package);
+    /// Removes a folder, likewise in one step.
+    pub fn discard(&self, path: &Path) -> Result<()> {
         let work = self.work_folder()?;
-        match fs::rename(&path, work.path().join("discarded")) {
+        match fs::rename(path, work.path().join("discarded")) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-            renamed => renamed.writing(&path),
+            renamed => renamed.writing(path),
         }
     }
 
     fn work_folder(&self) -> Result<TempDir> {
-        self.sweep();
+        sweep(&self.folder);
         let made = fs::create_dir_all(&self.folder)
             .and_then(|()| TempDir::with_prefix_in(WORK_PREFIX, &self.folder));
         made.writing(&self.folder)
             .map_err(|error| error.with_hint("set D3PACK_CACHE to a folder with room to write"))
     }
+}
 
-    /// What cannot be removed only takes space, so failures are ignored.
-    fn sweep(&self) {
-        for item in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            let age =
-                item.metadata().and_then(|data| data.modified()).ok().and_then(|time| time.elapsed().ok());
-            if item.file_name().to_string_lossy().starts_with(WORK_PREFIX) && age > Some(ABANDONED_AFTER) {
-                let _ = fs::remove_dir_all(item.path());
-            }
+/// Removes abandoned work, if it can.
+fn sweep(folder: &Path) {
+    for path in children(folder).filter(|path| name(path).starts_with(WORK_PREFIX)) {
+        let age = path.metadata().and_then(|data| data.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age > Some(ABANDONED_AFTER) {
+            let _ = fs::remove_dir_all(path);
         }
     }
 }
 
-/// The files under `folder`, relative to it, following links and leaving out hidden ones such as `.DS_Store`.
-fn list_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for item in WalkDir::new(folder).follow_links(true) {
-        let item = item.map_err(io::Error::from).reading(folder)?;
-        if item.file_type().is_file() && !item.file_name().as_encoded_bytes().starts_with(b".") {
-            paths.push(item.path().strip_prefix(folder).expect("the walk starts there").to_owned());
-        }
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|item| item.path())
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+}
+
+/// The cache may be in any folder, so only what has a name of d3pack's making is removed.
+fn is_key(name: &str) -> bool {
+    name.rsplit_once('-').is_some_and(|(_, hash)| is_hex(hash, 64))
+}
+
+/// Gives `original` a second name that takes no room. On APFS a copy is a clone, which a sandbox allows and which
+/// leaves the original as it was.
+fn share(original: &Path, second: &Path) -> io::Result<()> {
+    if cfg!(target_vendor = "apple") {
+        fs::copy(original, second).map(drop)
+    } else {
+        fs::hard_link(original, second)
     }
-    Ok(paths)
-}
-
-fn hash_files(folder: &Path) -> Result<BTreeMap<PathBuf, FileDigest>> {
-    let digest =
-        |path: PathBuf| FileDigest::of_file(&folder.join(&path), &Silent).map(|digest| (path, digest));
-    list_files(folder)?.into_iter().map(digest).collect()
-}
-
-fn copy_file(source: &Path, copy: &Path) -> Result<()> {
-    // Tells a missing source from a full disk.
-    files::open(source)?;
-    let folder = copy.parent().expect("a copy lies in a work folder");
-    fs::create_dir_all(folder).and_then(|()| fs::copy(source, copy)).map(drop).writing(copy)
 }
 
 /// The compiler writes to the system's temporary folder, which may be on another disk than the cache.

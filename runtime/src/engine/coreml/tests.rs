@@ -171,7 +171,7 @@ impl Rig {
 
     fn cached(&self) -> Vec<PathBuf> {
         let items = fs::read_dir(self.path("cache/coreml/Version-15-1-Build-24B83")).unwrap();
-        items.map(|item| item.unwrap().path()).collect()
+        items.map(|item| item.unwrap().path()).filter(|path| !path.ends_with("d3pack-notes")).collect()
     }
 }
 
@@ -185,6 +185,51 @@ fn a_package_is_compiled_once_for_each_build_of_the_system() {
         let updated = Fake { os_build: "Version 15.2 (Build 24C101)", ..rig.fake() };
         assert_eq!(rig.session(updated, &Options::default(), &[1]).unwrap(), "compile 1, load 1");
     }
+}
+
+#[test]
+fn a_later_start_drops_what_other_systems_and_lost_bundles_compiled() {
+    let rig = Rig::new();
+    rig.uses(&[1, 2]).unwrap();
+    let other = Rig::without_entry();
+    fs::write(other.weights(1), "other").unwrap();
+    let start_other = || {
+        let mut runner = CoreMlRunner::new(
+            rig.fake(),
+            &other.path("bundle"),
+            None,
+            &rig.path("cache"),
+            &Options::default(),
+        );
+        runner.load(Graph::Text(1)).unwrap();
+        rig.cached().len()
+    };
+    assert_eq!(start_other(), 3);
+    // A bundle that has only moved keeps all of its graphs.
+    fs::rename(rig.path("bundle"), rig.path("moved")).unwrap();
+    let entry = Entry::read(&rig.path("moved")).unwrap().0;
+    let mut moved = CoreMlRunner::new(
+        rig.fake(),
+        &rig.path("moved"),
+        Some(entry),
+        &rig.path("cache"),
+        &Options::default(),
+    );
+    moved.load(Graph::Text(1)).unwrap();
+    assert_eq!(start_other(), 3);
+    fs::rename(rig.path("moved"), rig.path("unknown")).unwrap();
+    assert_eq!(start_other(), 1);
+    fs::rename(rig.path("unknown"), rig.path("bundle")).unwrap();
+    fs::write(other.weights(1), "replaced").unwrap();
+    assert_eq!(start_other(), 1);
+
+    let old = rig.path("cache/coreml/Version-15-1-Build-24B83");
+    fs::create_dir(old.join("mine.mlmodelc")).unwrap();
+    rig.session(Fake { os_build: "Version 15.2", ..rig.fake() }, &Options::default(), &[1]).unwrap();
+    assert_eq!(
+        Vec::from_iter(fs::read_dir(old).unwrap().map(|item| item.unwrap().file_name())),
+        ["mine.mlmodelc"]
+    );
 }
 
 #[test]
@@ -354,6 +399,11 @@ fn every_type_is_written_and_read_where_the_strides_say() {
         }
         assert!(
             input.write(&[1], &mut [0; 64]).is_err() && input.write(&[usize::MAX, 1], &mut [0; 64]).is_err()
+        );
+        let read = |shape, strides| Layout { element, shape, strides }.read(&[0; 64]).is_ok();
+        assert_eq!(
+            [read(&[2, 2], &[0, 1]), read(&[2, 2], &[2, 0]), read(&[1, 2], &[0, 1])],
+            [false, false, true]
         );
     }
 }

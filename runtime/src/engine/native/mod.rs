@@ -32,20 +32,23 @@ pub(crate) struct NativeEngine {
     pub weights: Weights,
     pub products: Products,
     pub tap: Option<Tap>,
+    /// Whether it holds only one layer's weights at a time, as it seldom runs or shares its memory.
+    pub is_frugal: bool,
     /// Once it is cancelled, a run ends at the next layer with no rows.
     pub cancellation: Cancellation,
 }
 
 impl NativeEngine {
     pub fn new(config: BundleConfig, weights: Weights, products: Products) -> Self {
-        Self { config, weights, products, tap: None, cancellation: Cancellation::default() }
+        Self { config, weights, products, tap: None, is_frugal: false, cancellation: Cancellation::default() }
     }
 
     fn finished_layer(&self, rows: &mut [f32]) {
         if let Some(tap) = &self.tap {
             tap.record_layer(rows);
             tap.steer(rows);
-            // A check reads each weight once or twice, so it need not hold more than a layer's.
+        }
+        if self.is_frugal {
             self.weights.release();
         }
     }
