@@ -4,6 +4,8 @@ use crate::Result;
 pub trait Progress: Sync {
     /// Starts a bar of `total_bytes`, or a spinner when that is zero, replacing any live one.
     fn begin(&self, _label: &str, _total_bytes: u64) {}
+    /// The same for a bar that counts things, such as rows.
+    fn begin_counting(&self, _label: &str, _total: u64) {}
     /// Moves the live bar on. Any thread may call it.
     fn advance(&self, _bytes: u64) {}
     /// Removes the live bar.

@@ -1,20 +1,16 @@
 //! Installing a bundle as `d3pack pull` does, while the caller does the networking.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, c_char, c_void};
-use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use d3pack_base::hash::{FileDigest, pasted_sha256};
-use d3pack_base::{Error, Fault, IoContext, Progress, Result, files};
-use d3pack_bundle::Contents;
-use d3pack_packager::install::{Installation, Wanted};
-use d3pack_packager::inventory::{Inventory, require_same};
+use d3pack_base::hash::pasted_sha256;
+use d3pack_base::{Error, Fault, Progress, Result};
+use d3pack_packager::install::Installation;
+use d3pack_packager::inventory::Inventory;
+use d3pack_packager::served::{Served, Transfer};
 use d3pack_packager::subset::Selection;
 use d3pack_registry::format::{Entry, bundle_digest};
-use d3pack_registry::layout;
 use d3pack_runtime::Cancellation;
 use serde::Deserialize;
 
@@ -73,14 +69,26 @@ pub unsafe extern "C" fn d3_install(
         })?;
         let fetcher = fetcher.ok_or_else(|| null_error("fetcher"))?;
         let context = context.expose_provenance();
-        // SAFETY: the caller's own function, given its own context on its own thread.
-        let fetch =
-            |fetch: &d3_fetch| unsafe { fetcher(std::ptr::with_exposed_provenance_mut(context), fetch) };
-        install(folder.as_ref(), order, &Remote { fetch: &fetch, cancellation, read: Mutex::default() })
+        let fetch = |&Transfer { path, file, limit, done, total }: &Transfer| {
+            cancellation.check()?;
+            let [name, file] = [path.as_bytes(), file.as_os_str().as_bytes()]
+                .map(|text| CString::new(text).unwrap_or_default());
+            let fetch = d3_fetch { path: name.as_ptr(), file: file.as_ptr(), limit, done, total };
+            // SAFETY: the caller's own function, given its own context on its own thread.
+            if unsafe { fetcher(std::ptr::with_exposed_provenance_mut(context), &fetch) } {
+                return Ok(());
+            }
+            cancellation.check()?;
+            Err(Error::environment(format!("`{path}` could not be fetched"))
+                .with_hint("try again; what has arrived is kept")
+                .because(Fault::Unreachable))
+        };
+        install(folder.as_ref(), order, &Served::new("the download".into(), &fetch), &Until(&cancellation))
     })
 }
 
-fn install(folder: &Path, Order { digest, buckets, patches, repair }: Order, remote: &Remote) -> Result<()> {
+fn install(folder: &Path, order: Order, remote: &Served, progress: &dyn Progress) -> Result<()> {
+    let Order { digest, buckets, patches, repair } = order;
     let digest = pasted_sha256(&digest).ok_or_else(|| {
         Error::input(format!("the digest is {digest:?}, not 64 hex digits"))
             .with_hint("copy `bundle_digest` from the bundle's registry.json")
@@ -94,15 +102,9 @@ fn install(folder: &Path, Order { digest, buckets, patches, repair }: Order, rem
     }
     let mut inventory = selection.apply(&Inventory::read(remote)?, remote, Some(&digest))?;
     remote.small_files().values().for_each(|content| inventory.hold(content.clone()));
-    let installation = Installation::begin(&inventory, folder, true, remote)?;
-    let wanted = installation.wanted();
-    let mut done = 0;
-    let total = wanted.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add);
-    for file in &wanted {
-        remote.download(file, &installation.partial(file.digest), [done, total])?;
-        done += file.digest.bytes;
-    }
-    remote.keep_going()?;
+    let installation = Installation::begin(&inventory, folder, true, progress)?;
+    remote.download(&installation, progress)?;
+    progress.keep_going()?;
     installation.finish(None).map(drop)
 }
 
@@ -115,87 +117,10 @@ fn has_files(folder: &Path, entry: &Entry) -> bool {
             .all(|(path, record)| folder.join(path).metadata().is_ok_and(|file| file.len() == record.bytes))
 }
 
-/// A bundle behind the caller's fetcher.
-struct Remote<'a> {
-    fetch: &'a (dyn Fn(&d3_fetch) -> bool + Sync),
-    cancellation: Cancellation,
-    read: Mutex<BTreeMap<String, Vec<u8>>>,
-}
+struct Until<'a>(&'a Cancellation);
 
-impl Remote<'_> {
-    fn small_files(&self) -> MutexGuard<'_, BTreeMap<String, Vec<u8>>> {
-        self.read.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn append(&self, path: &str, file: &Path, limit: u64, [done, total]: [u64; 2]) -> Result<()> {
-        self.keep_going()?;
-        let [name, file] =
-            [path.as_bytes(), file.as_os_str().as_bytes()].map(|text| CString::new(text).unwrap_or_default());
-        if (self.fetch)(&d3_fetch { path: name.as_ptr(), file: file.as_ptr(), limit, done, total }) {
-            return Ok(());
-        }
-        self.keep_going()?;
-        Err(Error::environment(format!("`{path}` could not be fetched"))
-            .with_hint("try again; what has arrived is kept")
-            .because(Fault::Unreachable))
-    }
-
-    fn download(&self, wanted: &Wanted, partial: &Path, place: [u64; 2]) -> Result<()> {
-        loop {
-            let opened = File::options().append(true).create(true).open(partial);
-            let had = opened.and_then(|file| file.metadata()).writing(partial)?.len();
-            if had < wanted.digest.bytes {
-                self.append(wanted.path, partial, wanted.digest.bytes, place)?;
-            }
-            let Err(wrong) =
-                require_same(self, wanted.path, wanted.digest, &FileDigest::of_file(partial, self)?)
-            else {
-                return fs::rename(partial, &wanted.target).writing(&wanted.target);
-            };
-            fs::remove_file(partial).writing(partial)?;
-            // What an earlier attempt left may be the damaged part.
-            if had == 0 {
-                return Err(wrong);
-            }
-        }
-    }
-}
-
-impl Progress for Remote<'_> {
+impl Progress for Until<'_> {
     fn keep_going(&self) -> Result<()> {
-        self.cancellation.check()
-    }
-}
-
-impl Contents for Remote<'_> {
-    fn location(&self) -> String {
-        "the download".into()
-    }
-
-    /// There is no listing, so the entry stands in for one.
-    fn paths(&self) -> BTreeSet<String> {
-        let entry =
-            self.small_files().get(layout::ENTRY).and_then(|bytes| Entry::parse(bytes, layout::ENTRY).ok());
-        let listed = entry.into_iter().flat_map(|entry| entry.files.into_keys());
-        listed.chain([layout::ENTRY, layout::CHECKSUMS].map(String::from)).collect()
-    }
-
-    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>> {
-        if let Some(content) = self.small_files().get(path) {
-            return Ok(content.clone());
-        }
-        let file = tempfile::NamedTempFile::new().writing(&std::env::temp_dir())?;
-        self.append(path, file.path(), limit, [0, 0])?;
-        let content = files::read(file.path(), limit)?;
-        self.small_files().insert(path.into(), content.clone());
-        Ok(content)
-    }
-
-    fn digests(&self, paths: &[&str], _: &dyn Progress) -> Vec<Result<FileDigest>> {
-        paths.iter().map(|path| Ok(FileDigest::of_bytes(&self.read(path, files::MAX_JSON_BYTES)?))).collect()
-    }
-
-    fn remedy(&self) -> &'static str {
-        "check the address and the revision, or publish the bundle again"
+        self.0.check()
     }
 }

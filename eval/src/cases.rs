@@ -1,9 +1,11 @@
 //! A file of the user's own requests, labelled or not.
 
 use std::collections::HashSet;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use d3pack_base::hash::sha256_hex;
+use d3pack_base::hash::HashingWriter;
 use d3pack_base::{Error, ErrorKind, IoContext, Result, files, text};
 use d3pack_runtime::Request;
 use d3pack_runtime::lab::Fingerprint;
@@ -32,18 +34,30 @@ pub struct Case {
 pub struct Label {
     pub question: String,
     /// Each option as a label names it, in the order of the probabilities. A box or a track has none.
-    pub options: Vec<Value>,
+    pub options: Arc<[Value]>,
     /// None if this case leaves the question unlabelled.
     pub gold: Option<usize>,
 }
 
 impl Case {
+    /// One with no labels. This reads its media files.
+    pub fn unlabelled(position: Position, id: Value, request: Request) -> Result<Self> {
+        let fingerprint = request.fingerprint().map_err(|error| with_media_hint(error).at(position))?;
+        Ok(Self {
+            name: name(position.to_string(), &id),
+            position,
+            id,
+            request,
+            fingerprint,
+            labels: Vec::new(),
+        })
+    }
+
     /// One of d3pack's own, named by its `id`.
     pub fn built_in(line: usize, request: Request) -> Result<Self> {
         let id = request.extra("id").unwrap_or_default();
         let name = id.as_str().unwrap_or_default().into();
-        let fingerprint = request.fingerprint()?;
-        Ok(Self { name, position: Position::Line(line), id, request, fingerprint, labels: Vec::new() })
+        Ok(Self { name, ..Self::unlabelled(Position::Line(line), id, request)? })
     }
 }
 
@@ -61,8 +75,7 @@ pub struct Cases {
 impl Cases {
     /// Reads every case, or lists the lines that are wrong. Each is named by its line or row, and its `id` if it has one.
     pub fn read(path: &Path, questions: Option<&Questions>) -> Result<Self> {
-        // It may be a pipe.
-        Self::parse(path, &std::fs::read(path).reading(path)?, questions)
+        Self::parse(path, &content(path)?, questions)
     }
 
     /// The same from the content of the file at `path`.
@@ -79,9 +92,12 @@ impl Cases {
             return Err(error);
         }
         let mut warnings = Vec::new();
+        let mut previous = None;
         let case = |Item { position, id, request, warnings: own }| {
             warnings.extend(own);
-            let request = request.map_err(|error| with_id(error, &id))?;
+            let mut request = request.map_err(|error| with_id(error, &id))?;
+            previous.iter().for_each(|previous| request.share_questions(previous));
+            previous = Some(request.clone());
             let name = name(position.to_string(), &id);
             Ok(Case { name, position, id, request, fingerprint: Fingerprint::default(), labels: Vec::new() })
         };
@@ -99,13 +115,15 @@ impl Cases {
                 }
             }
         }
-        let sha256 = sha256_hex(&[bytes, questions.map_or(&[], |own| own.json.as_bytes())].concat());
-        Ok(Self { path: path.into(), sha256, cases, warnings })
+        let mut hasher = HashingWriter::new(io::sink());
+        let description = questions.map(Questions::description).unwrap_or_default();
+        [bytes, description.as_bytes()].iter().try_for_each(|part| hasher.write_all(part)).reading(path)?;
+        Ok(Self { path: path.into(), sha256: hasher.finish().1.sha256, cases, warnings })
     }
 
     /// Gives each case its labels and its fingerprint, or lists those that cannot be asked.
-    pub(crate) fn checked(mut self, labels: impl Fn(&Request) -> Result<Vec<Label>>) -> Result<Self> {
-        let check = |case: &mut Case| {
+    pub(crate) fn checked(mut self, mut labels: impl FnMut(&Request) -> Result<Vec<Label>>) -> Result<Self> {
+        let mut check = |case: &mut Case| {
             case.labels = labels(&case.request)?;
             case.fingerprint = case.request.fingerprint().map_err(with_media_hint)?;
             Ok(())
@@ -122,6 +140,13 @@ impl Cases {
     pub fn check_each<T>(&self, mut check: impl FnMut(&Case) -> Result<T>) -> Result<Vec<T>> {
         all(&self.path, self.cases.iter().map(|case| check(case).map_err(|error| error.at(&case.name))))
     }
+}
+
+/// All of a file, a pipe or a folder's listing.
+pub(crate) fn content(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    d3pack_sheets::open(path)?.read_to_end(&mut bytes).reading(path)?;
+    Ok(bytes)
 }
 
 /// A case's place, and its `id` if it has one.

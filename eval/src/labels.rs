@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use d3pack_base::text::{folded, is_one_slip_apart};
-use d3pack_base::{Error, IoContext, Result, text};
+use d3pack_base::{Error, Result, text};
 use d3pack_runtime::Request;
 use d3pack_sheets::Questions;
 use d3pack_sheets::spelling::{boolean, find, is_label, levels, options, spelled};
 use serde_json::{Map, Value};
 
-use crate::cases::{Case, Cases, Label, require_valid};
+use crate::cases::{Case, Cases, Label, content, require_valid};
 
 const GOLD_HINT: &str = r#"a label is a choice's key, true or false, or a score's level by its text or its number from 0, as in "gold": {"team": "billing", "urgent": true, "severity": 2}; leave out one that is not known"#;
 const LEVELS_HINT: &str = "label each case with its level's text; a number is a level's place from 0, and is taken only if some label is 0";
@@ -34,13 +35,22 @@ type Usages = BTreeMap<String, Usage>;
 
 /// Reads every case, or lists the lines that are wrong. Unless `is_scored`, no label is needed.
 pub fn read(path: &Path, questions: Option<&Questions>, is_scored: bool) -> Result<Cases> {
-    let unchecked = Cases::unchecked(path, &std::fs::read(path).reading(path)?, questions)?;
+    let unchecked = Cases::unchecked(path, &content(path)?, questions)?;
     let usages = usages(&unchecked.cases);
+    let mut latest = BTreeMap::<_, Arc<[_]>>::new();
     let mut file = unchecked.checked(|request| {
         if is_scored {
             require_options(request)?;
         }
-        labels(request, &usages)
+        let mut labels = labels(request, &usages)?;
+        // One copy serves all the cases that have the same options.
+        for Label { question, options, .. } in &mut labels {
+            match latest.get(question) {
+                Some(same) if same == options => *options = Arc::clone(same),
+                _ => drop(latest.insert(question.clone(), options.clone())),
+            }
+        }
+        Ok(labels)
     })?;
     let in_file = |error: Error| error.at(format!("`{}`", path.display()));
     require_counted_from_zero(&usages, questions).map_err(in_file)?;
@@ -169,7 +179,7 @@ fn labels(request: &Request, usages: &Usages) -> Result<Vec<Label>> {
                     .with_hint(error.hint().unwrap_or(GOLD_HINT))
             })
         };
-        Ok(Label { question: id.into(), gold: given.map(position).transpose()?, options })
+        Ok(Label { question: id.into(), gold: given.map(position).transpose()?, options: options.into() })
     };
     request.question_ids().map(label).collect()
 }

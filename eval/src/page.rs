@@ -59,6 +59,10 @@ impl Page<'_> {
         [("found", line(|at| at.precision)), ("expected", line(|at| at.recall))]
     }
 
+    fn verdicts(&self) -> Vec<(String, Vec<String>)> {
+        self.all.verdicts(str::to_owned)
+    }
+
     fn cell_tag(&self, row: &usize) -> &'static str {
         if *row == 0 { "th" } else { "td" }
     }

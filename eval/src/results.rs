@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use d3pack_base::checked::Snapshot;
 use d3pack_base::hash::sha256_hex;
@@ -50,12 +53,24 @@ pub enum Reply {
         /// Only for a probe.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         layers: Sketch,
+        /// The whole answer to a Box or a Track, which has no probabilities.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        boxes: Option<Box<Value>>,
     },
     Failed {
         error: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         hint: Option<String>,
+        /// Whether the model refused the whole request, and not this question alone.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_of_request: bool,
     },
+}
+
+/// What an index needs of a record.
+#[derive(Deserialize)]
+struct Key {
+    key: String,
 }
 
 #[derive(Default)]
@@ -72,7 +87,9 @@ enum Store {
 #[derive(Default)]
 pub struct Results {
     store: Store,
-    records: HashMap<String, Record>,
+    /// Where earlier runs' lines lie in the file. Only those that are wanted are ever read.
+    earlier: HashMap<String, Range<u64>>,
+    new: HashMap<String, Arc<Record>>,
 }
 
 impl Results {
@@ -85,22 +102,23 @@ impl Results {
             fs::create_dir_all(&folder).ok()?;
             let path = folder.join(format!("{}.jsonl", text::short_hash(&name)));
             let mut file = File::options().read(true).append(true).create(true).open(path).ok()?;
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes).ok()?;
-            if bytes.last().is_some_and(|&last| last != b'\n') {
+            let mut earlier = HashMap::new();
+            let whole = each_line(&file, |line, place| {
+                let parsed = (!fresh).then(|| serde_json::from_slice::<(&str, Key)>(line).ok());
+                earlier.extend(parsed.flatten().map(|(_, Key { key })| (key, place)));
+            });
+            if whole.ok()? < file.metadata().ok()?.len() {
                 file.write_all(b"\n").ok()?;
             }
-            Some((file, bytes))
+            Some((file, earlier))
         };
-        let Some((file, bytes)) = open() else { return Self::default() };
-        let read = |line| {
-            let (checksum, record): (String, &RawValue) = serde_json::from_slice(line).ok()?;
-            let is_whole = sha256_hex(record.get().as_bytes()) == checksum;
-            let record: Record = serde_json::from_str(record.get()).ok().filter(|_| is_whole)?;
-            Some((record.key.clone(), record))
-        };
-        let records = bytes.split(|&byte| byte == b'\n').filter(|_| !fresh).filter_map(read).collect();
-        Self { store: Store::Cache { file, model_files }, records }
+        let Some((file, earlier)) = open() else { return Self::default() };
+        Self { store: Store::Cache { file, model_files }, earlier, new: HashMap::new() }
+    }
+
+    /// Whether they outlast this process.
+    pub fn are_kept(&self) -> bool {
+        !matches!(self.store, Store::Memory)
     }
 
     /// Opens or creates the user's file. A last line that was cut off is dropped.
@@ -111,33 +129,50 @@ impl Results {
             return Err(Error::environment(format!("another evaluation is writing `{}`", path.display()))
                 .with_hint("wait for it, or name another file with `--results`"));
         }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).reading(path)?;
-        if !(bytes.starts_with(HEADER) || HEADER.starts_with(&bytes)) {
+        let mut start = Vec::new();
+        (&file).take(HEADER.len() as u64).read_to_end(&mut start).reading(path)?;
+        if !HEADER.starts_with(&start) {
             return Err(Error::input(format!(
                 "`{}` is not a results file, and was left as it is",
                 path.display()
             ))
             .with_hint("give `--results` a new file, or one that `d3pack eval` wrote"));
         }
-        let whole = bytes.iter().rposition(|&byte| byte == b'\n').filter(|_| !fresh).map_or(0, |end| end + 1);
-        let mut records = HashMap::new();
-        for (index, line) in bytes[..whole].split_inclusive(|&byte| byte == b'\n').enumerate().skip(1) {
-            let record: Record = serde_json::from_slice(line).map_err(|_| {
-                Error::input(format!("line {} of `{}` is damaged", index + 1, path.display()))
-                    .with_hint("delete that line, or start again with `--fresh`")
-            })?;
-            records.insert(record.key.clone(), record);
+        let mut earlier = HashMap::new();
+        let mut lines = 1;
+        let mut damaged = None;
+        let read = |line: &[u8], place| {
+            lines += 1;
+            match serde_json::from_slice::<Record>(line) {
+                Ok(record) => drop(earlier.insert(record.key, place)),
+                Err(_) => damaged = damaged.or(Some(lines)),
+            }
+        };
+        let whole = if fresh || start != HEADER { 0 } else { each_line(&file, read).reading(path)? };
+        if let Some(line) = damaged {
+            return Err(Error::input(format!("line {line} of `{}` is damaged", path.display()))
+                .with_hint("delete that line, or start again with `--fresh`"));
         }
-        file.set_len(whole as u64).writing(path)?;
+        file.set_len(whole).writing(path)?;
         if whole == 0 {
             file.write_all(HEADER).writing(path)?;
         }
-        Ok(Self { store: Store::Users(file, path.into()), records })
+        Ok(Self { store: Store::Users(file, path.into()), earlier, new: HashMap::new() })
     }
 
-    pub fn get(&self, key: &str) -> Option<&Record> {
-        self.records.get(key)
+    pub fn get(&self, key: &str) -> Option<Arc<Record>> {
+        self.new.get(key).cloned().or_else(|| self.read(self.earlier.get(key)?).map(Arc::new))
+    }
+
+    fn read(&self, place: &Range<u64>) -> Option<Record> {
+        let (Store::Users(file, _) | Store::Cache { file, .. }) = &self.store else { return None };
+        let mut line = vec![0; (place.end - place.start) as usize];
+        file.read_exact_at(&mut line, place.start).ok()?;
+        if let Store::Users(..) = self.store {
+            return serde_json::from_slice(&line).ok();
+        }
+        let (checksum, record): (&str, &RawValue) = serde_json::from_slice(&line).ok()?;
+        serde_json::from_str(record.get()).ok().filter(|_| sha256_hex(record.get().as_bytes()) == checksum)
     }
 
     pub fn append(&mut self, record: Record) -> Result<()> {
@@ -149,7 +184,21 @@ impl Results {
             }
             _ => {}
         }
-        self.records.insert(record.key.clone(), record);
+        self.new.insert(record.key.clone(), record.into());
         Ok(())
     }
+}
+
+/// Gives `take` each whole line from the file's position on, with its place, and returns where the last ends.
+fn each_line(mut file: &File, mut take: impl FnMut(&[u8], Range<u64>)) -> io::Result<u64> {
+    let mut end = file.stream_position()?;
+    let mut reader = BufReader::new(file);
+    let mut line = Vec::new();
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        let start = end;
+        end += line.len() as u64;
+        take(&line, start..end);
+        line.clear();
+    }
+    Ok(end)
 }

@@ -1,12 +1,14 @@
 //! Asking a model the cases that have no result yet. Every command that asks a file of cases does so here.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use d3pack_base::hash::sha256_hex;
-use d3pack_base::{Progress, Result};
+use d3pack_base::{Error, Progress, Result};
+use d3pack_registry::format::Entry;
 use d3pack_runtime::lab::{DECODERS, Products, Sketch};
-use d3pack_runtime::{Failure, Model, QuestionErrorKind, Response};
+use d3pack_runtime::{Backend, Failure, Model, Options, Precision, QuestionErrorKind, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -39,6 +41,38 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    /// The turn of the bundle that has this entry.
+    pub fn of_bundle(
+        cases: &'a [Case],
+        results: &'a mut Results,
+        name: &'a str,
+        entry: &Entry,
+        options: &Options,
+        progress: &'a dyn Progress,
+    ) -> Self {
+        // Threads change no answer, but a latency is a result too.
+        let setting =
+            json!([options.backend, options.compute_units, rayon::current_num_threads(), prompting(options)]);
+        let products =
+            if options.precision == Precision::Fp32 { Products::Fp32 } else { Products::Int8Weights };
+        Self {
+            cases: cases.iter().collect(),
+            results,
+            side: Side::Bundle,
+            name,
+            identity: Identity { model: json!(entry.bundle_digest), products, setting },
+            packs: entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native,
+            is_strict: false,
+            progress,
+        }
+    }
+
+    /// The same cases and options for its source, whose files have these hashes.
+    pub fn of_source(self, model: Value, options: &Options) -> Self {
+        let identity = Identity { model, products: Products::Fp32, setting: prompting(options) };
+        Self { side: Side::Source, identity, packs: false, ..self }
+    }
+
     /// What its result is kept under.
     pub fn key(&self, case: &Case) -> String {
         let parts = json!([self.side, self.identity, BUILD, *DECODERS, case.fingerprint.whole]);
@@ -49,7 +83,7 @@ impl<'a> Run<'a> {
     pub fn missing(&self) -> Vec<&'a Case> {
         let mut asked = HashSet::new();
         let is_missing = |case: &&'a Case| {
-            self.results.get(&self.key(case)).is_none_or(|record| !fits(record, case))
+            self.results.get(&self.key(case)).is_none_or(|record| !fits(&record, case))
                 && asked.insert(&case.fingerprint.whole)
         };
         self.cases.iter().copied().filter(is_missing).collect()
@@ -57,14 +91,22 @@ impl<'a> Run<'a> {
 
     /// Asks those. `new_sketches` gives any that are to be kept, one for each question that has run since.
     pub fn ask(&mut self, model: &mut Model, new_sketches: impl Fn() -> Vec<Sketch>) -> Result<()> {
-        let missing = self.missing();
+        self.ask_these(&self.missing(), model, new_sketches)
+    }
+
+    fn ask_these(
+        &mut self,
+        missing: &[&Case],
+        model: &mut Model,
+        new_sketches: impl Fn() -> Vec<Sketch>,
+    ) -> Result<()> {
+        self.progress.begin_counting(&format!("Asking {}", self.name), missing.len() as u64);
         let mut queue = model.queue();
         let mut unfinished = missing.iter();
         let mut sketches = VecDeque::new();
         let mut start = Instant::now();
-        for (number, case) in (1..).zip(&missing) {
+        for (number, case) in (1..).zip(missing) {
             self.progress.keep_going()?;
-            self.progress.begin(&format!("Asking {} case {number} of {}", self.name, missing.len()), 0);
             queue.push(&case.request);
             if !self.packs || number == missing.len() {
                 queue.flush();
@@ -82,6 +124,7 @@ impl<'a> Run<'a> {
                     seconds,
                     answers,
                 })?;
+                self.progress.advance(1);
                 start = Instant::now();
             }
         }
@@ -89,20 +132,23 @@ impl<'a> Run<'a> {
     }
 
     /// One for each case, once none is missing.
-    pub fn records(&self) -> Vec<Record> {
-        self.cases.iter().filter_map(|case| self.results.get(&self.key(case)).cloned()).collect()
+    pub fn records(&self) -> Vec<Arc<Record>> {
+        self.cases.iter().filter_map(|case| self.results.get(&self.key(case))).collect()
     }
 
     /// The whole turn. The model is opened only if a case is missing, and is gone on return.
-    pub fn complete(mut self, open: impl FnOnce() -> Result<Model>) -> Result<Vec<Record>> {
-        let missing = self.missing().len();
-        if missing > 0 {
-            self.ask(&mut open()?, Vec::new)?;
+    pub fn complete(mut self, open: impl FnOnce() -> Result<Model>) -> Result<Vec<Arc<Record>>> {
+        let missing = self.missing();
+        if !missing.is_empty() {
+            self.ask_these(&missing, &mut open()?, Vec::new)?;
         }
         self.progress.end();
+        let missing = missing.len();
         let reused = self.cases.len() - missing;
         self.progress.status("Evaluated", &format!("{}: {missing} run, {reused} reused", self.name));
-        Ok(self.records())
+        Some(self.records()).filter(|records| records.len() == self.cases.len()).ok_or_else(|| {
+            Error::environment("the file of results changed while it was in use").with_hint("run it again")
+        })
     }
 
     fn replies(
@@ -114,7 +160,8 @@ impl<'a> Run<'a> {
         let answers = match outcome {
             Ok(response) => response.answers,
             Err(Failure::Request(error)) if !self.is_strict => {
-                let reply = Reply::Failed { error: error.to_string(), hint: error.hint().map(String::from) };
+                let hint = error.hint().map(String::from);
+                let reply = Reply::Failed { error: error.to_string(), hint, is_of_request: true };
                 return Ok(vec![reply; case.request.question_ids().count()]);
             }
             Err(failure) => return Err(failure.into_error().at(&case.name)),
@@ -123,16 +170,23 @@ impl<'a> Run<'a> {
             Ok(answer) => Reply::Answered {
                 probabilities: answer.probabilities(),
                 layers: sketches.pop_front().unwrap_or_default(),
+                boxes: answer.probabilities().is_empty().then(|| json!(answer).into()),
             },
             Err(error) => {
                 if error.kind() == QuestionErrorKind::InvalidModelOutput {
                     sketches.pop_front();
                 }
-                Reply::Failed { error: error.to_string(), hint: None }
+                Reply::Failed { error: error.to_string(), hint: None, is_of_request: false }
             }
         });
         Ok(replies.collect())
     }
+}
+
+/// The options that change the prompts. It is null where none does, as under `convert --cases`.
+fn prompting(options: &Options) -> Value {
+    let is_plain = !options.permutation_averaging && options.max_pixels.is_none();
+    if is_plain { Value::Null } else { json!([options.permutation_averaging, options.max_pixels]) }
 }
 
 /// Whether a record, which may have been edited, has the case's shape.

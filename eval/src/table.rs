@@ -2,7 +2,7 @@
 
 use d3pack_base::text::{self, markdown};
 
-use crate::metrics::{Evaluated, QuestionScores, Scores, Tally, option_text};
+use crate::metrics::{Evaluated, HandOver, QuestionScores, Scores, Tally, option_text};
 
 const MOST_LISTED: usize = 10;
 const MOST_ROWS: usize = 30;
@@ -28,6 +28,9 @@ impl Evaluated {
             let all = self.bundle.by_question.len();
             parts.push(format!("Those are the first {MOST_ROWS} of {all} questions, which `--json` lists."));
         }
+        parts.extend(
+            self.verdicts(markdown).into_iter().map(|(title, lines)| list(&title, lines).unwrap_or(title)),
+        );
         let option = |value| markdown(&option_text(value));
         let flips = self.comparison.iter().flat_map(|comparison| &comparison.flipped).map(|flip| {
             let gold =
@@ -58,6 +61,40 @@ impl Evaluated {
         parts.join("\n\n")
     }
 
+    /// What the figures mean for a decision, as titles and their lines. `name` writes a question's id.
+    pub(crate) fn verdicts(&self, name: fn(&str) -> String) -> Vec<(String, Vec<String>)> {
+        let questions = &self.bundle.by_question;
+        let weak = questions.iter().filter(|own| !own.tally.beats_baseline).map(|own| {
+            let [accuracy, baseline] =
+                [own.tally.accuracy, own.tally.baseline].map(|share| percent(Some(share)));
+            format!(
+                "{}: {accuracy} against {baseline}, on {}",
+                name(&own.question),
+                text::count(own.tally.labelled, "case")
+            )
+        });
+        let weak = Vec::from_iter(weak);
+        let title = "The model is not shown to beat the baseline of always choosing the commonest label";
+        let mut verdicts = Vec::from_iter((!weak.is_empty()).then(|| (title.to_owned(), weak)));
+        if let Some(target) = self.target_accuracy {
+            let line = |own: &QuestionScores| match own.hand_over.flatten() {
+                Some(HandOver { threshold, coverage, accuracy }) => format!(
+                    "{}: take answers with a probability of {threshold} or more, which are {} of the cases and {} right here",
+                    name(&own.question),
+                    percent(Some(coverage)),
+                    percent(Some(accuracy))
+                ),
+                None => format!(
+                    "{}: no threshold is shown to reach it; more labels may show one",
+                    name(&own.question)
+                ),
+            };
+            let title = format!("For an accuracy of {} on new cases", percent(Some(target)));
+            verdicts.push((title, questions.iter().map(line).collect()));
+        }
+        verdicts
+    }
+
     pub(crate) fn extent(&self) -> String {
         format!("{} in {}", text::count(self.questions, "question"), text::count(self.cases, "request"))
     }
@@ -78,6 +115,7 @@ impl Evaluated {
             row("Its 95% interval", |scores| {
                 scores.overall.accuracy_interval.map(|end| percent(Some(end))).join(" to ")
             }),
+            row("Baseline (the commonest label)", |scores| percent(Some(scores.overall.baseline))),
             row("Brier score", |scores| figure(scores.overall.brier, 4, "")),
             row("Failed questions", |scores| scores.failures.len().to_string()),
             row("Median latency", |scores| figure(scores.median_latency_ms, 1, " ms")),
@@ -104,11 +142,13 @@ impl Evaluated {
     pub(crate) fn by_question(&self) -> Table {
         let source = self.source.as_ref();
         let header = ["Question"].into_iter().chain(source.map(|_| "Source's accuracy"));
-        let header =
-            header.chain(["Accuracy", "Macro F1", "Brier score", "Calibration error"]).map(String::from);
+        let header = header
+            .chain(["Accuracy", "Baseline", "Macro F1", "Brier score", "Calibration error"])
+            .map(String::from);
         let row = |(index, own): (usize, &QuestionScores)| {
             let before = source.map(|source| accuracy(&source.by_question[index].tally));
             let figures = [
+                percent(Some(own.tally.baseline)),
                 figure(own.macro_f1, 3, ""),
                 figure(own.tally.brier, 4, ""),
                 figure(own.calibration_error, 3, ""),

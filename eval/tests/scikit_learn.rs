@@ -1,5 +1,7 @@
 //! The metrics, against what `fixtures/metrics/record.py` recorded.
 
+use std::sync::Arc;
+
 use d3pack_base::{files, text};
 use d3pack_eval::{Record, Reply, Side, labels, metrics};
 use serde_json::{Value, json};
@@ -46,20 +48,20 @@ fn every_figure_is_scikit_learns() {
     let [before, after] = ["before", "after"].map(|when| {
         Vec::from_iter(rows.clone().map(|row| {
             let reply = |own: &Value| match serde_json::from_value(own[when][row].clone()).unwrap() {
-                Some(probabilities) => Reply::Answered { probabilities, layers: Vec::new() },
-                None => Reply::Failed { error: "too long".into(), hint: None },
+                Some(probabilities) => Reply::Answered { probabilities, layers: Vec::new(), boxes: None },
+                None => Reply::Failed { error: "too long".into(), hint: None, is_of_request: false },
             };
             let answers = columns.values().map(reply);
-            Record {
+            Arc::new(Record {
                 key: String::new(),
                 model: Side::Bundle,
                 line: row + 1,
                 seconds: 0.0,
                 answers: answers.collect(),
-            }
+            })
         }))
     });
-    assert_holds(&json!(metrics::score(&cases, &after).by_question), &recorded["by_question"], "");
+    assert_holds(&json!(metrics::score(&cases, &after, None).by_question), &recorded["by_question"], "");
     assert_holds(
         &json!(metrics::compare(&cases, &before, &after).accuracy_difference),
         &recorded["difference"],

@@ -1,11 +1,10 @@
 //! The requests of a file or a pipe, and whether the next has arrived yet.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
-use d3pack_base::{Error, IoContext, Result};
+use d3pack_base::{Error, Result};
 use d3pack_sheets::{Item, Questions};
 
 /// The requests that are read ahead of those being answered.
@@ -18,20 +17,33 @@ pub struct Arrivals {
     is_file: bool,
 }
 
+fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// `-` is standard input.
+pub fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
+    if is_standard_input(path) {
+        Ok(Box::new(BufReader::new(io::stdin())))
+    } else {
+        d3pack_sheets::open(path)
+    }
+}
+
 impl Arrivals {
-    /// `-` is standard input.
     pub fn open(path: &Path, questions: Option<Questions>) -> Result<Self> {
-        let (source, is_file): (Box<dyn Read + Send>, _) = match path == Path::new("-") {
-            true => (Box::new(io::stdin()), Path::new("/dev/stdin").is_file()),
-            false if path.is_dir() => return Err(io::ErrorKind::IsADirectory.into()).reading(path),
-            false => (Box::new(File::open(path).reading(path)?), path.is_file()),
+        let source = open(path)?;
+        let is_file = if is_standard_input(path) {
+            Path::new("/dev/stdin").is_file()
+        } else {
+            path.is_file() || path.is_dir()
         };
         let path = path.to_owned();
         let (sender, items) = mpsc::sync_channel(AHEAD);
         // Parsing recurses, and expects a main thread's stack.
         let reading =
             std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
-                match d3pack_sheets::read(BufReader::new(source), &path, questions.as_ref()) {
+                match d3pack_sheets::read(source, &path, questions.as_ref()) {
                     Ok(mut items) => items.try_for_each(|item| sender.send(Ok(item)).ok()),
                     Err(error) => sender.send(Err(error)).ok(),
                 }

@@ -7,11 +7,12 @@ use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_runtime::{Failure, Prompter, Queue, Request, Response, TowerUse};
 use d3pack_sheets::{Item, Position};
-use d3pack_terminal::flags::{FileCheckFlag, ModelFlags, PictureFlag, QuestionsFlag};
+use d3pack_terminal::flags::{FileCheckFlag, ModelFlags, PictureFlag, SheetFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::answer_sheet::AnswerSheet;
 use crate::arrivals::Arrivals;
 use crate::drawings::Drawings;
 
@@ -22,10 +23,10 @@ const MOST_WAITING: usize = 256;
 struct Requests {
     /// The bundle's folder
     bundle: PathBuf,
-    /// One JSON request, an array of them or JSON Lines; or with `--questions`, a sheet. `-` reads standard input
+    /// One JSON request, an array of them or JSON Lines; or with `--questions`, a sheet or a folder of pictures. `-` reads standard input
     requests: PathBuf,
     #[command(flatten)]
-    questions: QuestionsFlag,
+    questions: SheetFlags,
 }
 
 #[derive(Args)]
@@ -42,6 +43,10 @@ pub struct Tokens {
 pub struct Ask {
     #[command(flatten)]
     input: Requests,
+    /// Write the input's rows with their answers to this .xlsx, .csv, .tsv, .parquet or .jsonl file. An interrupted run
+    /// goes on from the answers that it had
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["draw", "ids"])]
+    out: Option<PathBuf>,
     /// Save the pictures of Box and Track answers in this folder, with their boxes drawn
     #[arg(long, value_name = "DIR")]
     draw: Option<PathBuf>,
@@ -60,6 +65,14 @@ pub struct Ask {
 
 impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
+        let Some(out) = &self.out else { return self.print(terminal) };
+        let Requests { bundle, requests, questions } = &self.input;
+        let Self { model, strict, show_engine, .. } = &self;
+        AnswerSheet { bundle, requests, questions, model, strict: *strict, show_engine: *show_engine }
+            .write(out, terminal)
+    }
+
+    fn print(self, terminal: &Terminal) -> Result<()> {
         let mut arrivals = self.input.arrivals()?;
         let mut model = self.model.open(&self.model.options().open_bundle(&self.input.bundle)?)?;
         model.warning().into_iter().for_each(|warning| terminal.warn(warning));

@@ -1,5 +1,6 @@
 //! The `d3run` command line, a file for each command. It links no Python.
 
+mod answer_sheet;
 mod arrivals;
 mod ask;
 mod bench;
@@ -36,6 +37,7 @@ enum Command {
   d3run ask dist/d3-mini requests.jsonl
   d3run ask dist/d3-mini requests.jsonl --backend mil   # through the converted graph
   d3run ask dist/d3-mini tickets.csv --questions questions.json --ids --strict
+  d3run ask dist/d3-mini tickets.xlsx --questions questions.json --state Subject,Body --out answers.xlsx
   d3run ask dist/d3-turbo boxes.json --draw drawn")]
     Ask(ask::Ask),
     /// Print each question's token ids, one request per line

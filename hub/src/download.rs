@@ -15,7 +15,7 @@ use crate::meter::Meter;
 use crate::remote::Remote;
 use crate::retry::{Attempt, Failure};
 
-const BLOCK_BYTES: usize = 256 << 10;
+pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 
 /// The advice for anything that offline mode stands in the way of.
 pub(crate) const OFFLINE_HINT: &str = "unset HF_HUB_OFFLINE to download it";

@@ -266,11 +266,11 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
     error.to_string()
 }
 
-fn is_plain_http(url: &Url) -> bool {
+pub(crate) fn is_plain_http(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

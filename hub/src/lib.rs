@@ -28,6 +28,7 @@ mod settings;
 mod snapshot;
 mod visibility;
 mod wait;
+mod web;
 
 pub use base::Base;
 pub use client::Python;
@@ -39,3 +40,4 @@ pub use publisher::{Committed, Publisher};
 pub use ranges::RangeReader;
 pub use settings::Settings;
 pub use snapshot::{Hub, RemoteFile, Snapshot};
+pub use web::WebFolder;

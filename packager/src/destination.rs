@@ -1,7 +1,7 @@
 //! Where a command may write: never over an input, an index, another output or a file of the user's, and never
 //! into a bundle, which would then fail to verify.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -25,6 +25,7 @@ enum Kind {
     Page,
     Zip,
     Results,
+    Sheet,
     Index,
     Signature,
     Bundle { replace: bool },
@@ -45,6 +46,11 @@ impl Destinations {
     /// Adds a file of results. Its writer must check that one that exists is its own.
     pub fn results(self, results: Option<impl AsRef<Path>>) -> Self {
         self.writing(Kind::Results, results)
+    }
+
+    /// Adds a sheet of answers, whose name gives its format.
+    pub fn sheet(self, sheet: &Path) -> Self {
+        self.writing(Kind::Sheet, Some(sheet))
     }
 
     /// Adds the index of `--registry`.
@@ -209,11 +215,25 @@ fn folder_of(file: &Path) -> &Path {
 
 /// Writes the file, whole or not at all.
 pub fn write(file: &Path, content: &str) -> Result<()> {
+    write_with(file, |draft| draft.write_all(content.as_bytes()).writing(file))
+}
+
+/// The same for what `produce` writes.
+pub fn write_with<T>(file: &Path, produce: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let mut draft = tempfile::Builder::new()
-        .prefix(".d3pack-report-")
+        .prefix(".d3pack-draft-")
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder_of(file))
         .writing(file)?;
-    draft.write_all(content.as_bytes()).writing(file)?;
-    draft.persist(file).map(drop).map_err(|failure| failure.error).writing(file)
+    // A file that was private stays so.
+    file.metadata().map_or(Ok(()), |old| draft.as_file().set_permissions(old.permissions())).writing(file)?;
+    let produced = produce(draft.as_file_mut())?;
+    draft.as_file().sync_all().writing(file)?;
+    draft.persist(file).map_err(|failure| failure.error).writing(file)?;
+    Ok(produced)
+}
+
+/// Refuses a file whose folder takes no new one. Call it before any long work.
+pub fn require_writable(file: &Path) -> Result<()> {
+    tempfile::tempfile_in(folder_of(file)).map(drop).writing(file)
 }

@@ -46,6 +46,12 @@ pub struct Wanted<'a> {
     pub target: PathBuf,
 }
 
+impl Wanted<'_> {
+    pub fn bytes(all: &[Self]) -> u64 {
+        all.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add)
+    }
+}
+
 impl<'a> Installation<'a> {
     /// Looks at what is there already, and checks the disk. Another bundle is replaced only with `force`.
     pub fn begin(

@@ -9,6 +9,7 @@ pub mod install;
 pub mod inventory;
 pub mod keys;
 pub mod own_files;
+pub mod served;
 pub mod signature;
 pub mod staging;
 pub mod subset;

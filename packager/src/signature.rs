@@ -8,6 +8,7 @@ use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, IoContext, Progress, Result, files, text};
 use d3pack_bundle::{Cause, Finding};
 use d3pack_bundle::{Contents, Folder, GIT_PATHS, is_compiled, is_finders, is_outside_entry};
+use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
 use serde_json::{Value, json};
 
@@ -22,7 +23,7 @@ const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
 /// What `model-signing` should pass over when it verifies a copy, beside Git's paths.
 const UNSIGNED: [&str; 3] = [".DS_Store", ".cache", layout::SIGNATURE];
-const MAX_BYTES: u64 = 4 << 20;
+pub const MAX_BYTES: u64 = 4 << 20;
 /// The next step for a compiled model that no signature covers.
 pub(crate) const COMPILED_HINT: &str =
     "delete it or move it out; `D3Manager` compiles a package again when it needs to";
@@ -94,6 +95,16 @@ pub fn read(contents: &dyn Contents) -> Result<Option<Vec<u8>>> {
         .contains(layout::SIGNATURE)
         .then(|| contents.read(layout::SIGNATURE, MAX_BYTES))
         .transpose()
+}
+
+/// Gives the bundle in `folder` the first signature among `copies` that is of its very files.
+pub fn carry_over(copies: &[&dyn Contents], folder: &Path) -> Result<()> {
+    let (entry, entry_file) = Entry::read(folder)?;
+    let inventory = Inventory::new(entry, entry_file)?;
+    let suits =
+        |content: &Vec<u8>| Envelope::parse(content).is_some_and(|own| own.mismatch(&inventory).is_none());
+    let found = copies.iter().find_map(|copy| copy.read(layout::SIGNATURE, MAX_BYTES).ok().filter(suits));
+    found.map_or(Ok(()), |content| crate::install::write(folder, layout::SIGNATURE, &content))
 }
 
 /// The inventory's files and any signature. One that is stale, whoever made it, is refused rather than passed on.

@@ -3,11 +3,11 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Literal, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, cast, overload
 
-from . import _native, _request
-from ._errors import InputError
+from . import _batch, _native, _request
+from ._errors import Error, InputError
 from ._types import Engine, Image, Question, Response, Video
 
 
@@ -49,20 +49,72 @@ class Model:
         A fault of the whole request raises `InputError` or `MachineError`. A question that fails alone has
         `error` and `message` in its answer. Paths are opened as given, so pass none from strangers.
         """
-        media = _request.Media()
-        request: dict[str, object] = {"state": state, "questions": questions}
-        if images is not None:
-            request["images"] = _request.each(images, "images", media.image)
-        if videos is not None:
-            request["videos"] = _request.each(videos, "videos", media.video)
-        if assets is not None:
-            request["assets"] = media.assets(assets)
+        request = {
+            "state": state,
+            "questions": questions,
+            "images": images,
+            "videos": videos,
+            "assets": assets,
+        }
         if long_context:
             request["long_context"] = long_context
-        response, notices = self._native.answer(_request.text(request), media.arrays)
-        for notice in notices:
-            warnings.warn(notice, stacklevel=2)
-        return cast(Response, json.loads(response))
+        return _response(self._native.answer(*_request.encoded(request)))
+
+    @overload
+    def answer_many(
+        self,
+        requests: Iterable[Mapping[str, object]],
+        questions: Mapping[str, Question] | None = None,
+        *,
+        return_exceptions: Literal[False] = False,
+    ) -> Iterator[Response]: ...
+
+    @overload
+    def answer_many(
+        self,
+        requests: Iterable[Mapping[str, object]],
+        questions: Mapping[str, Question] | None = None,
+        *,
+        return_exceptions: bool,
+    ) -> Iterator[Response | Error]: ...
+
+    def answer_many(
+        self,
+        requests: Iterable[Mapping[str, object]],
+        questions: Mapping[str, Question] | None = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> Iterator[Response | Error]:
+        """Yields each request's response in order, taking no more requests than it needs to fill the model's calls.
+
+        A request has `system_one`'s arguments as its keys, and `questions` are for those that have none. A fault of
+        a whole request is raised in its turn, or with `return_exceptions` yielded in place of its response.
+        """
+        if isinstance(requests, str | bytes | Mapping) or hasattr(requests, "columns"):
+            raise InputError("`requests` must be many dictionaries", _request.MANY_HINT)
+        shared = None if questions is None else _request.text({"questions": questions})
+        return _responses(
+            _batch.outcomes(self._native, _native.Queue(shared), iter(requests)), return_exceptions
+        )
+
+
+def _response(reply: _batch.Reply) -> Response:
+    text, notices = reply
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+    return cast(Response, json.loads(text))
+
+
+def _responses(
+    outcomes: Iterator[_batch.Reply | Error], return_exceptions: bool
+) -> Iterator[Response | Error]:
+    for index, outcome in enumerate(outcomes):
+        if not isinstance(outcome, Error):
+            yield _response(outcome)
+        elif return_exceptions:
+            yield outcome
+        else:
+            raise type(outcome)(f"request {index}: {outcome.message}", outcome.hint)
 
 
 def load(

@@ -3,9 +3,15 @@ from typing import NoReturn, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["VERSION", "Model", "run_command"]
+from ._errors import Error
+
+__all__ = ["VERSION", "Model", "Queue", "run_command"]
 
 VERSION: str
+
+@final
+class Queue:
+    def __new__(cls, shared: str | None) -> Queue: ...
 
 @final
 class Model:
@@ -17,6 +23,12 @@ class Model:
     def answer(
         self, request: str, images: dict[str, tuple[NDArray[np.uint8 | np.uint16], str, int]]
     ) -> tuple[str, list[str]]: ...
+    def advance(
+        self,
+        queue: Queue,
+        request: str | None,
+        images: dict[str, tuple[NDArray[np.uint8 | np.uint16], str, int]],
+    ) -> list[tuple[str, list[str]] | Error]: ...
     def engine(self) -> str: ...
     def preload(self) -> None: ...
 

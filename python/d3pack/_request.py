@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     # Height x width x channels, the channels' letters, and the EXIF orientation.
     Pixels = tuple[NDArray[np.uint8 | np.uint16], str, int]
 
+MANY_HINT = 'write it as ({"state": text} for text in frame["Summary"])'
 _IMAGE_HINT = "give a path, a data URL, a Pillow image, or a uint8 array of height x width x 3"
 _ARRAY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 _ORIENTATION_TAG = 0x0112
@@ -52,6 +53,20 @@ class Media:
         if not isinstance(assets, Mapping):
             raise InputError(f"`assets` is {_kind(assets)}", "give a dictionary of images by reference")
         return {reference: self.image(image, f"assets[{reference!r}]") for reference, image in assets.items()}
+
+
+def encoded(given: object) -> tuple[str, dict[str, Pixels]]:
+    """A request's JSON text, and the arrays that it refers to."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"a request must be a dictionary, not {_kind(given)}", MANY_HINT)
+    media = Media()
+    request = dict(given)
+    for key, convert in (("images", media.image), ("videos", media.video)):
+        if request.get(key) is not None:
+            request[key] = each(request[key], key, convert)
+    if request.get("assets") is not None:
+        request["assets"] = media.assets(request["assets"])
+    return text(request), media.arrays
 
 
 def each(items: object, place: str, convert: Callable[[object, str], object]) -> list[object]:

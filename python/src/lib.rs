@@ -26,5 +26,6 @@ fn run_command(py: Python, programs: PathBuf, arguments: Vec<OsString>) -> PyRes
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<model::Model>()?;
+    module.add_class::<model::Queue>()?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }

@@ -3,19 +3,45 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
 
-use d3pack_runtime::hosted::{Hosted, crashed, no_threads};
+use d3pack_runtime::hosted::{Hosted, Waiting, crashed, no_threads};
 use d3pack_runtime::limits::LOCAL_MEDIA;
-use d3pack_runtime::{Cancellation, Error, ErrorKind, PixelBuffer, Request, Result, RgbImage, Samples};
+use d3pack_runtime::{
+    Cancellation, Error, ErrorKind, Failure, PixelBuffer, Request, Response, Result, RgbImage, Samples,
+};
 use numpy::{Element, PyReadonlyArray3};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 /// How often a waiting call looks for Ctrl-C.
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
+
+/// A response as JSON, and its warnings.
+type Reply = (String, Vec<String>);
+type Arrays<'py> = HashMap<String, (Array<'py>, String, u32)>;
+type Pictures = HashMap<String, RgbImage>;
+
+/// Requests that are being answered together. Others may use the model between two steps.
+#[pyclass(frozen, module = "d3pack._native")]
+#[derive(Clone)]
+pub struct Queue {
+    /// It has the questions of those that have none.
+    shared: Option<Arc<Request>>,
+    waiting: Arc<Mutex<Waiting>>,
+}
+
+#[pymethods]
+impl Queue {
+    #[new]
+    fn new(py: Python, shared: Option<String>) -> PyResult<Self> {
+        let shared = shared.map(|text| Request::parse_shared(&text).map(Arc::new)).transpose();
+        Ok(Self { shared: shared.map_err(|error| exception(py, &error))?, waiting: Arc::default() })
+    }
+}
 
 /// An open bundle.
 #[pyclass(frozen, module = "d3pack._native")]
@@ -37,30 +63,44 @@ impl Model {
 
     /// Answers a request in which the keys of `images` stand for those arrays, and gives its warnings.
     /// Each array comes with its channels and its EXIF orientation, and its key is a zero and then its place.
-    fn answer(
+    fn answer(&self, py: Python, request: String, images: Arrays) -> PyResult<Reply> {
+        let images = pictures(images);
+        self.compute(py, move |model, cancellation| {
+            let request = parse(&request, None, &images?)?;
+            model.answer(&request.with_cancellation(cancellation)).map(reply)
+        })
+    }
+
+    /// Adds a request to `queue`, or with none runs all that waits there. Gives a reply or an exception for each that
+    /// is now finished, and raises for one that was not added.
+    fn advance(
         &self,
         py: Python,
-        request: String,
-        images: HashMap<String, (Array, String, u32)>,
-    ) -> PyResult<(String, Vec<String>)> {
-        // The pixels are copied now, since other Python threads may change them once this one lets go.
-        let copy = |(name, (array, channels, orientation)): (String, (Array, String, u32))| {
-            let image = match array {
-                Array::U8(array) => picture(&array, |samples| Samples::U8(samples), &channels, orientation),
-                Array::U16(array) => picture(&array, |samples| Samples::U16(samples), &channels, orientation),
-            };
-            image.map_err(|error| error.at(name.trim_start_matches('\0'))).map(|image| (name, image))
+        queue: &Queue,
+        request: Option<String>,
+        images: Arrays,
+    ) -> PyResult<Vec<Py<PyAny>>> {
+        let images = pictures(images);
+        let Queue { shared, waiting } = queue.clone();
+        let finished = self.compute(py, move |model, cancellation| {
+            let request = request.map(|text| parse(&text, shared.as_deref(), &images?)).transpose()?;
+            let waiting = &mut *waiting.lock().map_err(|_| crashed())?;
+            Ok(model.until(&cancellation, |model| {
+                let mut queue = model.resume(std::mem::take(waiting));
+                match request {
+                    Some(request) => queue.push(&request.with_cancellation(cancellation.clone())),
+                    None => queue.flush(),
+                }
+                let finished = Vec::from_iter(std::iter::from_fn(|| queue.pop()));
+                *waiting = queue.set_aside();
+                finished
+            }))
+        })?;
+        let outcome = |finished: Result<Response, Failure>| match finished {
+            Ok(response) => reply(response).into_py_any(py),
+            Err(failure) => exception(py, &failure.into_error()).into_py_any(py),
         };
-        let images: Result<HashMap<_, _>> = images.into_iter().map(copy).collect();
-        self.compute(py, move |model, cancellation| {
-            let images = images?;
-            let request = Request::parse(&request)?.with_decoded_images(|name| images.get(name).cloned());
-            let response = model.answer(&request.with_cancellation(cancellation))?;
-            Ok((
-                serde_json::to_string(&response).expect("a response has only string keys"),
-                response.warnings,
-            ))
-        })
+        finished.into_iter().map(outcome).collect()
     }
 
     fn engine(&self) -> String {
@@ -110,6 +150,26 @@ impl Model {
             }
         }
     }
+}
+
+fn parse(request: &str, shared: Option<&Request>, images: &Pictures) -> Result<Request> {
+    Ok(Request::parse_with(request, shared)?.with_decoded_images(|name| images.get(name).cloned()))
+}
+
+fn reply(response: Response) -> Reply {
+    (serde_json::to_string(&response).expect("a response has only string keys"), response.warnings)
+}
+
+/// The pixels are copied at once, since other Python threads may change them when this one lets go.
+fn pictures(arrays: Arrays) -> Result<Pictures> {
+    let copy = |(name, (array, channels, orientation)): (String, (Array, String, u32))| {
+        let image = match array {
+            Array::U8(array) => picture(&array, |samples| Samples::U8(samples), &channels, orientation),
+            Array::U16(array) => picture(&array, |samples| Samples::U16(samples), &channels, orientation),
+        };
+        image.map_err(|error| error.at(name.trim_start_matches('\0'))).map(|image| (name, image))
+    };
+    arrays.into_iter().map(copy).collect()
 }
 
 /// Height x width x channels.

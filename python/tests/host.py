@@ -1,4 +1,4 @@
-"""`d3pack.load`, on the bundles in UNEVEN and TURBO. `wheel.rs` runs this in `fixtures/models`."""
+"""`d3pack.load`, on the bundles in UNEVEN, COMPACT and TURBO. `wheel.rs` runs this in `fixtures/models`."""
 
 import faulthandler
 import json
@@ -20,7 +20,7 @@ import d3pack
 import numpy as np
 from PIL import Image
 
-BUNDLE, TURBO = map(Path, (os.environ["UNEVEN"], os.environ["TURBO"]))
+BUNDLE, COMPACT, TURBO = (Path(os.environ[name]) for name in ("UNEVEN", "COMPACT", "TURBO"))
 MODEL = d3pack.load(BUNDLE, backend="native", precision="fp32")
 URGENT = {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}
 HOST_MEDIA = Path("../host/media")
@@ -219,6 +219,36 @@ class Host(unittest.TestCase):
             # The pipe is still open, so the model is free only if that call was stopped.
             self.assertIn("noul", MODEL.system_one("Help", URGENT)["answers"]["urgent"])
             os.close(writer.result())
+
+    def test_many_requests_are_answered_lazily_in_order_and_as_d3run_packs_them(self):
+        requests = [{"state": f"Ticket {number} is late."} for number in range(120)]
+        taken = []
+        model = d3pack.load(COMPACT, backend="mil")
+        responses = model.answer_many((taken.append(request) or request for request in requests), URGENT)
+        self.assertEqual(taken, [])
+        first = next(responses)
+        # Several prompts fill the first calls, and the model is free until the next is wanted.
+        self.assertTrue(2 < len(taken) < len(requests), len(taken))
+        self.assertIn("noul", model.system_one("Help", URGENT)["answers"]["urgent"])
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.writelines(json.dumps({**request, "questions": URGENT}) + "\n" for request in requests)
+            file.flush()
+            command = [Path(sys.executable).with_name("d3run"), "ask", COMPACT, file.name, "--backend", "mil"]
+            printed = subprocess.check_output(command).splitlines()
+        self.assertEqual([first, *responses], [json.loads(line) for line in printed])
+
+    def test_one_bad_request_among_many_fails_in_its_turn(self):
+        picture = np.zeros((32, 32, 3), np.uint8)
+        requests = [{"state": "Help"}, {"text": "Help me"}, {"images": ["gone.png"]}, {"images": [picture]}]
+        outcomes = list(MODEL.answer_many(requests, URGENT, return_exceptions=True))
+        self.assertEqual(outcomes[::3], [MODEL.system_one("Help", URGENT), ask(picture)])
+        self.assertEqual([type(outcome) for outcome in outcomes[1:3]], [d3pack.InputError] * 2)
+        responses = MODEL.answer_many(requests, URGENT)
+        self.assertEqual(next(responses), outcomes[0])
+        with self.assertRaisesRegex(d3pack.InputError, "request 1: unknown field `text`"):
+            next(responses)
+        with self.assertRaises(d3pack.InputError):
+            MODEL.answer_many(requests[0], URGENT)
 
     @unittest.skipUnless(sys.platform == "linux", "only Linux forks by default")
     def test_a_forked_child_is_told_to_load_its_own(self):

@@ -100,6 +100,7 @@ fn the_command_matches_the_program_and_the_host_matches_transformers() {
 
     let turbo = Scratch::with_checkpoint(&Recipe::named("turbo"));
     turbo.convert("--buckets 640 --patches 320 --check none").succeeds();
+    let compact = Scratch::with_demo_bundle("--layout compact --buckets 640 --patches none --check none");
     let folders = fs::read_dir(cache_dir().join("python")).unwrap().flatten();
     let mut packages = folders.filter(|folder| folder.file_name().to_string_lossy().starts_with(VERSION));
     fs::remove_file(scratch.join(format!("env/lib/python{VERSION}/site-packages/early.pth"))).unwrap();
@@ -107,6 +108,7 @@ fn the_command_matches_the_program_and_the_host_matches_transformers() {
         .arg(own("tests/host.py"))
         .env("PYTHONPATH", std::env::join_paths([packages.next().unwrap().path(), pillow()]).unwrap())
         .env("UNEVEN", scratch.bundle())
+        .env("COMPACT", compact.bundle())
         .env("TURBO", turbo.bundle())
         .current_dir(fixtures_dir())
         .succeeds()

@@ -8,6 +8,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub use crate::answer::queue::Waiting;
 use crate::{EngineWatch, Model, Options};
 
 /// An open bundle. Its callers take turns.

@@ -5,21 +5,20 @@ use d3pack_base::{Error, Result};
 use d3pack_runtime::{KeyRules, Request, Shown};
 use serde_json::{Map, Value, json};
 
-use crate::csv::Row;
+use crate::layout::{ID, MEDIA, STATE, no_such_column};
+use crate::questions::Questions;
+use crate::row::{INLINE, Row};
 use crate::spelling;
-
-pub const STATE: &str = "state";
-pub const ID: &str = "id";
-/// Each heading, and the request's key for it. A cell holds one path.
-pub const MEDIA: [(&str, &str); 4] =
-    [("image", "images"), ("images", "images"), ("video", "videos"), ("videos", "videos")];
 
 /// Where each part of a case is.
 pub struct Columns<'a> {
     /// The request whose questions every row is asked.
     shared: &'a Request,
     headings: Vec<&'a str>,
-    pub state: usize,
+    /// None in a sheet of pictures or videos alone.
+    pub state: Vec<usize>,
+    /// Whether the user named those, so that no other column can have been meant.
+    is_state_named: bool,
     pub id: Option<usize>,
     /// A request's key, and its column.
     media: Vec<(&'static str, usize)>,
@@ -35,25 +34,57 @@ struct LabelColumn<'a> {
 }
 
 impl<'a> Columns<'a> {
-    pub fn of(header: &'a Row, shared: &'a Request) -> Result<Self> {
-        let headings: Vec<&str> = header.cells.iter().map(AsRef::as_ref).collect();
-        let ids: Vec<_> = shared.question_ids().collect();
+    pub fn of(header: &'a Row, questions: &'a Questions) -> Result<Self> {
+        let Questions { request: shared, layout, .. } = questions;
+        let headings: Vec<_> = header.texts().collect();
+        let ids = questions.ids();
         let is_question = |name: &str| ids.iter().any(|id| id.to_lowercase() == name);
-        let find = |name: &str| find(&headings, name, &ids);
-        let state = find(STATE)?.filter(|_| !is_question(STATE)).ok_or_else(|| {
-            Error::input("a question is called `state`, as the column of texts is")
-                .with_hint("rename that question")
-        })?;
-        let id = if is_question(ID) { None } else { find(ID)? };
-        let mut media = Vec::new();
-        for (heading, key) in MEDIA.into_iter().filter(|(heading, _)| !is_question(heading)) {
-            media.extend(find(heading)?.map(|column| (key, column)));
+        let named = |name: &str| find_named(&headings, name);
+        let state = layout.state_among(&headings).into_iter().map(named).collect::<Result<Vec<_>>>()?;
+        let given = layout.roles.iter().map(|(_, heading)| named(heading.trim()));
+        let taken = given.chain(state.iter().copied().map(Ok)).collect::<Result<Vec<_>>>()?;
+        // A column that the user gave one role does not get another by its heading.
+        let with_role = |role: &str| -> Result<Vec<usize>> {
+            match layout.headings_for(role).map(named).collect::<Result<Vec<_>>>()? {
+                own if !own.is_empty() => Ok(own),
+                _ => {
+                    Ok(Vec::from_iter(find(&headings, role, &ids)?.filter(|column| !taken.contains(column))))
+                }
+            }
+        };
+        let is_state_named = !state.is_empty();
+        if !is_state_named && is_question(STATE) {
+            return Err(Error::input("a question is called `state`, as the column of texts is")
+                .with_hint("name the column of texts with `--state`, or rename that question"));
         }
-        let mut columns =
-            Self { shared, headings: headings.clone(), state, id, media, labels: vec![], misspelt: vec![] };
+        let state = if is_state_named { state } else { with_role(STATE)? };
+        let id = if is_question(ID) { None } else { with_role(ID)?.pop() };
+        let mut media = Vec::new();
+        for (role, key) in MEDIA.into_iter().filter(|(role, _)| !is_question(role)) {
+            media.extend(with_role(role)?.into_iter().map(|column| (key, column)));
+        }
+        if state.is_empty() && media.is_empty() {
+            return Err(no_such_column(STATE, &headings));
+        }
+        let mut columns = Self {
+            shared,
+            headings: headings.clone(),
+            state,
+            is_state_named,
+            id,
+            media,
+            labels: Vec::new(),
+            misspelt: Vec::new(),
+        };
         let mut unlabelled = Vec::new();
         for &id in &ids {
-            match find(id)?.filter(|&column| !columns.is_used(column)) {
+            let is_named = layout.headings_for(id).next().is_some();
+            match with_role(id)?.pop().filter(|&column| is_named || !columns.is_used(column)) {
+                Some(column) if columns.state.contains(&column) => {
+                    let message =
+                        format!("the labels of {id:?} are in `{}`, which the model reads", headings[column]);
+                    return Err(Error::input(message).with_hint("leave that column out of `--state`"));
+                }
                 Some(column) => {
                     columns.labels.push(LabelColumn { id, question: shared.question(id), column })
                 }
@@ -64,6 +95,15 @@ impl<'a> Columns<'a> {
             |&column: &usize| unlabelled.iter().any(|id| is_one_slip_apart(id, &folded(headings[column])));
         columns.misspelt = columns.others().filter(is_misspelt).collect();
         Ok(columns)
+    }
+
+    /// The first column of what the model is asked about.
+    pub fn subject(&self) -> usize {
+        self.state.first().copied().unwrap_or_else(|| self.media[0].1)
+    }
+
+    pub fn is_media(&self, column: usize) -> bool {
+        self.media.iter().any(|(_, own)| *own == column)
     }
 
     /// The number of columns up to the last that has a heading.
@@ -78,9 +118,9 @@ impl<'a> Columns<'a> {
     }
 
     fn is_used(&self, column: usize) -> bool {
-        column == self.state
+        self.state.contains(&column)
             || Some(column) == self.id
-            || self.media.iter().any(|(_, own)| *own == column)
+            || self.is_media(column)
             || self.labels.iter().any(|own| own.column == column)
     }
 
@@ -96,7 +136,7 @@ impl<'a> Columns<'a> {
             let all = rows.iter().zip(&shown).map(move |(row, shown)| (row.cell(column), shown));
             all.filter(|(cell, shown)| !cell.is_empty() && !shown.has(cell)).map(|(cell, _)| cell)
         };
-        let states: Vec<_> = cells(self.state).collect();
+        let states: Vec<_> = self.state.iter().flat_map(|&column| cells(column)).collect();
         let has_media = media.iter().any(|paths| !paths.is_empty());
         let rules = KeyRules::new(&Vec::from_iter(states.chunks(1)), has_media);
         for &LabelColumn { column, ref question, .. } in &self.labels {
@@ -109,7 +149,8 @@ impl<'a> Columns<'a> {
         for column in self.others() {
             let heading = self.headings[column];
             let texts: Vec<_> = cells(column).collect();
-            if let Some(input) = rules.meant_as(heading, &texts) {
+            let is_open = |input: &&str| !(self.is_state_named && *input == STATE);
+            if let Some(input) = rules.meant_as(heading, &texts).filter(is_open) {
                 return Err(self.meant_as(column, input));
             }
             if !(heading.is_empty() && texts.is_empty()) {
@@ -123,7 +164,7 @@ impl<'a> Columns<'a> {
         self.media.iter().map(|&(_, column)| row.cell(column)).filter(|path| !path.is_empty()).collect()
     }
 
-    fn name(&self, column: usize) -> String {
+    pub fn name(&self, column: usize) -> String {
         match self.headings[column] {
             "" => format!("#{}", column + 1),
             heading => heading.into(),
@@ -133,25 +174,37 @@ impl<'a> Columns<'a> {
     fn meant_as(&self, column: usize, input: &str) -> Error {
         let name = self.name(column);
         let way = match input {
-            STATE => "put the text that the model should read in the `state` column",
-            "images" => "head it `image`, or for several pictures in a case use JSON Lines",
-            "videos" => "head it `video`",
+            STATE => "name every column that the model should read with `--state`",
+            "images" => "head it `image`, or pass `--column image=HEADING` for each column of pictures",
+            "videos" => "head it `video`, or pass `--column video=HEADING`",
             "assets" => "a sheet cannot give `assets`, so use JSON Lines",
-            _ => "give it in the file of `--questions`",
+            _ => "give it in the file of `--questions`, or name it with `--state`",
         };
         Error::input(format!("the column `{name}` is not read, but may have been meant as `{input}`"))
             .with_hint(format!("{way}; if the model need not see it, remove it or head it `meta_{name}`"))
     }
 
-    /// The row has a cell for each heading.
     pub fn request(&self, row: &Row) -> Result<Request> {
+        let input = |column: usize| {
+            let own = row.cells.get(column).map_or(Ok("".into()), |cell| cell.input());
+            own.map_err(|error| error.at(format_args!("the column `{}`", self.name(column))))
+        };
+        let state = match self.state[..] {
+            [column] => input(column)?,
+            // An object of empty texts would pass for a state.
+            _ if self.state.iter().all(|&column| row.cell(column).is_empty()) => "".into(),
+            _ => {
+                let parts = self.state.iter().map(|&column| Ok((self.headings[column], input(column)?)));
+                parts.collect::<Result<_>>()?
+            }
+        };
         let label = |own: &LabelColumn| (own.id.into(), row.cell(own.column).into());
         let gold = Map::from_iter(self.labels.iter().map(label));
-        let mut case = json!({"state": row.cell(self.state), "gold": gold});
-        let media: Vec<_> = self.media.iter().filter(|(_, column)| !row.cell(*column).is_empty()).collect();
+        let mut case = json!({"state": state, "gold": gold});
         for key in ["images", "videos"] {
-            case[key] =
-                media.iter().filter(|(own, _)| *own == key).map(|(_, column)| row.cell(*column)).collect();
+            let own = self.media.iter().filter(|(own, _)| *own == key);
+            let own = own.map(|&(_, column)| Ok(media_in(input(column)?, key)));
+            case[key] = own.collect::<Result<Vec<_>>>()?.concat().into();
         }
         // They matter only where labels are read, so that is where they are refused.
         for &column in &self.misspelt {
@@ -161,6 +214,36 @@ impl<'a> Columns<'a> {
             }
         }
         self.shared.about(&case)
+    }
+}
+
+/// The pictures or videos in a cell: a path, a list, or a record of `bytes` and `path` as the Hub's data sets have.
+pub fn media_in(cell: Value, key: &str) -> Vec<Value> {
+    match cell {
+        Value::Null => Vec::new(),
+        Value::String(path) if path.is_empty() => Vec::new(),
+        Value::Array(items) => Vec::from_iter(items.into_iter().flat_map(|item| match item {
+            // A video's frames.
+            Value::Array(_) if key == "videos" => vec![media_in(item, "images").into()],
+            item => media_in(item, key),
+        })),
+        Value::Object(mut record) if record.contains_key("bytes") || record.contains_key("path") => {
+            let mut found = ["bytes", "path"].into_iter().filter_map(|name| record.remove(name));
+            found.find(|value| !value.is_null()).map_or_else(Vec::new, |value| media_in(value, key))
+        }
+        Value::String(inline) if key == "videos" && inline.starts_with(INLINE) => {
+            vec![inline.replacen(INLINE, "data:video/mp4;base64,", 1).into()]
+        }
+        other => vec![other],
+    }
+}
+
+/// The column that the user calls `name`, which is its own heading if it is exactly one.
+fn find_named(headings: &[&str], name: &str) -> Result<usize> {
+    let mut exact = (0..headings.len()).filter(|&column| !name.is_empty() && headings[column] == name);
+    match (exact.next(), exact.next()) {
+        (Some(only), None) => Ok(only),
+        _ => find(headings, name, &[])?.ok_or_else(|| no_such_column(name, headings)),
     }
 }
 

@@ -8,14 +8,16 @@ use d3pack_runtime::Request;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::layout::Layout;
 use crate::unused;
 
 const HINT: &str = r#"write it as {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}"#;
 
-/// The questions of every case that has none of its own.
+/// The questions of every case that has none of its own, and where a sheet has the rest of a case.
 pub struct Questions {
-    /// As they were written, with every line ending as `\n`. A report has their hash.
-    pub json: String,
+    /// As they were written, with every line ending as `\n`.
+    json: String,
+    pub(crate) layout: Layout,
     pub(crate) request: Request,
     /// Of the file's unused keys.
     pub(crate) warning: Option<String>,
@@ -48,7 +50,25 @@ impl Questions {
             return Err(Error::input(format!("the question {id:?} is invalid: {error}")));
         }
         let warning = unused::warning(path, "key", &Vec::from_iter(request.unknown_keys()));
-        Ok(Self { json, request, warning })
+        Ok(Self { json, layout: Layout::default(), request, warning })
+    }
+
+    pub fn laid_out(self, layout: Layout) -> Result<Self> {
+        layout.check_roles(&self.ids())?;
+        Ok(Self { layout, ..self })
+    }
+
+    /// All that decides how a file is read with them. A report has its hash.
+    pub fn description(&self) -> String {
+        let layout = (self.layout != Layout::default()).then(|| serde_json::json!(self.layout).to_string());
+        format!("{}{}", self.json, layout.unwrap_or_default())
+    }
+
+    pub(crate) fn of_sheet(given: Option<&Self>) -> Result<&Self> {
+        given.ok_or_else(|| {
+            Error::input("it is a sheet, which does not say what its questions are")
+                .with_hint("give them with `--questions FILE`")
+        })
     }
 
     pub fn ids(&self) -> Vec<&str> {

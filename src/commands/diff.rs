@@ -3,27 +3,26 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use d3pack_base::checked::Snapshot;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_bundle::Bundle;
-use d3pack_eval::metrics::{self, Comparison, Difference, Place, option_text};
-use d3pack_eval::{Case, Drift, Results, labels};
+use d3pack_eval::metrics::{self, Comparison, Difference, Place, QuestionChange, option_text};
+use d3pack_eval::{Case, Drift, Results, Run, labels};
 use d3pack_registry::format::Entry;
 use d3pack_terminal::check_flags::require_file_for;
-use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
+use d3pack_terminal::flags::{ModelFlags, SheetFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::checked_entry;
 use d3pack_verify::diff::{self, Change, Tensors};
 use serde::Serialize;
-use serde_json::Value;
-
-use super::eval::bundle_run;
+use serde_json::{Value, json};
 
 const MOST_LISTED: usize = 10;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   d3pack diff dist/d3-mini dist/d3-mini-tickets
-  d3pack diff dist/d3-mini dist/smaller --cases tickets.jsonl --json")]
+  d3pack diff dist/d3-mini dist/smaller --cases tickets.jsonl --fail-if-worse")]
 pub struct Diff {
     /// The earlier bundle's folder, whose answers are the reference
     a: PathBuf,
@@ -33,7 +32,10 @@ pub struct Diff {
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
     #[command(flatten)]
-    questions: QuestionsFlag,
+    questions: SheetFlags,
+    /// Exit with 1 if a question's accuracy is shown to fall, or if B fails a question that A answered
+    #[arg(long, requires = "cases")]
+    fail_if_worse: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -59,6 +61,7 @@ struct Answers {
     drift: Option<Drift>,
     flipped: Vec<Flip>,
     accuracy_difference: Option<Difference>,
+    by_question: Vec<QuestionChange>,
     /// The questions that either bundle failed, which are not in the drift.
     unanswered: Vec<Unanswered>,
 }
@@ -87,6 +90,7 @@ impl Diff {
         let cases = self.cases.as_deref().map(read).transpose()?;
         // What is said of each bundle comes from its entry, so that must be true of its files.
         let options = self.model.options();
+        let unhashed = Snapshot::of([&*self.a, &*self.b]);
         let bundles = [options.open_bundle(&self.a)?, options.open_bundle(&self.b)?];
         let entries = [checked_entry(&bundles[0], terminal)?, checked_entry(&bundles[1], terminal)?];
         let failure = |(name, entry): (&str, &Entry)| Some(format!("{name}: {}", entry.failure()?));
@@ -99,11 +103,12 @@ impl Diff {
             changes: diff::changes(&entries[0], &entries[1]),
             tensors: diff::tensors(&bundles[0], &bundles[1], terminal)?,
             answers: cases
-                .map(|cases| self.ask(&cases.cases, &bundles, &entries, terminal))
+                .map(|cases| self.ask(&cases.cases, &bundles, &entries, &unhashed, terminal))
                 .transpose()?
                 .unwrap_or_default(),
         };
-        if self.json { terminal::print_json_line(&found) } else { terminal::print(&self.describe(&found)) }
+        if self.json { terminal::print_json_line(&found) } else { terminal::print(&self.describe(&found)) }?;
+        if self.fail_if_worse { require_no_worse(&found.answers, terminal) } else { Ok(()) }
     }
 
     /// One bundle is loaded at a time.
@@ -112,22 +117,26 @@ impl Diff {
         cases: &[Case],
         bundles: &[Bundle; 2],
         entries: &[Entry; 2],
+        unhashed: &Snapshot,
         progress: &dyn Progress,
     ) -> Result<Answers> {
         let options = self.model.options();
-        let mut results = Results::default();
-        let mut ask = |name, index: usize| {
-            bundle_run(cases, &mut results, name, &entries[index], &options, progress)
+        let ask = |name, index: usize| {
+            let mut results =
+                Results::in_cache(&json!(entries[index].bundle_digest), unhashed.clone(), false);
+            Run::of_bundle(cases, &mut results, name, &entries[index], &options, progress)
                 .complete(|| self.model.open_with(&bundles[index], &self.model.options()))
         };
         let a = ask("A", 0)?;
         let b = ask("B", 1)?;
-        let Comparison { drift, flipped, accuracy_difference, .. } = metrics::compare(cases, &a, &b);
+        let Comparison { drift, flipped, accuracy_difference, by_question, .. } =
+            metrics::compare(cases, &a, &b);
         let failures = |bundle, records| {
             metrics::unanswered(cases, records).map(move |failure| Unanswered { failure, bundle })
         };
         let unanswered = Vec::from_iter(failures("A", &a).chain(failures("B", &b)));
-        if drift.questions == 0 {
+        if drift.questions == 0 && !(self.fail_if_worse && by_question.iter().any(|own| own.newly_failed > 0))
+        {
             let why =
                 unanswered.first().map_or("a box or a track has no options".into(), Unanswered::to_string);
             return Err(Error::input(format!("no question could be compared; {why}"))
@@ -144,6 +153,7 @@ impl Diff {
             drift: Some(drift),
             flipped: flipped.into_iter().map(flip).collect(),
             accuracy_difference,
+            by_question,
             unanswered,
         })
     }
@@ -169,9 +179,19 @@ impl Diff {
             });
             parts.push(list(format!("Drift: {drift}"), flips.collect()));
         }
-        parts.extend(answers.accuracy_difference.iter().map(|change| {
-            format!("Accuracy: {change}; {} became right and {} wrong", change.fixed, change.broken)
-        }));
+        let words = |change: &Difference| {
+            format!("{change}; {} became right and {} wrong", change.fixed, change.broken)
+        };
+        let each = answers.by_question.iter().filter(|_| answers.by_question.len() > 1);
+        let each = each.filter_map(|own| {
+            Some(format!("{}: {}", own.question, words(own.accuracy_difference.as_ref()?)))
+        });
+        parts.extend(
+            answers
+                .accuracy_difference
+                .as_ref()
+                .map(|all| list(format!("Accuracy: {}", words(all)), each.collect())),
+        );
         if !answers.unanswered.is_empty() {
             parts.push(list(
                 "Not answered, and so not in the drift".into(),
@@ -179,6 +199,25 @@ impl Diff {
             ));
         }
         parts.join("\n\n")
+    }
+}
+
+fn require_no_worse(answers: &Answers, terminal: &Terminal) -> Result<()> {
+    if answers.accuracy_difference.is_none() {
+        terminal.warn("no case has a label, so `--fail-if-worse` sees only the questions that B fails");
+    }
+    let faults = |QuestionChange { question, accuracy_difference, newly_failed }: &QuestionChange| {
+        let fall = accuracy_difference.iter().filter(|change| change.is_fall());
+        let fall = fall.map(|change| format!("the accuracy of {question:?} changes by {change}"));
+        let failed = (*newly_failed > 0).then(|| {
+            format!("it fails {question:?} in {} that A answered", text::count(*newly_failed, "case"))
+        });
+        Vec::from_iter(fall.chain(failed))
+    };
+    match Vec::from_iter(answers.by_question.iter().flat_map(faults)) {
+        none if none.is_empty() => Ok(()),
+        faults => Err(Error::check(list("B is worse than A".into(), faults))
+            .with_hint("keep A; `d3pack eval` lists B's wrong and failed answers")),
     }
 }
 

@@ -1,17 +1,17 @@
 //! `d3pack eval`: a bundle, and optionally its source, scored on labelled requests.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::Args;
 use d3pack_base::checked::Snapshot;
-use d3pack_base::{Error, Progress, Result};
-use d3pack_eval::metrics::{self, Evaluated, Tally};
-use d3pack_eval::{Case, Cases, Identity, Results, Run, Side, labels};
+use d3pack_base::{Error, Progress, Result, text};
+use d3pack_eval::metrics::{self, Evaluated, Scores, Tally};
+use d3pack_eval::{Case, Cases, Results, Run, labels};
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_registry::format::Entry;
-use d3pack_runtime::lab::Products;
-use d3pack_runtime::{Backend, Model, Options, Precision};
-use d3pack_terminal::flags::{ModelFlags, QuestionsFlag};
+use d3pack_runtime::{Backend, Model};
+use d3pack_terminal::flags::{ModelFlags, SheetFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::checked_entry;
 use d3pack_verify::parity::open_source;
@@ -21,14 +21,15 @@ use serde_json::{Value, json};
 #[command(after_help = "Examples:
   d3pack eval dist/d3-mini labelled.jsonl
   d3pack eval dist/d3-mini labelled.jsonl --checkpoint checkpoints/d3-mini
-  d3pack eval dist/d3-mini tickets.csv --questions questions.json --report eval.html --min-accuracy 0.9")]
+  d3pack eval dist/d3-mini tickets.xlsx --questions questions.json --state Subject,Body --target-accuracy 0.95
+  d3pack eval dist/d3-mini tickets.csv --questions questions.json --report eval.html --min-accuracy team=0.9")]
 pub struct Eval {
     /// The bundle's folder
     bundle: PathBuf,
     /// Requests with their right answers under `gold`; or with `--questions`, a sheet with a column for each
     cases: PathBuf,
     #[command(flatten)]
-    questions: QuestionsFlag,
+    questions: SheetFlags,
     /// Also score the bundle's source checkpoint, and compare the two
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
@@ -44,9 +45,12 @@ pub struct Eval {
     /// Also draw the figures on one self-contained page
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Exit with 1 if the bundle's accuracy is below this, such as 0.9 or 90%
-    #[arg(long, value_name = "SHARE", value_parser = parse_share, allow_negative_numbers = true)]
-    min_accuracy: Option<f64>,
+    /// Exit with 1 if the bundle's accuracy is below this, such as 0.9 or 90%, overall or for one question; may be repeated
+    #[arg(long, value_name = "[QUESTION=]SHARE", value_parser = parse_minimum, allow_negative_numbers = true)]
+    min_accuracy: Vec<Minimum>,
+    /// Find for each question the probability from which its answers are this accurate on new cases, such as 0.95
+    #[arg(long, value_name = "SHARE", value_parser = parse_target, allow_negative_numbers = true)]
+    target_accuracy: Option<f64>,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -54,35 +58,37 @@ pub struct Eval {
     model: ModelFlags,
 }
 
-/// The turn of the bundle that has this entry.
-pub fn bundle_run<'a>(
-    cases: &'a [Case],
-    results: &'a mut Results,
-    name: &'a str,
-    entry: &Entry,
-    options: &Options,
-    progress: &'a dyn Progress,
-) -> Run<'a> {
-    // Threads change no answer, but a latency is a result too.
-    let setting =
-        json!([options.backend, options.compute_units, rayon::current_num_threads(), prompting(options)]);
-    let products = if options.precision == Precision::Fp32 { Products::Fp32 } else { Products::Int8Weights };
-    Run {
-        cases: cases.iter().collect(),
-        results,
-        side: Side::Bundle,
-        name,
-        identity: Identity { model: json!(entry.bundle_digest), products, setting },
-        packs: entry.recipe.layout.packs_prompts() && options.backend.resolved() != Backend::Native,
-        is_strict: false,
-        progress,
+#[derive(Clone)]
+struct Minimum {
+    /// None for all of them together.
+    question: Option<String>,
+    share: f64,
+}
+
+impl Minimum {
+    fn shortfall(&self, scores: &Scores) -> Option<String> {
+        let own = scores.by_question.iter().find(|own| Some(&own.question) == self.question.as_ref());
+        let Tally { correct, labelled, accuracy, .. } = own.map_or(&scores.overall, |own| &own.tally);
+        let whose = own.map(|own| format!(" of {:?}", own.question)).unwrap_or_default();
+        (*accuracy < self.share).then(|| {
+            format!(
+                "the accuracy{whose} is {accuracy:.4} ({correct} of {labelled}), below the minimum of {}",
+                self.share
+            )
+        })
     }
 }
 
-/// The options that change the prompts. It is null where none does, as under `convert --cases`.
-fn prompting(options: &Options) -> Value {
-    let is_plain = !options.permutation_averaging && options.max_pixels.is_none();
-    if is_plain { Value::Null } else { json!([options.permutation_averaging, options.max_pixels]) }
+fn parse_minimum(text: &str) -> Result<Minimum, &'static str> {
+    let (question, share) =
+        text.rsplit_once('=').map_or((None, text), |(id, share)| (Some(id.into()), share));
+    Ok(Minimum { question, share: parse_share(share)? })
+}
+
+fn parse_target(text: &str) -> Result<f64, &'static str> {
+    Some(parse_share(text)?)
+        .filter(|&share| 0.0 < share && share < 1.0)
+        .ok_or("give a share above 0 and below 1, since no number of cases can show 100%")
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
@@ -113,14 +119,24 @@ impl Eval {
             destination::write(page, &evaluated.html())?;
             terminal.status("Wrote", &page.display().to_string());
         }
-        let Tally { correct, accuracy, .. } = evaluated.bundle.overall;
-        match self.min_accuracy.filter(|&least| accuracy < least) {
-            Some(least) => Err(Error::check(format!(
-                "the accuracy is {accuracy:.4} ({correct} of {questions}), below the minimum of {least}"
-            ))
-            .with_hint("look at the wrong answers; `--checkpoint` shows whether the source does better")),
-            None => Ok(()),
+        let shortfalls =
+            Vec::from_iter(self.min_accuracy.iter().filter_map(|least| least.shortfall(&evaluated.bundle)));
+        if shortfalls.is_empty() {
+            return Ok(());
         }
+        Err(Error::check(shortfalls.join("; "))
+            .with_hint("look at the wrong answers; `--checkpoint` shows whether the source does better"))
+    }
+
+    /// A gate on a question with no label could never fail.
+    fn require_gated_questions(&self, cases: &[Case]) -> Result<()> {
+        let labels = cases.iter().flat_map(|case| &case.labels).filter(|label| label.gold.is_some());
+        let labelled = BTreeSet::from_iter(labels.map(|label| &label.question));
+        let mut gated = self.min_accuracy.iter().flat_map(|least| &least.question);
+        gated.find(|id| !labelled.contains(id)).map_or(Ok(()), |id| {
+            Err(Error::input(format!("`--min-accuracy` names {id:?}, which no case has a label for"))
+                .with_hint(format!("choose among {}", text::abridged_names(&labelled, 30))))
+        })
     }
 
     fn check_outputs(&self) -> Result<()> {
@@ -136,6 +152,7 @@ impl Eval {
     fn evaluate(&self, progress: &dyn Progress) -> Result<Evaluated> {
         let options = self.model.options();
         let Cases { cases, warnings, .. } = labels::read(&self.cases, self.questions.read()?.as_ref(), true)?;
+        self.require_gated_questions(&cases)?;
         let folders = [&self.bundle].into_iter().chain(&self.checkpoint).chain(&self.adapter);
         let unhashed = Snapshot::of(folders.map(PathBuf::as_path));
         let opened = options.open_bundle(&self.bundle)?;
@@ -149,17 +166,16 @@ impl Eval {
 
         let mut own = None;
         let results = users.as_mut().unwrap_or_else(|| own.insert(cached(&json!(entry.bundle_digest))));
-        let bundle = bundle_run(&cases, results, "the bundle", &entry, &options, progress)
+        let bundle = Run::of_bundle(&cases, results, "the bundle", &entry, &options, progress)
             .complete(|| Model::of_bundle(&opened, &options))?;
         let ask_source = |(checkpoint, model)| {
             let results = users.as_mut().unwrap_or_else(|| own.insert(cached(&model)));
-            let identity = Identity { model, products: Products::Fp32, setting: prompting(&options) };
-            let like_the_bundles = bundle_run(&cases, results, "the source", &entry, &options, progress);
-            Run { side: Side::Source, identity, packs: false, ..like_the_bundles }
+            Run::of_bundle(&cases, results, "the source", &entry, &options, progress)
+                .of_source(model, &options)
                 .complete(|| Model::of_checkpoint(&checkpoint, &options))
         };
         let source = source.map(ask_source).transpose()?;
-        let scores = metrics::score(&cases, &bundle);
+        let scores = metrics::score(&cases, &bundle, self.target_accuracy);
         Ok(Evaluated {
             setting: self.setting(&entry),
             warnings: Vec::from_iter(entry.failure()),
@@ -167,8 +183,9 @@ impl Eval {
             bundle_digest: entry.bundle_digest,
             cases: cases.len(),
             questions: scores.overall.labelled,
+            target_accuracy: self.target_accuracy,
             bundle: scores,
-            source: source.as_ref().map(|source| metrics::score(&cases, source)),
+            source: source.as_ref().map(|source| metrics::score(&cases, source, self.target_accuracy)),
             comparison: source.map(|source| metrics::compare(&cases, &source, &bundle)),
         })
     }

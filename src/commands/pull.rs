@@ -2,32 +2,32 @@
 
 use std::path::PathBuf;
 
-use d3pack_base::hash::FileDigest;
-use d3pack_base::jobs::{self, Job};
-use d3pack_base::{Error, Progress, Result, text};
+use d3pack_base::{Progress, Result, Silent, text};
 use d3pack_converter::recipe::parse_sizes;
+use d3pack_hub::WebFolder;
 use d3pack_packager::install::{Installation, Wanted};
-use d3pack_packager::inventory::{Inventory, require_same};
+use d3pack_packager::inventory::Inventory;
 use d3pack_packager::keys::PublicKey;
+use d3pack_packager::served::{Served, Transfer};
 use d3pack_packager::signature;
 use d3pack_packager::subset::Selection;
-use d3pack_registry::HubLocation;
 use d3pack_registry::device::{Device, Kind};
+use d3pack_registry::layout;
 use d3pack_terminal::check_flags::parse_digest;
 use d3pack_terminal::size::parse_bytes;
 use d3pack_terminal::{self as terminal, Terminal};
 use serde_json::json;
 
-use crate::place::published::Published;
+use crate::place::remote::Remote;
 use crate::place::signature::signature_report;
-use crate::source::DOWNLOADS_AT_ONCE;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   d3pack pull hf://acme/d3-coreml/d3-mini --key public.pem
-  d3pack pull hf://acme/d3-coreml/d3-mini --fit 16GB --out models/d3")]
+  d3pack pull hf://acme/d3-coreml/d3-mini --fit 16GB --out models/d3
+  d3pack pull https://models.example.com/d3-mini --expect-digest SHA256")]
 pub struct Pull {
-    /// The bundle, as hf://OWNER/REPO[@REVISION][/FOLDER]
+    /// The bundle, as hf://OWNER/REPO[@REVISION][/FOLDER] or the https:// address of its folder
     location: String,
     /// The bundle's folder [default: its name]
     #[arg(long, value_name = "DIR")]
@@ -64,10 +64,7 @@ fn parse_device(name: &str) -> Result<Device, &'static str> {
 
 impl Pull {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let location = HubLocation::parse(&self.location)?.ok_or_else(|| {
-            Error::input(format!("`{}` is not a place on the Hub", self.location))
-                .with_hint("write it as hf://OWNER/REPO[@REVISION][/FOLDER]")
-        })?;
+        let web = WebFolder::open(&self.location, layout::ENTRY)?;
         let expect_digest = self.expect_digest.as_deref().map(parse_digest).transpose()?;
         let key = self.key.as_deref().map(PublicKey::read).transpose()?;
         let sizes =
@@ -78,15 +75,23 @@ impl Pull {
             fit: self.fit,
         };
 
-        let published = Published::open(&location, terminal)?;
-        let whole = Inventory::read(&published)?;
+        let fetch = |Transfer { path, file, limit, total, .. }: &Transfer| {
+            let progress: &dyn Progress = if *total > 0 { terminal } else { &Silent };
+            web.iter().try_for_each(|web| web.append(path, file, *limit, progress))
+        };
+        let remote = match &web {
+            Some(web) => Remote::on_web(Served::new(web.location(), &fetch))?,
+            None => Remote::on_hub(&self.location, terminal)?,
+        };
+        let contents = remote.contents();
+        let whole = Inventory::read(contents)?;
         if let Some(key) = &key {
-            signature_report(key, &published, &whole, terminal)?
-                .outcome(format!("`{}`", published.location))?;
+            signature_report(key, contents, &whole, terminal)?
+                .outcome(format!("`{}`", contents.location()))?;
         }
-        let mut inventory = selection.apply(&whole, &published, expect_digest.as_deref())?;
-        let signature = if inventory.entry == whole.entry { signature::read(&published)? } else { None };
-        published.downloaded().values().for_each(|content| inventory.hold(content.clone()));
+        let mut inventory = selection.apply(&whole, contents, expect_digest.as_deref())?;
+        let signature = if inventory.entry == whole.entry { signature::read(contents)? } else { None };
+        remote.small_files().into_values().for_each(|content| inventory.hold(content));
 
         // The folder is touched only when every file is there and checked.
         let folder = self.out.clone().unwrap_or_else(|| inventory.folder_name().into());
@@ -95,10 +100,9 @@ impl Pull {
             installation.exclude_compiled()?;
         }
         let wanted = installation.wanted();
-        let fetched_bytes = wanted.iter().map(|file| file.digest.bytes).fold(0, u64::saturating_add);
-        let jobs = wanted.iter().map(|file| download(&published, file)).collect::<Result<_>>()?;
+        let fetched_bytes = Wanted::bytes(&wanted);
         terminal.begin("Fetching", fetched_bytes);
-        let downloaded = jobs::run(jobs, DOWNLOADS_AT_ONCE, terminal);
+        let downloaded = remote.download(&installation, terminal);
         terminal.end();
         downloaded?;
         let amount = format!("{}, {}", text::count(wanted.len(), "distinct file"), text::size(fetched_bytes));
@@ -119,7 +123,7 @@ impl Pull {
             return terminal::print_json_line(&json!({
                 "name": entry.name,
                 "out": folder,
-                "location": published.location.to_string(),
+                "location": contents.location(),
                 "bundle_digest": entry.bundle_digest,
                 "parent_digest": parent,
                 "buckets": entry.recipe.buckets,
@@ -141,13 +145,4 @@ impl Pull {
             need.mac(),
         ))
     }
-}
-
-/// What the listing already contradicts is refused before any download starts.
-fn download<'a>(published: &'a Published, wanted: &'a Wanted) -> Result<Job<'a>> {
-    let file = published.file(wanted.path)?;
-    let sha256 = &wanted.digest.sha256;
-    let listed = FileDigest { sha256: file.sha256.as_ref().unwrap_or(sha256).clone(), bytes: file.bytes };
-    require_same(published, wanted.path, wanted.digest, &listed)?;
-    Ok(Box::new(move |progress| published.download(wanted.path, wanted.digest, &wanted.target, progress)))
 }

@@ -10,17 +10,19 @@ use d3pack_checkpoint::Adapter;
 use d3pack_converter::calibration::{BUILTIN, Calibrated, Requests};
 use d3pack_converter::{Plan, recipe};
 use d3pack_graphs::GraphBuilder;
+use d3pack_packager::staging::Staging;
+use d3pack_packager::{BundleWriter, disk};
 use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Role, bundle_digest};
 use d3pack_registry::layout;
-use d3pack_terminal::check_flags::require_file_for;
-use d3pack_terminal::flags::QuestionsFlag;
+use d3pack_terminal::check_flags::{parse_digest, require_file_for};
+use d3pack_terminal::flags::SheetFlags;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::{Options, verify_listing};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::conversion::model_files;
 use crate::conversion::rebuilt::Rebuilt;
+use crate::conversion::{model_files, restoration};
 use crate::place::Place;
 use crate::place::subject::{Subject, label, subjects};
 use crate::source::recorded::Recorded;
@@ -43,10 +45,16 @@ pub struct Reproduce {
     #[arg(long, value_name = "FILE|builtin")]
     calibrate: Vec<PathBuf>,
     #[command(flatten)]
-    questions: QuestionsFlag,
+    questions: SheetFlags,
     /// Stream the source's weights, and put none on disk
     #[arg(long)]
     no_cache: bool,
+    /// Rebuild only the bundle with this digest, and fail if there is none
+    #[arg(long, value_name = "SHA256")]
+    expect_digest: Option<String>,
+    /// Keep the rebuilt bundle in this new folder, if its model files are those of the entry
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     /// Print one line of JSON for each bundle
     #[arg(long)]
     json: bool,
@@ -55,6 +63,7 @@ pub struct Reproduce {
 const EXAMPLES: &str = "Examples:
   d3pack reproduce dist/d3-mini
   d3pack reproduce index.json --only d3-lite
+  d3pack reproduce registry.json --expect-digest SHA256 --out dist/d3-mini
   d3pack reproduce hf://acme/d3-coreml@main/d3-mini --no-cache";
 
 /// How a rebuild compares with a bundle.
@@ -70,6 +79,8 @@ struct Reproduction {
     /// The folders and places on the Hub whose files were compared with the entry.
     places: Vec<String>,
     differences: Vec<Difference>,
+    /// Where the rebuilt bundle was kept, if it was.
+    out: Option<String>,
 }
 
 /// One file that is not as it should be.
@@ -95,7 +106,7 @@ impl Reproduce {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let has_file = self.calibrate.iter().any(|path| path.as_os_str() != BUILTIN);
         require_file_for(&self.questions, has_file, "`--calibrate FILE`")?;
-        let subjects = subjects(&self.target, self.only.as_deref())?;
+        let subjects = self.subjects()?;
         let mut failures = Vec::new();
         for subject in &subjects {
             terminal.status("Reproducing", &label(&subject.entry));
@@ -113,7 +124,38 @@ impl Reproduce {
         Err(worst.clone())
     }
 
-    /// Converts the recorded source again, storing nothing. An error means that no comparison could be made.
+    fn subjects(&self) -> Result<Vec<Subject>> {
+        let expected = self.expect_digest.as_deref().map(parse_digest).transpose()?;
+        let mut subjects = subjects(&self.target, self.only.as_deref())?;
+        let known = text::join(subjects.iter().map(|subject| &subject.entry.bundle_digest), ", ");
+        if let Some(expected) = expected {
+            subjects.retain(|subject| subject.entry.bundle_digest == expected);
+            if subjects.is_empty() {
+                return Err(Error::check(format!(
+                    "`{}` has the digest {known}, not the expected {expected}",
+                    self.target.display()
+                ))
+                .with_hint("check the revision and the folder; nothing was rebuilt"));
+            }
+        }
+        if let Some(out) = &self.out {
+            if subjects.len() > 1 {
+                return Err(Error::input(format!(
+                    "`--out` is for one bundle, but there are {}",
+                    subjects.len()
+                ))
+                .with_hint("choose one with `--only` or `--expect-digest`"));
+            }
+            if out.read_dir().is_ok_and(|mut files| files.next().is_some()) {
+                return Err(Error::input(format!("`{}` is not empty", out.display()))
+                    .with_hint("give `--out` a new folder"));
+            }
+            Staging::check_destination(out, true)?;
+        }
+        Ok(subjects)
+    }
+
+    /// Converts the recorded source again. An error means that no comparison could be made.
     fn reproduce(&self, subject: &Subject, is_alone: bool, progress: &dyn Progress) -> Result<Reproduction> {
         let entry = &subject.entry;
         require_same_graphs(entry)?;
@@ -134,7 +176,11 @@ impl Reproduce {
         let mut config = source.checkpoint.config().clone();
         config.model_name.clone_from(&entry.name);
         let plan = Plan::new(&config, &recipe)?;
-        let rebuilt = Rebuilt::new(&plan);
+        let staging = self.out.as_ref().map(|out| Staging::create(out, out.exists())).transpose()?;
+        staging.iter().try_for_each(|staging| disk::require(&[(&staging.path(), entry.distinct_bytes())]))?;
+        let writer =
+            staging.as_ref().map_or_else(BundleWriter::hashing_only, |own| BundleWriter::new(&own.path()));
+        let rebuilt = Rebuilt::new(&plan, &writer);
         let calibrated = requests
             .as_ref()
             .map(|requests| Calibrated::new(&plan, &source.checkpoint, requests, progress))
@@ -149,7 +195,7 @@ impl Reproduce {
             progress,
         )?;
         let identity = source.checkpoint.identify(&source.digests)?;
-        let records = rebuilt.records();
+        let records = writer.records();
 
         if let Some(requests) = requests.filter(|_| bundle_digest(&records) != bundle_digest(&entry.files))
             && let Some(departure) = requests.first_departure(&source.checkpoint)?
@@ -174,6 +220,7 @@ impl Reproduce {
                 .or_insert_with(|| places.iter().chain(&beside).find_map(|place| explain(&file, &**place)));
             differences.push(Difference { place: None, message, first_difference: first.clone(), file });
         }
+        let is_true_entry = differences.is_empty();
         for (place, findings) in places.iter().zip(findings) {
             differences.extend(findings.into_iter().map(|finding| Difference {
                 place: Some(place.location()),
@@ -182,7 +229,25 @@ impl Reproduce {
                 message: finding.message,
             }));
         }
+        let kept = staging.zip(self.out.as_ref()).filter(|_| is_true_entry);
+        let out = kept.as_ref().map(|(_, out)| out.display().to_string());
+        if let Some((staging, out)) = kept {
+            let copies = Vec::from_iter(places.iter().chain(&beside).map(AsRef::as_ref));
+            // A check reads the source many times over, which streaming cannot serve.
+            let options = Options::new(if self.no_cache { CheckLevel::None } else { entry.check.level });
+            restoration::complete(
+                entry,
+                (&staging, writer),
+                &source.checkpoint,
+                &copies,
+                &options,
+                progress,
+            )?;
+            staging.commit()?;
+            progress.status("Wrote", &out.display().to_string());
+        }
         Ok(Reproduction {
+            out,
             name: entry.name.clone(),
             reproduced: differences.is_empty(),
             bundle_digest: entry.bundle_digest.clone(),

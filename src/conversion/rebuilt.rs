@@ -1,4 +1,4 @@
-//! Model files that were hashed and not stored, with enough kept to say where another copy departs from them.
+//! Model files that need not be stored, with enough kept to say where another copy departs from them.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -11,7 +11,6 @@ use d3pack_converter::Plan;
 use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_mil::{decode_model, proto};
 use d3pack_packager::BundleWriter;
-use d3pack_registry::format::FileRecord;
 use serde_json::Value;
 
 use super::model_files::{Produce, Sink};
@@ -19,8 +18,8 @@ use super::model_files::{Produce, Sink};
 /// Where each region of a file of tensors ends, and what it is called.
 type Regions = Vec<(u64, String)>;
 
-pub struct Rebuilt {
-    writer: BundleWriter,
+pub struct Rebuilt<'a> {
+    writer: &'a BundleWriter,
     regions: BTreeMap<String, Regions>,
     traces: Mutex<BTreeMap<String, Trace>>,
 }
@@ -32,8 +31,8 @@ enum Trace {
     Fingerprints(Vec<u64>),
 }
 
-impl Rebuilt {
-    pub fn new(plan: &Plan) -> Self {
+impl<'a> Rebuilt<'a> {
+    pub fn new(plan: &Plan, writer: &'a BundleWriter) -> Self {
         let tensors = plan.tensor_map().tensors;
         let mut regions = BTreeMap::new();
         for file in &plan.files {
@@ -52,11 +51,7 @@ impl Rebuilt {
             let ends: Regions = ends.into_iter().collect();
             regions.extend(file.paths.iter().map(|path| (path.clone(), ends.clone())));
         }
-        Self { writer: BundleWriter::hashing_only(), regions, traces: Mutex::default() }
-    }
-
-    pub fn records(&self) -> BTreeMap<String, FileRecord> {
-        self.writer.records()
+        Self { writer, regions, traces: Mutex::default() }
     }
 
     /// The first tensor, op or key at which the file in `place` is not the rebuilt one, if there is one.
@@ -85,7 +80,7 @@ impl Rebuilt {
     }
 }
 
-impl Sink for Rebuilt {
+impl Sink for Rebuilt<'_> {
     fn add(&self, paths: &[String], produce: Produce) -> Result<()> {
         let mut fingerprints = Fingerprints::new(&self.regions[&paths[0]]);
         self.writer.add(paths, |output| produce(&mut Tee(output, &mut fingerprints)))?;

@@ -1,29 +1,29 @@
 //! Carrying out a plan: fetch, calibrate, write, search, check, commit, index.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use d3pack_base::checked::Snapshot;
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{IoContext, Progress, Result, files, text};
+use d3pack_base::{Progress, Result};
 use d3pack_bundle::memory::{self, Footprints};
 use d3pack_bundle::{Bundle, FileCheck};
-use d3pack_checkpoint::{Checkpoint, names};
+use d3pack_checkpoint::Checkpoint;
 use d3pack_converter::calibration::Calibrated;
 use d3pack_converter::{Plan, survival};
 use d3pack_graphs::GraphBuilder;
 use d3pack_graphs::python::COREMLTOOLS_VERSION;
+use d3pack_packager::BundleWriter;
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::staging::Staging;
-use d3pack_packager::{BundleWriter, card};
+use d3pack_registry::Family;
 use d3pack_registry::format::{self, CheckLevel, CheckRecord, Entry, Index, Toolchain};
-use d3pack_registry::{Family, layout};
-use d3pack_verify::parity::{Original, Reference, source_hashes};
+use d3pack_verify::parity::{Original, source_hashes};
 use d3pack_verify::search::search;
 use d3pack_verify::{Report, check_history, check_new};
 
 use super::arguments::failed_destination;
+use super::attachments::Attachments;
 use super::plan::ConversionPlan;
 use super::{adapted, fit, model_files, room};
 use crate::source::Source;
@@ -105,8 +105,8 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
         return Ok(Converted { folder: None, entry, report, reuse: original.reuse() });
     }
 
-    attach(&plan, source, &entry, &report.for_bundle(), reference, &written.writer)?;
-    written.writer.seal(&mut entry)?;
+    let attachments = Attachments { outline: &source.outline, runtimes: &plan.arguments.runtimes, reference };
+    attachments.seal(&mut entry, &report, written.writer)?;
     check_history::record(&entry, &report);
     let folder = commit(written.staging, &plan.out, report.passed, progress)?;
     if let Some(index) = plan.arguments.registry.as_ref().filter(|_| report.passed) {
@@ -163,35 +163,6 @@ fn record_adapter(
     source.model_sha256 = record.identity();
     source.adapter = Some(record);
     Ok(loss)
-}
-
-/// Writes the files that are no part of the model.
-fn attach(
-    plan: &ConversionPlan,
-    Source { outline, .. }: &Source,
-    entry: &Entry,
-    report: &Report,
-    reference: Option<Reference>,
-    writer: &BundleWriter,
-) -> Result<()> {
-    reference
-        .iter()
-        .flat_map(Reference::files)
-        .try_for_each(|(path, bytes)| writer.add_bytes(path, &bytes))?;
-    let notices = names::NOTICES.into_iter().filter(|name| entry.source.files.contains_key(*name));
-    let notices = notices.map(|name| (name.to_owned(), outline.folder.join(name)));
-    let runtimes = plan.arguments.runtimes.iter();
-    let runtimes =
-        runtimes.map(|(triple, path)| (text::join([layout::BINARIES, triple, "d3run"], "/"), path.clone()));
-    for (path, original) in notices.chain(runtimes) {
-        writer.add(std::slice::from_ref(&path), |output| {
-            io::copy(&mut files::open(&original)?, output).map(drop).writing(Path::new(&path))
-        })?;
-    }
-    writer.add_bytes(layout::REPORT, &files::json_bytes(report))?;
-    let entry = Entry { files: writer.records(), ..entry.clone() };
-    let checks = d3pack_verify::report::card::checks(&entry.check, report);
-    writer.add_bytes(layout::CARD, card::render(&entry, &checks, outline.licence()).as_bytes())
 }
 
 /// Moves the bundle into place. Only now is the destination touched.

@@ -1,6 +1,7 @@
 //! Where a bundle is kept: in a folder, in a zip, or on the Hub.
 
 pub mod published;
+pub mod remote;
 pub mod repository;
 pub mod signature;
 pub mod subject;

@@ -11,7 +11,7 @@ use d3pack_runtime::ComputeUnits;
 use d3pack_verify::report::Tolerance;
 use d3pack_verify::{Options, Report};
 
-use crate::flags::QuestionsFlag;
+use crate::flags::SheetFlags;
 use crate::installed::installed_d3run;
 use crate::output::{self, Terminal};
 
@@ -43,7 +43,7 @@ pub struct DriftFlags {
     #[arg(long, value_name = "FILE")]
     pub cases: Option<PathBuf>,
     #[command(flatten)]
-    pub questions: QuestionsFlag,
+    pub questions: SheetFlags,
     /// The limit for the mean change of a question's probabilities [default: the bundle's own, else that of its weights]
     #[arg(long, value_name = "MEAN", value_parser = parse_tolerance, allow_negative_numbers = true)]
     tolerance: Option<f64>,
@@ -56,7 +56,7 @@ fn parse_tolerance(text: &str) -> Result<f64, String> {
 }
 
 /// Refuses `--questions` where no file was given for it to apply to. `flags` are those that give one.
-pub fn require_file_for(questions: &QuestionsFlag, has_file: bool, flags: &str) -> Result<()> {
+pub fn require_file_for(questions: &SheetFlags, has_file: bool, flags: &str) -> Result<()> {
     if questions.path().is_some() && !has_file {
         return Err(Error::input(
             "`--questions` gives the questions of a file of requests, but there is no such file",

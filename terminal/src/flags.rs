@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 use d3pack_base::{Error, Result};
 use d3pack_bundle::Bundle;
 use d3pack_runtime::{Backend, ComputeUnits, Confidence, Model, Options, Precision};
-use d3pack_sheets::Questions;
+use d3pack_sheets::{Layout, Questions};
 
 use crate::output::Terminal;
 use crate::size::parse_size;
@@ -37,22 +37,40 @@ impl CommonFlags {
     }
 }
 
-/// The flag of every command that reads the user's requests.
+/// The flags of every command that reads the user's requests.
 #[derive(Args)]
-pub struct QuestionsFlag {
-    /// The questions of every case, as a request's `questions` would hold them. Cases may then be CSV or TSV with a
-    /// `state` column, or JSON Lines without questions
+pub struct SheetFlags {
+    /// The questions of every case, as a request's `questions` would hold them. Cases may then be a sheet (xlsx, xls,
+    /// ods, Parquet, CSV or TSV), a folder of pictures, or JSON Lines without questions
     #[arg(long, value_name = "FILE")]
     questions: Option<PathBuf>,
+    /// The columns that the model reads. One gives its text, and several a JSON object [default: state]
+    #[arg(long, value_name = "HEADING,...", requires = "questions")]
+    state: Vec<String>,
+    /// Give a column its role: `id`, `image`, `video`, or the id of the question that it labels; may be repeated
+    #[arg(long, value_name = "ROLE=HEADING", value_parser = parse_role, requires = "questions")]
+    column: Vec<(String, String)>,
+    /// The workbook's tab, if several could hold the cases
+    #[arg(long, value_name = "NAME", requires = "questions")]
+    sheet: Option<String>,
 }
 
-impl QuestionsFlag {
+fn parse_role(given: &str) -> Result<(String, String), &'static str> {
+    let (role, heading) =
+        given.split_once('=').ok_or(r#"write it as ROLE=HEADING, such as id="Ticket ID""#)?;
+    Ok((role.trim().into(), heading.into()))
+}
+
+impl SheetFlags {
+    /// That of the questions.
     pub fn path(&self) -> Option<&PathBuf> {
         self.questions.as_ref()
     }
 
     pub fn read(&self) -> Result<Option<Questions>> {
-        self.questions.as_deref().map(Questions::read).transpose()
+        let layout =
+            Layout { tab: self.sheet.clone(), state: self.state.clone(), roles: self.column.clone() };
+        self.questions.as_deref().map(|path| Questions::read(path)?.laid_out(layout)).transpose()
     }
 }
 
@@ -143,11 +161,15 @@ impl ModelFlags {
         options
     }
 
-    /// The model for users' requests, which under `auto` falls back.
-    pub fn open(&self, bundle: &Bundle) -> Result<Model> {
+    /// Those for users' requests, which under `auto` fall back.
+    pub fn with_fallback(&self) -> Options {
         let mut options = self.options();
         options.backend = self.backend;
-        self.open_with(bundle, &options)
+        options
+    }
+
+    pub fn open(&self, bundle: &Bundle) -> Result<Model> {
+        self.open_with(bundle, &self.with_fallback())
     }
 
     pub fn open_with(&self, bundle: &Bundle, options: &Options) -> Result<Model> {

@@ -58,23 +58,31 @@ impl Terminal {
             self.bar().suspend(|| write_error_stream(line));
         }
     }
-}
 
-impl Progress for Terminal {
-    fn begin(&self, label: &str, total_bytes: u64) {
+    fn show_bar(&self, label: &str, total: u64, template: &str) {
         self.end();
         if self.quiet || !io::stderr().is_terminal() {
             return;
         }
+        let style =
+            ProgressStyle::with_template(template).expect("each template is valid").progress_chars("=> ");
+        let bar = ProgressBar::new(total).with_style(style).with_message(printable(label));
+        bar.enable_steady_tick(Duration::from_millis(120));
+        *self.bar() = bar;
+    }
+}
+
+impl Progress for Terminal {
+    fn begin(&self, label: &str, total_bytes: u64) {
         let template = match total_bytes {
             0 => "{spinner:>12} {msg} {elapsed}",
             _ => "{msg:>12} [{bar:32}] {decimal_bytes} of {decimal_total_bytes}, {eta} left",
         };
-        let style =
-            ProgressStyle::with_template(template).expect("both templates are valid").progress_chars("=> ");
-        let bar = ProgressBar::new(total_bytes).with_style(style).with_message(printable(label));
-        bar.enable_steady_tick(Duration::from_millis(120));
-        *self.bar() = bar;
+        self.show_bar(label, total_bytes, template);
+    }
+
+    fn begin_counting(&self, label: &str, total: u64) {
+        self.show_bar(label, total, "{msg:>12} [{bar:32}] {human_pos} of {human_len}, {eta} left");
     }
 
     fn advance(&self, bytes: u64) {

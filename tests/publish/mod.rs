@@ -13,4 +13,5 @@ mod release;
 mod signatures;
 mod subsets;
 mod uploads;
+mod web;
 mod world;

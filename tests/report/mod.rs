@@ -1,6 +1,7 @@
 //! What d3pack reports about a bundle: `inspect`, the page of `--report`, `eval`, `diff` and drawings.
 
 mod bench;
+mod decisions;
 mod diff;
 mod draw;
 mod eval;

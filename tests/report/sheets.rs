@@ -99,8 +99,8 @@ fn what_cannot_be_read_for_certain_is_named() {
         (edit("true", "maybe"), r#"row 3: the label of "urgent" is "maybe", not one of false, true"#),
         (edit("I forgot my password. Café.", ""), "row 4: its `state` is empty"),
         (latin, "save the file as UTF-8"),
-        (b"PAR1\x15\x04".into(), "it is Parquet"),
-        (b"PK\x03\x04\x14\0".into(), "Save As CSV"),
+        (b"PAR1\x15\x04".into(), "Parquet file too small"),
+        (b"PK\x03\x04\x14\0".into(), "export it as CSV"),
     ] {
         eval(&scratch, "bad.csv", content, "").exits(2).says(message);
     }
@@ -119,7 +119,7 @@ fn what_cannot_be_read_for_certain_is_named() {
     .says("hint: label each case with its level's text");
     inside(&scratch, scratch.d3pack("eval", "clean.csv")).exits(2).says("`--questions FILE`");
     fs::write(scratch.join("cases.xlsx"), b"PK\x03\x04").unwrap();
-    inside(&scratch, scratch.d3run("ask", "cases.xlsx")).exits(2).says("Save As CSV");
+    inside(&scratch, scratch.d3run("ask", "cases.xlsx")).exits(2).says("`--questions FILE`");
 }
 
 #[test]

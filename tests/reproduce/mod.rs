@@ -4,6 +4,7 @@ mod index;
 mod machine;
 mod outdated;
 mod rebuilding;
+mod restoring;
 mod runtimes;
 mod streaming;
 

@@ -1,9 +1,11 @@
 //! Two models on the same cases.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::Value;
 
-use super::tally::{Asked, Place, Z, per};
+use super::tally::{Asked, Difference, Place, by_question, per};
 use crate::results::Record;
 use crate::{AnswerPair, Case, Drift, likeliest};
 
@@ -20,6 +22,32 @@ pub struct Comparison {
     pub drift: Drift,
     /// Over the labelled questions, failed ones included. Null if there are none.
     pub accuracy_difference: Option<Difference>,
+    /// By id, in the order that they first appear.
+    pub by_question: Vec<QuestionChange>,
+}
+
+/// What changed for one question.
+#[derive(Clone, Debug, Serialize)]
+pub struct QuestionChange {
+    pub question: String,
+    /// Null if it has no label.
+    pub accuracy_difference: Option<Difference>,
+    /// The cases in which the first model answered it, and the second did not.
+    pub newly_failed: usize,
+}
+
+fn difference(both: &[(Asked, Asked)]) -> Option<Difference> {
+    let labelled = both.iter().filter(|(before, _)| before.label.gold.is_some());
+    Difference::of(labelled.map(|(before, after)| (before.is_right(), after.is_right())))
+}
+
+fn change(both: &[(Asked, Asked)]) -> QuestionChange {
+    let is_lost = |(before, after): &&(Asked, Asked)| before.is_answered() && !after.is_answered();
+    QuestionChange {
+        question: both[0].0.label.question.clone(),
+        accuracy_difference: difference(both),
+        newly_failed: both.iter().filter(is_lost).count(),
+    }
 }
 
 /// A question whose likeliest option changed. Options are written as labels are.
@@ -35,48 +63,9 @@ pub struct Flip {
     pub decisive: bool,
 }
 
-/// The accuracy after, less that before.
-#[derive(Clone, Debug, Serialize)]
-pub struct Difference {
-    pub difference: f64,
-    /// Agresti and Min's for paired proportions, at 95%. Unlike the plain one, it has a width when nothing flips.
-    pub interval: [f64; 2],
-    /// The questions that became right, and those that became wrong.
-    pub fixed: usize,
-    pub broken: usize,
-}
-
-impl Difference {
-    fn of(both: &[(Asked, Asked)]) -> Option<Self> {
-        let labelled = both.iter().filter(|(before, _)| before.label.gold.is_some());
-        let count = |was, is| {
-            labelled
-                .clone()
-                .filter(|(before, after)| (before.is_right(), after.is_right()) == (was, is))
-                .count()
-        };
-        let fixed = count(false, true);
-        let broken = count(true, false);
-        let all = labelled.clone().count();
-        // Half a question is added to each of the four cells.
-        let gain = fixed as f64 - broken as f64;
-        let padded = all as f64 + 2.0;
-        let reach = Z * ((fixed + broken + 1) as f64 - gain * gain / padded).sqrt();
-        let interval = [-reach, reach].map(|reach| ((gain + reach) / padded).clamp(-1.0, 1.0));
-        Some(Self { difference: per(gain, all)?, interval, fixed, broken })
-    }
-}
-
-impl std::fmt::Display for Difference {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let [difference, low, high] =
-            [self.difference, self.interval[0], self.interval[1]].map(|share| 100.0 * share);
-        write!(f, "{difference:+.1} points (95%: {low:+.1} to {high:+.1})")
-    }
-}
-
-pub fn compare(cases: &[Case], source: &[Record], bundle: &[Record]) -> Comparison {
-    let both: Vec<_> = Asked::all(cases, source).zip(Asked::all(cases, bundle)).collect();
+pub fn compare(cases: &[Case], source: &[Arc<Record>], bundle: &[Arc<Record>]) -> Comparison {
+    let every: Vec<_> = Asked::every(cases, source).zip(Asked::every(cases, bundle)).collect();
+    let both: Vec<_> = every.iter().copied().filter(|(asked, _)| !asked.label.options.is_empty()).collect();
     let mut pairs = Vec::new();
     let mut flipped = Vec::new();
     for (asked, again) in &both {
@@ -107,6 +96,7 @@ pub fn compare(cases: &[Case], source: &[Record], bundle: &[Record]) -> Comparis
         largest_difference: (drift.questions > 0).then_some(drift.max.0),
         flipped,
         drift,
-        accuracy_difference: Difference::of(&both),
+        accuracy_difference: difference(&both),
+        by_question: by_question(&every, |(before, _)| before).iter().map(|own| change(own)).collect(),
     }
 }

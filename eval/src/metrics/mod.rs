@@ -1,18 +1,20 @@
 //! From replies and labels to figures.
 
 mod comparison;
+mod hand_over;
 mod question;
 mod tally;
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::comparison::{Comparison, Difference, Flip, compare};
+pub use self::comparison::{Comparison, Flip, QuestionChange, compare};
+pub use self::hand_over::HandOver;
 pub use self::question::{Bin, OptionScores, QuestionScores, Threshold};
-use self::tally::Asked;
-pub use self::tally::{Place, Tally, Unanswered, Wrong};
+use self::tally::{Asked, by_question};
+pub use self::tally::{Difference, Place, Tally, Unanswered, Wrong};
 use crate::Case;
 use crate::results::{Record, Reply};
 
@@ -28,6 +30,8 @@ pub struct Evaluated {
     pub cases: usize,
     /// Those that have a label.
     pub questions: usize,
+    /// What each question's `hand_over` is for. Null if none was asked for.
+    pub target_accuracy: Option<f64>,
     pub bundle: Scores,
     /// Null without a checkpoint, as is `comparison`.
     pub source: Option<Scores>,
@@ -55,32 +59,31 @@ pub fn option_text(option: &Value) -> String {
 }
 
 /// `records` has one for each case, and some case has a label.
-pub fn score(cases: &[Case], records: &[Record]) -> Scores {
+pub fn score(cases: &[Case], records: &[Arc<Record>], target_accuracy: Option<f64>) -> Scores {
     let labelled: Vec<_> = Asked::all(cases, records).filter(|asked| asked.label.gold.is_some()).collect();
-    let mut groups = Vec::<Vec<_>>::new();
-    let mut places = HashMap::new();
-    for asked in &labelled {
-        let place = *places.entry(&asked.label.question).or_insert(groups.len());
-        groups.resize_with(places.len(), Vec::new);
-        groups[place].push(*asked);
-    }
     let mut wrong: Vec<_> = labelled.iter().filter_map(Asked::wrong).collect();
     wrong.sort_by(|a, b| b.probability.total_cmp(&a.probability));
     let is_whole =
-        |record: &&Record| record.answers.iter().all(|reply| matches!(reply, Reply::Answered { .. }));
+        |record: &&Arc<Record>| record.answers.iter().all(|reply| matches!(reply, Reply::Answered { .. }));
     Scores {
         overall: Tally::of(&labelled),
         median_latency_ms: median(
             records.iter().filter(is_whole).map(|record| record.seconds * 1e3).collect(),
         ),
         failures: labelled.iter().filter_map(Asked::failure).collect(),
-        by_question: groups.iter().map(|group| QuestionScores::of(group)).collect(),
+        by_question: by_question(&labelled, |asked| asked)
+            .iter()
+            .map(|own| QuestionScores::of(own, target_accuracy))
+            .collect(),
         wrong,
     }
 }
 
 /// Every question with options that a model failed, labelled or not.
-pub fn unanswered<'a>(cases: &'a [Case], records: &'a [Record]) -> impl Iterator<Item = Unanswered> + 'a {
+pub fn unanswered<'a>(
+    cases: &'a [Case],
+    records: &'a [Arc<Record>],
+) -> impl Iterator<Item = Unanswered> + 'a {
     Asked::all(cases, records).filter_map(|asked| asked.failure())
 }
 

@@ -1,8 +1,12 @@
 //! The figures of one question, over all the cases that label it.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::Value;
 
+use super::hand_over::{self, HandOver};
 use super::tally::{Asked, Tally, per};
 use crate::likeliest;
 
@@ -25,6 +29,12 @@ pub struct QuestionScores {
     pub calibration: Vec<Bin>,
     /// How far those bins' accuracy is from their probability, averaged over the cases.
     pub calibration_error: Option<f64>,
+    /// Absent without a target accuracy, and null if no threshold is shown to reach it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hand_over: Option<Option<HandOver>>,
+    /// What each of many thresholds gives on these cases, the highest first.
+    #[serde(skip)]
+    pub coverage_curve: Vec<HandOver>,
 }
 
 /// One option against all the others.
@@ -59,38 +69,37 @@ pub struct Bin {
     pub accuracy: f64,
 }
 
-/// A case, with options by their place among all the question's.
-struct Judged {
-    gold: usize,
-    /// None if it failed, and then every probability is 0.
-    answer: Option<usize>,
-    probabilities: Vec<f64>,
-}
+/// For one option, the cases that are not its own and those that are, by the highest threshold that they reach.
+type Reached = [[usize; 2]; BINS];
 
 impl QuestionScores {
-    pub(super) fn of(labelled: &[Asked]) -> Self {
-        let options = common_options(labelled).unwrap_or_default();
-        let judge = |asked: &Asked| {
-            let odds = asked.probabilities();
-            let own = &asked.label.options;
-            let place = |index: usize| options.iter().position(|option| **option == own[index]);
-            let mut probabilities = vec![0.0; options.len()];
-            for (index, &probability) in odds.unwrap_or_default().iter().enumerate() {
-                probabilities[place(index)?] = probability;
-            }
-            let answer = odds.and_then(|odds| place(likeliest(odds)));
-            Some(Judged { gold: place(asked.label.gold?)?, answer, probabilities })
-        };
-        let judged: Vec<_> = labelled.iter().filter_map(judge).collect();
+    pub(super) fn of(labelled: &[Asked], target_accuracy: Option<f64>) -> Self {
+        let mut options = Vec::new();
+        let places = places_among(&mut options, labelled);
         let mut confusion = vec![vec![0; options.len()]; options.len()];
-        for (gold, answer) in judged.iter().filter_map(|case| Some((case.gold, case.answer?))) {
-            confusion[gold][answer] += 1;
+        let mut supports = vec![0; options.len()];
+        let mut reached = vec![Reached::default(); options.len()];
+        for asked in labelled {
+            let Some((places, gold)) = places.get(&Arc::as_ptr(&asked.label.options)).zip(asked.label.gold)
+            else {
+                continue;
+            };
+            let gold = places[gold];
+            supports[gold] += 1;
+            let Some(odds) = asked.probabilities() else { continue };
+            confusion[gold][places[likeliest(odds)]] += 1;
+            for (&place, &probability) in places.iter().zip(odds) {
+                let tenths = (1..BINS).take_while(|&tenths| probability >= tenths as f64 / 10.0).count();
+                reached[place][tenths][usize::from(place == gold)] += 1;
+            }
         }
-        let options: Vec<_> = options
-            .iter()
-            .enumerate()
-            .map(|(place, option)| OptionScores::of(option, place, &judged))
-            .collect();
+        let score = |(place, option): (usize, &&Value)| {
+            let taken = confusion.iter().map(|row| row[place]).sum();
+            OptionScores::of(option, supports[place], [confusion[place][place], taken], &reached[place])
+        };
+        let options: Vec<_> = options.iter().enumerate().map(score).collect();
+        let answered = labelled.iter().filter_map(|asked| Some((asked.sureness()?, asked.is_right())));
+        let ranked = hand_over::Ranked::new(answered.collect(), labelled.len());
         let f1 = Vec::from_iter(options.iter().filter_map(|option| option.f1));
         let calibration = calibration(labelled);
         let gaps = calibration.iter().map(|bin| bin.cases as f64 * (bin.accuracy - bin.probability).abs());
@@ -99,6 +108,8 @@ impl QuestionScores {
             tally: Tally::of(labelled),
             macro_f1: per(f1.iter().sum(), f1.len()),
             calibration_error: per(gaps.sum(), calibration.iter().map(|bin| bin.cases).sum()),
+            hand_over: target_accuracy.map(|target| ranked.hand_over(target)),
+            coverage_curve: ranked.curve(),
             options,
             confusion,
             calibration,
@@ -106,48 +117,53 @@ impl QuestionScores {
     }
 }
 
-fn common_options<'a>(labelled: &[Asked<'a>]) -> Option<Vec<&'a Value>> {
-    let mut options = Vec::new();
-    for option in labelled.iter().flat_map(|asked| &asked.label.options) {
-        if !options.contains(&option) {
-            options.push(option);
-        }
-        if options.len() > MOST_OPTIONS {
-            return None;
+/// Fills `all` with every option, and gives the places there of each list's own. Both are empty if there are too many.
+fn places_among<'a>(all: &mut Vec<&'a Value>, labelled: &[Asked<'a>]) -> HashMap<*const [Value], Vec<usize>> {
+    let mut known = HashMap::new();
+    let mut places = HashMap::new();
+    for own in labelled.iter().map(|asked| &asked.label.options) {
+        let place = |option: &'a Value| {
+            *known.entry(option).or_insert_with(|| {
+                all.push(option);
+                all.len() - 1
+            })
+        };
+        places.entry(Arc::as_ptr(own)).or_insert_with(|| own.iter().map(place).collect());
+        if all.len() > MOST_OPTIONS {
+            all.clear();
+            return HashMap::new();
         }
     }
-    Some(options)
+    places
 }
 
 impl OptionScores {
-    fn of(option: &Value, place: usize, judged: &[Judged]) -> Self {
-        let support = judged.iter().filter(|case| case.gold == place).count();
-        // Those taken rightly, and all that are taken.
-        let counts = |is_taken: &dyn Fn(&&Judged) -> bool| {
-            let taken = judged.iter().filter(is_taken);
-            (taken.clone().filter(|case| case.gold == place).count() as f64, taken.count())
+    /// Of the `taken` cases that have it as their answer, `right` have it as their label.
+    fn of(option: &Value, support: usize, [right, taken]: [usize; 2], reached: &Reached) -> Self {
+        let threshold = |tenths: usize| {
+            let [wrong, right] =
+                [0, 1].map(|side| reached[tenths..].iter().map(|counts| counts[side]).sum::<usize>());
+            let threshold = tenths as f64 / 10.0;
+            Threshold {
+                threshold,
+                precision: per(right as f64, wrong + right),
+                recall: per(right as f64, support),
+            }
         };
-        let threshold = |tenths: u8| {
-            let threshold = f64::from(tenths) / 10.0;
-            let (right, taken) = counts(&|case| case.probabilities[place] >= threshold);
-            Threshold { threshold, precision: per(right, taken), recall: per(right, support) }
-        };
-        let (right, taken) = counts(&|case| case.answer == Some(place));
         Self {
             option: option.clone(),
             support,
-            precision: per(right, taken),
-            recall: per(right, support),
-            f1: per(2.0 * right, taken + support),
-            thresholds: (1..10).map(threshold).collect(),
+            precision: per(right as f64, taken),
+            recall: per(right as f64, support),
+            f1: per(2.0 * right as f64, taken + support),
+            thresholds: (1..BINS).map(threshold).collect(),
         }
     }
 }
 
 fn calibration(labelled: &[Asked]) -> Vec<Bin> {
     let mut bins = [(0, 0.0, 0.0); BINS];
-    for (asked, odds) in labelled.iter().filter_map(|asked| Some((asked, asked.probabilities()?))) {
-        let sureness = odds[likeliest(odds)];
+    for (asked, sureness) in labelled.iter().filter_map(|asked| Some((asked, asked.sureness()?))) {
         let bin = &mut bins[((sureness * BINS as f64).ceil() as usize).clamp(1, BINS) - 1];
         *bin = (bin.0 + 1, bin.1 + sureness, bin.2 + f64::from(asked.is_right()));
     }

@@ -1,5 +1,8 @@
 //! Each question beside its reply and its label, and the count of those that are right.
 
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
 use d3pack_sheets::Position;
 use serde::Serialize;
 use serde_json::Value;
@@ -8,7 +11,7 @@ use crate::results::{Record, Reply};
 use crate::{Case, Label, cases, likeliest};
 
 /// The standard normal's two-sided 95% point.
-pub(super) const Z: f64 = 1.959_963_984_540_054;
+const Z: f64 = 1.959_963_984_540_054;
 
 /// How some labelled questions went.
 #[derive(Clone, Debug, Serialize)]
@@ -20,8 +23,56 @@ pub struct Tally {
     pub accuracy: f64,
     /// Wilson's, at 95%.
     pub accuracy_interval: [f64; 2],
+    /// The accuracy of always giving each question's commonest label.
+    pub baseline: f64,
+    /// Whether the accuracy is above that by more than chance explains, at 95%.
+    pub beats_baseline: bool,
     /// The squared error summed over the options, from 0 to 2, averaged over those that were answered.
     pub brier: Option<f64>,
+}
+
+/// The accuracy after, less that before.
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub difference: f64,
+    /// Agresti and Min's for paired proportions, at 95%. Unlike the plain one, it has a width when nothing flips.
+    pub interval: [f64; 2],
+    /// The questions that became right, and those that became wrong.
+    pub fixed: usize,
+    pub broken: usize,
+}
+
+impl Difference {
+    /// From whether each question was right before, and after. None if there is none.
+    pub fn of(outcomes: impl Iterator<Item = (bool, bool)> + Clone) -> Option<Self> {
+        let count = |outcome| outcomes.clone().filter(|&own| own == outcome).count();
+        let fixed = count((false, true));
+        let broken = count((true, false));
+        let all = outcomes.count();
+        // Half a question is added to each of the four cells.
+        let gain = fixed as f64 - broken as f64;
+        let padded = all as f64 + 2.0;
+        let reach = Z * ((fixed + broken + 1) as f64 - gain * gain / padded).sqrt();
+        let interval = [-reach, reach].map(|reach| ((gain + reach) / padded).clamp(-1.0, 1.0));
+        Some(Self { difference: per(gain, all)?, interval, fixed, broken })
+    }
+
+    /// Whether chance is unlikely to explain the gain.
+    pub fn is_rise(&self) -> bool {
+        self.interval[0] > 0.0
+    }
+
+    pub fn is_fall(&self) -> bool {
+        self.interval[1] < 0.0
+    }
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [difference, low, high] =
+            [self.difference, self.interval[0], self.interval[1]].map(|share| 100.0 * share);
+        write!(f, "{difference:+.1} points (95%: {low:+.1} to {high:+.1})")
+    }
 }
 
 /// One question of one case.
@@ -79,11 +130,16 @@ pub(super) struct Asked<'a> {
 
 impl<'a> Asked<'a> {
     /// Every question that has options.
-    pub(super) fn all(cases: &'a [Case], records: &'a [Record]) -> impl Iterator<Item = Self> {
-        let of_case = |(case, record): (&'a Case, &'a Record)| {
+    pub(super) fn all(cases: &'a [Case], records: &'a [Arc<Record>]) -> impl Iterator<Item = Self> {
+        Self::every(cases, records).filter(|asked| !asked.label.options.is_empty())
+    }
+
+    /// Boxes and tracks too.
+    pub(super) fn every(cases: &'a [Case], records: &'a [Arc<Record>]) -> impl Iterator<Item = Self> {
+        let of_case = |(case, record): (&'a Case, &'a Arc<Record>)| {
             case.labels.iter().zip(&record.answers).map(move |(label, reply)| Self { case, label, reply })
         };
-        cases.iter().zip(records).flat_map(of_case).filter(|asked| !asked.label.options.is_empty())
+        cases.iter().zip(records).flat_map(of_case)
     }
 
     pub(super) fn place(&self) -> Place {
@@ -102,8 +158,17 @@ impl<'a> Asked<'a> {
     }
 
     pub(super) fn failure(&self) -> Option<Unanswered> {
-        let Reply::Failed { error, hint } = self.reply else { return None };
+        let Reply::Failed { error, hint, .. } = self.reply else { return None };
         Some(Unanswered { place: self.place(), message: error.clone(), hint: hint.clone() })
+    }
+
+    pub(super) fn is_answered(&self) -> bool {
+        self.probabilities().is_some()
+    }
+
+    /// The probability of its answer.
+    pub(super) fn sureness(&self) -> Option<f64> {
+        self.probabilities().map(|odds| odds[likeliest(odds)])
     }
 
     pub(super) fn is_right(&self) -> bool {
@@ -137,7 +202,10 @@ impl Tally {
         let reach = Z * (count * accuracy * (1.0 - accuracy) + Z * Z / 4.0).sqrt();
         let accuracy_interval = [-reach, reach]
             .map(|reach| ((correct as f64 + Z * Z / 2.0 + reach) / (count + Z * Z)).clamp(0.0, 1.0));
+        let guessed = guesses(labelled);
         Self {
+            baseline: guessed.iter().filter(|(is_right, _)| *is_right).count() as f64 / count,
+            beats_baseline: Difference::of(guessed.iter().copied()).is_some_and(|gain| gain.is_rise()),
             labelled: labelled.len(),
             correct,
             accuracy,
@@ -145,6 +213,33 @@ impl Tally {
             brier: per(errors.iter().sum(), errors.len()),
         }
     }
+}
+
+/// For each, whether its question's commonest label is right, and whether the model is.
+fn guesses(labelled: &[Asked]) -> Vec<(bool, bool)> {
+    let of_question = |own: Vec<Asked>| {
+        let labels =
+            Vec::from_iter(own.iter().map(|asked| Some(asked.label.options[asked.label.gold?].to_string())));
+        let mut counts = BTreeMap::new();
+        labels.iter().for_each(|label| *counts.entry(label).or_insert(0) += 1);
+        let commonest = counts.into_iter().max_by_key(|&(_, count)| count).map(|(label, _)| label);
+        Vec::from_iter(
+            labels.iter().zip(own).map(|(label, asked)| (Some(label) == commonest, asked.is_right())),
+        )
+    };
+    by_question(labelled, |asked| asked).into_iter().flat_map(of_question).collect()
+}
+
+/// By id, in the order that they first appear.
+pub(super) fn by_question<'a, T: Copy>(all: &[T], asked: fn(&T) -> &Asked<'a>) -> Vec<Vec<T>> {
+    let mut groups = Vec::<Vec<_>>::new();
+    let mut places = HashMap::new();
+    for own in all {
+        let place = *places.entry(&asked(own).label.question).or_insert(groups.len());
+        groups.resize_with(places.len(), Vec::new);
+        groups[place].push(*own);
+    }
+    groups
 }
 
 pub(super) fn per(total: f64, count: usize) -> Option<f64> {

@@ -11,7 +11,7 @@ use d3pack_base::{Error, Progress, Result, text};
 use d3pack_registry::BundleConfig;
 use d3pack_runtime::{Backend, Graph, Options, Prompter};
 use d3pack_terminal::check_flags::require_file_for;
-use d3pack_terminal::flags::{PictureFlag, QuestionsFlag, TuningFlags};
+use d3pack_terminal::flags::{PictureFlag, SheetFlags, TuningFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ pub struct Bench {
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
     #[command(flatten)]
-    questions: QuestionsFlag,
+    questions: SheetFlags,
     #[command(flatten)]
     pictures: PictureFlag,
     /// The backends to measure

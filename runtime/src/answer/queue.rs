@@ -29,8 +29,10 @@ pub struct Queue<'a> {
     waiting: Waiting,
 }
 
+/// What a queue holds. It can be set aside while others use the model. Not a stable API.
+#[doc(hidden)]
 #[derive(Default)]
-struct Waiting {
+pub struct Waiting {
     /// Oldest first.
     requests: VecDeque<Result<Open, Failure>>,
     /// How many have left, so that a request's number stays its own.
@@ -56,7 +58,13 @@ struct Asked {
 impl Model {
     /// An empty queue.
     pub fn queue(&mut self) -> Queue<'_> {
-        Queue { model: self, waiting: Waiting::default() }
+        self.resume(Waiting::default())
+    }
+
+    /// The queue that [`Queue::set_aside`] gave this from. Not a stable API.
+    #[doc(hidden)]
+    pub fn resume(&mut self, waiting: Waiting) -> Queue<'_> {
+        Queue { model: self, waiting }
     }
 }
 
@@ -87,6 +95,12 @@ impl Queue<'_> {
             };
             Response { answers: questions.into_iter().map(answer).collect(), ..response }
         }))
+    }
+
+    /// Lets go of the model. Not a stable API.
+    #[doc(hidden)]
+    pub fn set_aside(self) -> Waiting {
+        self.waiting
     }
 
     pub(crate) fn answer_alone(mut self, prepared: Prepared) -> Result<Response, Failure> {

@@ -107,7 +107,7 @@ impl Request {
         // Spent as they are read, since an image's markers are far longer than a reference need be.
         let mut questions = Questions::new();
         let mut budget = Budget::default();
-        for (id, value) in &self.questions {
+        for (id, value) in self.questions.iter() {
             let question = context.admit(value, &references);
             question.iter().try_for_each(|question| budget.spend_on(question, 1))?;
             questions.push((id, question));

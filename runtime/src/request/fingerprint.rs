@@ -22,7 +22,7 @@ impl Request {
     pub fn fingerprint(&self) -> Result<Fingerprint> {
         let state = Json::Array(vec![self.state.clone()]).text();
         let media = self.media.hashes()?;
-        let questions = Json::Object(Box::new(self.questions.clone())).text();
+        let questions = self.questions_text();
         let hash = |parts: serde_json::Value| sha256_hex(parts.to_string().as_bytes());
         let whole = hash(json!([state, media, questions, self.long_context]));
         let is_bare = self.state.is_falsy() && media.is_empty();

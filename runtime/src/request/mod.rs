@@ -10,6 +10,7 @@ pub(crate) mod question;
 pub(crate) mod reader;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use d3pack_base::{Error, Fault, Result, text};
 use indexmap::IndexSet;
@@ -35,7 +36,8 @@ const MOST_TEXTS_JUDGED: usize = 10_000;
 pub struct Request {
     pub(crate) state: Json,
     pub(crate) media: Sources,
-    pub(crate) questions: Object,
+    /// Shared, since every row of a sheet has the same.
+    pub(crate) questions: Arc<Object>,
     pub(crate) long_context: bool,
     others: Object,
 }
@@ -46,6 +48,12 @@ impl Request {
     /// question is no error here; it fails alone later.
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_as(text, Self::from_json)
+    }
+
+    /// The same, with the questions of `shared` if it has none. Not a stable API.
+    #[doc(hidden)]
+    pub fn parse_with(text: &str, shared: Option<&Self>) -> Result<Self> {
+        Self::parse_as(text, |value| Self::from_json_with(value, shared))
     }
 
     /// Reads a request that only lends its questions to others, and so must have no state or media. Not a stable API.
@@ -84,20 +92,19 @@ impl Request {
     /// The request that asks this one's questions about `case`. Not a stable API.
     #[doc(hidden)]
     pub fn about(&self, case: &serde_json::Value) -> Result<Self> {
-        self.lend_questions(converted(case)?)
+        Self::from_json_with(converted(case)?, Some(self))
     }
 
     /// A case that has questions of its own keeps them.
-    pub(crate) fn lend_questions(&self, mut case: Json) -> Result<Self> {
-        let Json::Object(fields) = &mut case else { return Self::from_json(case) };
+    pub(crate) fn from_json_with(mut case: Json, shared: Option<&Self>) -> Result<Self> {
+        let (Json::Object(fields), Some(shared)) = (&mut case, shared) else { return Self::from_json(case) };
         if fields.get("questions").is_some_and(|own| !own.is_falsy()) {
             return Self::from_json(case);
         }
-        fields.insert("questions".into(), Json::Object(Box::new(self.questions.clone())));
-        if self.long_context {
+        if shared.long_context {
             fields.entry("long_context".into()).or_insert(Json::Bool(true));
         }
-        let request = Self::from_json(case)?;
+        let request = Self::build(case, Some(&shared.questions))?;
         // With the same questions as every other, such a case could only have lost its text.
         if request.media.is_empty()
             && request.state != Json::Bool(false)
@@ -113,10 +120,27 @@ impl Request {
     /// Whether the two have the same questions. Not a stable API.
     #[doc(hidden)]
     pub fn asks_as(&self, other: &Self) -> bool {
-        self.questions == other.questions
+        Arc::ptr_eq(&self.questions, &other.questions) || self.questions == other.questions
+    }
+
+    /// Keeps one copy of the questions if the two have the same, in the same order. Not a stable API.
+    #[doc(hidden)]
+    pub fn share_questions(&mut self, other: &Self) {
+        if !Arc::ptr_eq(&self.questions, &other.questions) && self.questions_text() == other.questions_text()
+        {
+            self.questions = other.questions.clone();
+        }
+    }
+
+    pub(crate) fn questions_text(&self) -> String {
+        Json::Object(Box::new((*self.questions).clone())).text()
     }
 
     pub(crate) fn from_json(value: Json) -> Result<Self> {
+        Self::build(value, None)
+    }
+
+    fn build(value: Json, lent: Option<&Arc<Object>>) -> Result<Self> {
         let misshapen = |message: String| Error::input(message).with_hint(SHAPE_HINT);
         let Json::Object(mut fields) = value else {
             return Err(misshapen(format!("a request must be an object, not {}", value.sort())));
@@ -126,18 +150,18 @@ impl Request {
         let [questions, state, images, videos, assets, long_context, _] =
             ["questions", "state", "images", "videos", "assets", "long_context", "model"].map(&mut take);
         let others = *fields;
-        let questions = match questions {
+        let own = || match questions {
             Json::Object(entries) if entries.contains_key("") => {
                 Err("a question's id must not be empty".into())
             }
-            Json::Object(entries) if !entries.is_empty() => Ok(*entries),
+            Json::Object(entries) if !entries.is_empty() => Ok(Arc::from(entries)),
             Json::Object(_) | Json::Null => Err(match text::abridged_names(others.keys(), 5) {
                 names if names.is_empty() => "the request has no `questions`".into(),
                 names => format!("the request has no `questions`; it has {names}"),
             }),
             other => Err(format!("`questions` must be an object of questions by id, not {}", other.sort())),
         };
-        let questions = questions.map_err(misshapen)?;
+        let questions = lent.cloned().map_or_else(own, Ok).map_err(misshapen)?;
         refuse_meant_as_input(&others, &questions, &state, [&images, &videos, &assets])?;
         if !state.is_finite() {
             return Err(Error::input("`state` holds a number that is not finite")

@@ -9,7 +9,7 @@ use d3pack_base::decode::Decoder;
 use d3pack_base::{Error, IoContext, Result};
 
 use crate::limits::MAX_REQUEST_BYTES;
-use crate::request::json::{self, Extent, Parsed};
+use crate::request::json::{self, Extent, Json, Parsed};
 use crate::request::too_large;
 use crate::{MediaPolicy, Request};
 
@@ -23,6 +23,9 @@ pub struct RequestItem {
     pub id: Option<serde_json::Value>,
     /// An error names the line and the cause.
     pub request: Result<Request>,
+    /// Each key with its value's JSON, if those were asked for. Not a stable API.
+    #[doc(hidden)]
+    pub fields: Vec<(String, String)>,
 }
 
 /// Reads JSON Lines, pretty-printed requests, or an array of requests, in UTF-8, or in UTF-16 with its mark.
@@ -45,6 +48,7 @@ pub struct RequestReader<R> {
     policy: MediaPolicy,
     /// Its questions are those of requests that have none.
     shared: Option<Request>,
+    keeps_fields: bool,
     limit: usize,
     /// Known to be JSON Lines, so no line waits for the next.
     one_per_line: bool,
@@ -81,6 +85,7 @@ impl<R: BufRead> RequestReader<R> {
             input,
             policy,
             shared: None,
+            keeps_fields: false,
             limit,
             one_per_line: false,
             pending,
@@ -91,25 +96,30 @@ impl<R: BufRead> RequestReader<R> {
         }
     }
 
-    /// Has a request without `questions` take those of `model`. Not a stable API.
+    /// Has a request without `questions` take those of `shared`, and can keep what was written. Not a stable API.
     #[doc(hidden)]
     #[must_use]
-    pub fn with_questions_of(self, model: Option<&Request>) -> Self {
-        Self { shared: model.cloned(), ..self }
+    pub fn for_sheet(self, shared: Option<&Request>, keeps_fields: bool) -> Self {
+        Self { shared: shared.cloned(), keeps_fields, ..self }
     }
 
     fn item(&self, parsed: Parsed) -> RequestItem {
         let line = parsed.line;
         let id = parsed.id.as_ref().map(|id| id.to_value());
         let names_line = parsed.value.is_err();
-        let request = Request::from_parsed(parsed, |value| match &self.shared {
-            Some(shared) => shared.lend_questions(value),
-            None => Request::from_json(value),
-        });
+        let fields = match &parsed.value {
+            Ok(Json::Object(all)) if self.keeps_fields => {
+                all.iter().map(|(key, value)| (key.clone(), value.dumped())).collect()
+            }
+            _ => Vec::new(),
+        };
+        let request =
+            Request::from_parsed(parsed, |value| Request::from_json_with(value, self.shared.as_ref()));
         let place = |error: Error| if names_line { error } else { error.at(format_args!("line {line}")) };
         RequestItem {
             line,
             id,
+            fields,
             request: request.map(|own| own.with_media_policy(self.policy.clone())).map_err(place),
         }
     }

@@ -1,7 +1,7 @@
 //! Undoing a body's `Content-Encoding`, in bounded memory and time.
 //!
-//! tower-http's decompression is not used: its zstd is C, which d3run does without, and it would run on the one
-//! thread that serves every connection.
+//! tower-http's decompression is not used: it would give strangers' bytes to a decoder in C, on the one thread that
+//! serves every connection.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant};

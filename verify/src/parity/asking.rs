@@ -121,7 +121,7 @@ impl CachedModel {
             indices
                 .into_iter()
                 .zip(run.records())
-                .for_each(|(index, record)| records[index] = record.answers);
+                .for_each(|(index, record)| records[index].clone_from(&record.answers));
         }
         let cases = set.cases.iter().zip(prompts).zip(records);
         let answers = cases.map(|((case, prompts), replies)| recorded(case, prompts, replies, are_probes));
@@ -210,7 +210,7 @@ fn recorded(
         }
         let ids = ids.unwrap_or_default();
         let (probabilities, layers) = match reply {
-            Reply::Answered { probabilities, layers } => (probabilities, layers),
+            Reply::Answered { probabilities, layers, .. } => (probabilities, layers),
             Reply::Failed { .. } => Default::default(),
         };
         let ids_sha256 = sha256_hex(text::join(&ids, ",").as_bytes());

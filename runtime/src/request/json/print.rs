@@ -22,6 +22,13 @@ impl Json {
         self.show(PROMPT, string)
     }
 
+    /// The value as JSON, in which a string has its quotes.
+    pub fn dumped(&self) -> String {
+        let mut out = String::new();
+        self.write(PROMPT, &mut push_quoted, &mut out);
+        out
+    }
+
     /// The value as a score's legend shows it.
     pub fn legend(&self) -> String {
         self.show(Style { comma: ",", colon: ":", sort_keys: true }, &mut push_quoted)

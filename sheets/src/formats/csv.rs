@@ -3,17 +3,15 @@
 //! The `csv` crate would not do. It takes a quote after a space as text, and it accepts any misplaced quote, so
 //! cells would be cut or merged in silence.
 
-use std::borrow::Cow;
+use crate::row::{Cell, Row};
 
 const LINE_BREAKS: [char; 2] = ['\n', '\r'];
 
-/// A row that is not empty.
-#[derive(Default)]
-pub struct Row<'a> {
-    /// As a spreadsheet shows it.
-    pub number: usize,
-    /// Without the spaces around them.
-    pub cells: Vec<Cow<'a, str>>,
+/// A row that is not empty, and how it was written.
+#[derive(Default, derive_more::Deref)]
+pub struct Record<'a> {
+    #[deref]
+    pub row: Row,
     pub written: &'a str,
     /// A quote never closes or has text after it, and was taken as text.
     pub is_misquoted: bool,
@@ -24,28 +22,24 @@ pub struct Row<'a> {
 }
 
 /// The rows of `text`. With no delimiter, each has one cell.
-pub fn rows(text: &str, delimiter: Option<char>) -> impl Iterator<Item = Row<'_>> {
+pub fn records(text: &str, delimiter: Option<char>) -> impl Iterator<Item = Record<'_>> {
     let mut reader = Reader { rest: without_separator_line(text), delimiter, has_open_quote: false };
     let all = (1..).map_while(move |number| reader.row(number));
-    all.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
+    all.filter(|record| record.filled() > 0)
 }
 
 /// A spreadsheet does not show a first line such as `sep=;`.
-pub fn without_separator_line(text: &str) -> &str {
+fn without_separator_line(text: &str) -> &str {
     let (first, rest) = text.split_at(text.find(LINE_BREAKS).unwrap_or(text.len()));
     let is_it =
         first.trim_start_matches('"').get(..4).is_some_and(|start| start.eq_ignore_ascii_case("sep="));
     if is_it && !first.chars().skip(5).any(char::is_alphanumeric) { after_line_break(rest) } else { text }
 }
 
-impl<'a> Row<'a> {
+impl<'a> Record<'a> {
     /// The rows that its lines would be if no cell went on past the end of one.
-    pub fn lines(&self, delimiter: Option<char>) -> impl Iterator<Item = Row<'a>> + use<'a> {
-        self.written.split(LINE_BREAKS).flat_map(move |line| rows(line, delimiter))
-    }
-
-    pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", |cell| cell)
+    pub fn lines(&self, delimiter: Option<char>) -> impl Iterator<Item = Record<'a>> + use<'a> {
+        self.written.split(LINE_BREAKS).flat_map(move |line| records(line, delimiter))
     }
 }
 
@@ -57,13 +51,13 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn row(&mut self, number: usize) -> Option<Row<'a>> {
+    fn row(&mut self, number: usize) -> Option<Record<'a>> {
         if self.rest.is_empty() {
             return None;
         }
         // Files joined with `cat` keep their byte-order marks.
         let start = self.rest.trim_start_matches('\u{feff}');
-        let mut row = Row { number, ..Row::default() };
+        let mut row = Record { row: Row { number, cells: Vec::new() }, ..Record::default() };
         self.rest = start;
         self.push_cell(&mut row);
         while let Some(rest) = self.delimiter.and_then(|delimiter| self.rest.strip_prefix(delimiter)) {
@@ -80,7 +74,7 @@ impl<'a> Reader<'a> {
         Some(row)
     }
 
-    fn push_cell(&mut self, row: &mut Row<'a>) {
+    fn push_cell(&mut self, row: &mut Record<'a>) {
         if let Some(opened) = self.after_spaces(self.rest).strip_prefix('"') {
             match self.quoted(opened) {
                 Some((cell, rest)) if cell.contains('"') => {
@@ -91,11 +85,11 @@ impl<'a> Reader<'a> {
                     };
                     row.has_doubled_quote |=
                         !cell.contains(LINE_BREAKS) || cell.match_indices("\"\"").any(touches_word);
-                    row.cells.push(cell.trim().replace("\"\"", "\"").into());
+                    row.row.cells.push(Cell::text(cell.replace("\"\"", "\"")));
                     return self.rest = rest;
                 }
                 Some((cell, rest)) => {
-                    row.cells.push(cell.trim().into());
+                    row.row.cells.push(Cell::text(cell));
                     return self.rest = rest;
                 }
                 None => row.is_misquoted = true,
@@ -103,7 +97,7 @@ impl<'a> Reader<'a> {
         }
         let (cell, rest) =
             self.rest.split_at(self.rest.find(|own| self.ends_cell(own)).unwrap_or(self.rest.len()));
-        row.cells.push(cell.trim().into());
+        row.row.cells.push(Cell::text(cell));
         self.rest = rest;
     }
 
