@@ -1,11 +1,13 @@
-"""Write heldout.jsonl, and the example requests with their media."""
+"""Write heldout.jsonl, the walk-through's workbook, and the example requests with their media."""
 
 import base64
 import io
+import itertools
 import random
 import sys
 from pathlib import Path
 
+import openpyxl
 import scenes
 import tickets
 from PIL import Image
@@ -39,6 +41,25 @@ def held_out() -> list[dict]:
     ]
 
 
+def workbook() -> openpyxl.Workbook:
+    """Two tabs of tickets, labelled for a question that the model was never taught."""
+    desks = {"billing": "payments", "login": "support", "outage": "support", "shipping": "deliveries"}
+    rng = random.Random("workbook")
+    tabs = {
+        "March": [tickets.training_ticket(rng) for _ in range(200)],
+        "April": tickets.held_out_tickets(rng),
+    }
+    book, numbers = openpyxl.Workbook(), itertools.count(1001)
+    book.remove(book.worksheets[0])
+    for month, cases in tabs.items():
+        tab = book.create_sheet(month)
+        tab.append([f"Tickets in {month}"])
+        tab.append(["Ticket", "Message", "Desk", "Urgent"])
+        for case in rng.sample(cases, len(cases)):
+            tab.append([next(numbers), case["state"], desks[case["gold"]["team"]], case["gold"]["urgent"]])
+    return book
+
+
 def text_examples() -> list[dict]:
     team, both = {"team": tickets.TEAM}, {"team": tickets.TEAM, "urgent": tickets.URGENT}
     return [
@@ -63,5 +84,6 @@ def media_examples() -> list[dict]:
 
 if __name__ == "__main__":
     write_jsonl(HERE / "heldout.jsonl", held_out())
+    workbook().save(HERE / "tickets.xlsx")
     write_jsonl(HERE / "requests.jsonl", text_examples())
     write_jsonl(HERE / "media-requests.jsonl", media_examples())

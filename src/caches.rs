@@ -6,14 +6,11 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::is_hex;
 use d3pack_base::{IoContext, Result, checked, files};
 use d3pack_hub::{CachedRepo, Hub, Settings};
+use d3pack_runtime::lab::{COMPILED_NOTES, COMPILING};
 use serde::Serialize;
 
 /// The start of the name of a folder that is still being filled, or already being emptied.
 const UNFINISHED: &str = ".partial-";
-/// The same among compiled models.
-const COMPILING: &str = ".work-";
-/// What is known of those.
-const COMPILED_NOTES: &str = "d3pack-notes";
 
 /// One kind of cached thing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]

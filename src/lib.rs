@@ -5,6 +5,7 @@ mod commands;
 mod conversion;
 mod place;
 mod source;
+mod tuner;
 
 pub use commands::{main, run};
 

@@ -8,4 +8,5 @@ mod publish;
 mod report;
 mod reproduce;
 mod server;
+mod tune;
 mod verify;

@@ -5,6 +5,7 @@ pub mod decode;
 mod error;
 mod fault;
 pub mod files;
+mod gap;
 pub mod hash;
 pub mod jobs;
 mod progress;
@@ -12,6 +13,7 @@ pub mod text;
 
 pub use error::{Error, ErrorKind, IoContext, Result};
 pub use fault::Fault;
+pub use gap::Gap;
 pub use progress::{Progress, Silent};
 
 /// The style of every page that d3pack writes, in light and dark.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use d3pack_base::hash::FileDigest;
 use d3pack_base::{Result, files};
 use d3pack_registry::family::{Family, Member, PinnedFile};
-use d3pack_registry::format::{Entry, Role, StoredTensor, TensorMap, bundle_digest};
+use d3pack_registry::format::{Entry, FileRecord, Role, StoredTensor, TensorMap, Tuning, bundle_digest};
 use d3pack_registry::{BundleConfig, Memory, layout, tensors};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -46,11 +47,11 @@ pub fn check(
                 .then("see checks/report.json, and convert it again"),
         );
     }
-    if entry.format_version != entry.recipe.format_version() {
+    if entry.format_version != entry.earliest_format() {
         findings.push(fault(format!(
             "it has format version {}, but its recipe belongs to {}",
             entry.format_version,
-            entry.recipe.format_version()
+            entry.earliest_format()
         )));
     }
     findings.extend(against_pins(entry));
@@ -67,6 +68,7 @@ pub fn check(
             Ok(config) => {
                 findings.extend(crate::parent::faults(contents, entry, &config).into_iter().map(fault));
                 findings.extend(against_config(entry, &config));
+                findings.extend(against_tuning(entry, &config));
                 findings.extend(misleads_d3manager(contents, &config));
             }
             Err(error) => findings.push(Cause::HostFiles.finding(layout::CONFIG, error)),
@@ -133,6 +135,13 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
             config.layout
         )));
     }
+    let may_be_unmerged = recipe.unmerged && entry.source.adapter.is_some();
+    if !may_be_unmerged && (recipe.unmerged || !config.d3pack.unmerged.is_empty()) {
+        findings.push(fault(format!(
+            "its source, its recipe and {} disagree about an unmerged adapter",
+            layout::CONFIG
+        )));
+    }
     if config.text_buckets.is_empty() {
         findings.push(fault("the bundle has no text graph"));
     }
@@ -158,7 +167,7 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
             ));
         }
     }
-    for pattern in config.graphs().map(tensors::weights_of).collect::<BTreeSet<_>>() {
+    for pattern in config.graphs().flat_map(tensors::weights_of).collect::<BTreeSet<_>>() {
         let paths = tensors::paths_of(&pattern, config.graphs());
         let hashes: BTreeSet<_> =
             paths.iter().filter_map(|path| Some(&entry.files.get(path)?.sha256)).collect();
@@ -168,6 +177,24 @@ fn against_config(entry: &Entry, config: &BundleConfig) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// Taking the tuning out again must give the base that the entry names. A subset has only some of its files.
+fn against_tuning(entry: &Entry, config: &BundleConfig) -> Option<Finding> {
+    if entry.tuning.as_ref().map(Tuning::questions) != config.d3pack.tuned {
+        return Some(fault(format!("its tuned questions are not those of {}", layout::CONFIG)));
+    }
+    let tuning = entry.tuning.as_ref().filter(|_| entry.parent.is_none())?;
+    let mut base = BundleConfig { model_name: tuning.base_name.clone(), ..config.clone() };
+    base.d3pack.tuned = None;
+    let mut files = entry.files.clone();
+    files.remove(layout::TUNED);
+    files.insert(
+        layout::CONFIG.into(),
+        FileRecord::new(layout::CONFIG, FileDigest::of_bytes(&base.to_file())),
+    );
+    (bundle_digest(&files) != tuning.base_digest)
+        .then(|| fault("its files are not those of `tuning.base_digest`"))
 }
 
 fn against_tensors(entry: &Entry, map: &TensorMap) -> Option<Finding> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
 use d3pack_base::{Error, ErrorKind, Progress, Result, files, text};
-use d3pack_mil::manifest::WEIGHT_FILE;
 use d3pack_registry::format::{Entry, FileRecord, Role};
 use d3pack_registry::layout;
+use d3pack_registry::tensors::{WEIGHT_FILES, WEIGHTS_FOLDER};
 
 use crate::{COMPILED, Cause, Contents, FILE_CHECK_HINT, Finding, compiled_graph, is_outside_entry};
 
@@ -84,8 +84,9 @@ fn compiled_weights<'a>(
     entry: &'a Entry,
 ) -> impl Iterator<Item = (&'a str, Option<&'a FileRecord>)> {
     present.iter().filter_map(|path| {
-        let graph = compiled_graph(path.strip_suffix("/weights/weight.bin")?)?;
-        Some((path.as_str(), entry.files.get(&format!("{graph}.mlpackage/{WEIGHT_FILE}"))))
+        let (folder, file) = path.split_once("/weights/").filter(|(_, file)| WEIGHT_FILES.contains(file))?;
+        let packaged = format!("{}.mlpackage/{WEIGHTS_FOLDER}{file}", compiled_graph(folder)?);
+        Some((path.as_str(), entry.files.get(&packaged)))
     })
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Fault, Result, Silent, files};
-use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
+use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE};
 use d3pack_registry::format::{Entry, Role, TensorMap, bundle_digest};
 use d3pack_registry::{BundleConfig, layout};
 
@@ -115,7 +115,12 @@ impl Bundle {
 /// The paths of the model files of a bundle with this config.
 pub fn model_files(config: &BundleConfig) -> BTreeSet<String> {
     let packages = config.graphs().flat_map(|graph| {
-        [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].map(|file| format!("{}/{file}", graph.package()))
+        let weights =
+            config.weight_files(graph).map(move |file| file.replace('*', &graph.size().to_string()));
+        [MANIFEST_FILE, MODEL_FILE]
+            .map(|file| format!("{}/{file}", graph.package()))
+            .into_iter()
+            .chain(weights)
     });
     let tables = config.tables().into_iter().map(|(path, _)| path);
     let host = [layout::CONFIG, layout::TOKENIZER, layout::TENSORS].into_iter().chain(tables);

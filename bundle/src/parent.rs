@@ -7,7 +7,6 @@ use d3pack_base::{Result, files};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::{Entry, FileRecord, Role, TensorMap, bundle_digest};
 use d3pack_registry::layout::{self, Graph};
-use d3pack_registry::tensors::VISION_WEIGHTS;
 use serde_json::Value;
 
 use crate::Contents;
@@ -60,7 +59,7 @@ pub fn has_media(request: &Value) -> bool {
 
 fn tensors_without_tower(tensors_file: &[u8]) -> Result<TensorMap> {
     let mut map: TensorMap = files::parse_json(tensors_file, layout::TENSORS)?;
-    map.tensors.retain(|_, stored| ![VISION_WEIGHTS, layout::POSITION_ROWS].contains(&stored.file.as_str()));
+    map.tensors.retain(|name, _| !name.starts_with("visual."));
     Ok(map)
 }
 

@@ -111,8 +111,8 @@ void d3_cancellation_free(struct d3_cancellation *cancellation);
 // Frees an error.
 void d3_error_free(struct d3_error *error);
 
-// Installs a bundle in `folder`, in one step and in place of any other. Each distinct file that is not already
-// there is fetched once and checked. After a failure, the next call goes on from what had arrived.
+// Installs a bundle in `folder`, in one step and in place of any other. Each distinct file that is neither there
+// nor in a bundle beside it is fetched once and checked. After a failure, the next call goes on from what had arrived.
 //
 // `options` is a JSON object with the bundle's `digest`, and optionally the `buckets` and `patches` whose graphs
 // to keep. If `folder` holds that already, nothing is read or fetched, unless `repair` is true.

@@ -45,8 +45,8 @@ struct Order {
     repair: bool,
 }
 
-/// Installs a bundle in `folder`, in one step and in place of any other. Each distinct file that is not already
-/// there is fetched once and checked. After a failure, the next call goes on from what had arrived.
+/// Installs a bundle in `folder`, in one step and in place of any other. Each distinct file that is neither there
+/// nor in a bundle beside it is fetched once and checked. After a failure, the next call goes on from what had arrived.
 ///
 /// `options` is a JSON object with the bundle's `digest`, and optionally the `buckets` and `patches` whose graphs
 /// to keep. If `folder` holds that already, nothing is read or fetched, unless `repair` is true.
@@ -102,7 +102,7 @@ fn install(folder: &Path, order: Order, remote: &Served, progress: &dyn Progress
     }
     let mut inventory = selection.apply(&Inventory::read(remote)?, remote, Some(&digest))?;
     remote.small_files().values().for_each(|content| inventory.hold(content.clone()));
-    let installation = Installation::begin(&inventory, folder, true, progress)?;
+    let installation = Installation::begin(&inventory, folder, true, None, progress)?;
     remote.download(&installation, progress)?;
     progress.keep_going()?;
     installation.finish(None).map(drop)

@@ -2,7 +2,7 @@
 
 use d3pack_registry::BundleConfig;
 use d3pack_registry::bundle_config::{CODES, LayerType, Vision};
-use d3pack_registry::tensors::{EMBEDDINGS, POSITION_ROWS, READOUT};
+use d3pack_registry::tensors::{EMBEDDINGS, POSITION_ROWS, READOUT, factors_of, layer_of};
 
 /// What a tensor does, as far as that decides how it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub enum Role {
     /// `dt_bias` and DeltaNet's output norm.
     Vector,
     Tower,
+    /// A or B of an unmerged adapter.
+    Factor,
 }
 
 /// One tensor that the checkpoint must have.
@@ -38,7 +40,14 @@ impl Expected {
 
     /// The layer or the tower's block that it belongs to.
     pub fn layer(&self) -> Option<usize> {
-        self.name.split('.').find_map(|part| part.parse().ok())
+        layer_of(&self.name)
+    }
+
+    /// Whether a graph multiplies its input by it, so that an adapter can run beside it.
+    pub fn is_projected_by(&self) -> bool {
+        matches!(self.role, Role::Projection | Role::SmallMatrix | Role::Tower)
+            && self.shape.len() > 1
+            && !self.name.ends_with(".conv1d.weight")
     }
 
     pub fn elements(&self) -> u64 {
@@ -46,7 +55,7 @@ impl Expected {
     }
 }
 
-/// Every tensor, in the order that the model uses them.
+/// Every tensor, in the order that the model uses them, and then those of any unmerged adapter.
 pub fn tensors(config: &BundleConfig) -> Vec<Expected> {
     let hidden = config.hidden_size;
     let mut all = vec![Expected::new(EMBEDDINGS, &[config.vocab_size, hidden], Role::Embeddings)];
@@ -58,6 +67,16 @@ pub fn tensors(config: &BundleConfig) -> Vec<Expected> {
     }
     all.push(Expected::new("language_model.norm.weight", &[hidden], Role::OffsetGain));
     all.push(Expected::new(READOUT, &[CODES, hidden], Role::Readout));
+    let factors = |weight: &Expected| {
+        let &rank = config.d3pack.unmerged.get(&weight.name).filter(|_| weight.is_projected_by())?;
+        let [a, b] = factors_of(&weight.name);
+        let inputs = weight.shape[1..].iter().product();
+        Some([
+            Expected::new(a, &[rank, inputs], Role::Factor),
+            Expected::new(b, &[weight.shape[0], rank], Role::Factor),
+        ])
+    };
+    all.extend(Vec::from_iter(all.iter().filter_map(factors).flatten()));
     all
 }
 

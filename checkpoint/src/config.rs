@@ -129,6 +129,8 @@ impl Description {
                 decision: host_settings(&raw_decision)?,
                 text: text.shape.clone(),
                 text_parts: Vec::new(),
+                unmerged: Default::default(),
+                tuned: None,
             },
             layout: Layout::default(),
         };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result};
 use d3pack_registry::BundleConfig;
-use d3pack_registry::tensors::READOUT;
+use d3pack_registry::tensors::{READOUT, factors_of};
 
 use crate::architecture::{self, Expected};
 use crate::outline::missing;
@@ -15,7 +15,7 @@ use crate::shard::{LocalFile, Shard, WeightFile};
 use crate::{Adapter, EffectiveTokenizer, Outline, SourceTensor, model_sha256, names, wrappers};
 
 /// A checkpoint that has exactly the tensors that its config calls for, each with the right shape.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Checkpoint {
     outline: Outline,
     shards: Vec<Arc<Shard>>,
@@ -82,6 +82,25 @@ impl Checkpoint {
             self.tensors.insert(name, tensor);
         }
         Ok(Self { adapter: Some(adapter), ..self })
+    }
+
+    /// The tensors that a bundle of this config stores: where it has an update unmerged, the base's weight and the
+    /// two factors.
+    pub fn as_stored_in(&self, bundle: &BundleConfig) -> Result<Self> {
+        let mut stored = self.clone();
+        for name in bundle.d3pack.unmerged.keys() {
+            let update = stored.tensors.get_mut(name).and_then(|tensor| tensor.update.take());
+            let update = update.filter(|update| Some(&update.a.shape[0]) == bundle.d3pack.unmerged.get(name));
+            let update = update.ok_or_else(|| {
+                Error::input(format!(
+                    "the source has no update of `{name}` with the rank that the bundle has"
+                ))
+                .with_hint("give the adapter that the bundle was converted with")
+            })?;
+            stored.tensors.extend(factors_of(name).into_iter().zip(update.balanced()?));
+        }
+        stored.outline.description.config.d3pack.unmerged.clone_from(&bundle.d3pack.unmerged);
+        Ok(stored)
     }
 
     pub fn outline(&self) -> &Outline {

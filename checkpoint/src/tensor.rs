@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use d3pack_base::{Error, Result};
 use d3pack_kernels::Float;
+use d3pack_kernels::quantise::largest_magnitude;
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 
@@ -19,6 +20,8 @@ pub struct SourceTensor {
     pub shape: Vec<usize>,
     /// Of the first element in the file.
     pub offset: u64,
+    /// What the file's values are multiplied by. It is 1 but for an unmerged adapter's factors.
+    pub gain: f32,
     shard: Arc<Shard>,
     pub(crate) update: Option<Arc<LowRank>>,
 }
@@ -48,6 +51,7 @@ impl SourceTensor {
             float,
             shape: info.shape.clone(),
             offset: shard.data_start + info.data_offsets.0 as u64,
+            gain: 1.0,
             shard: shard.clone(),
             update: None,
         })
@@ -74,13 +78,30 @@ impl SourceTensor {
         Ok(())
     }
 
-    /// The same for any elements, as the file has them.
+    /// The same for any elements, with no update.
     pub fn read_base(&self, first: usize, bytes: &mut Vec<u8>, values: &mut [f32]) -> Result<()> {
         let width = self.float.width();
         bytes.resize(values.len() * width, 0);
         self.shard.file.read_at(bytes, self.offset + (first * width) as u64)?;
         self.float.decode(bytes, values);
+        if self.gain != 1.0 {
+            values.iter_mut().for_each(|value| *value *= self.gain);
+        }
         Ok(())
+    }
+
+    /// The largest magnitude in the file, or NaN if it has one.
+    pub fn largest(&self) -> Result<f32> {
+        const STEP: usize = 64 << 10;
+        let mut raw = Vec::new();
+        let mut values = Vec::new();
+        let mut largest = 0.0;
+        for first in (0..self.elements()).step_by(STEP) {
+            values.resize(STEP.min(self.elements() - first), 0.0);
+            self.read_base(first, &mut raw, &mut values)?;
+            largest = largest_magnitude(&[largest, largest_magnitude(&values)]);
+        }
+        Ok(largest)
     }
 
     pub fn path(&self) -> &Path {
@@ -89,6 +110,21 @@ impl SourceTensor {
 }
 
 impl LowRank {
+    /// A and B as matrices whose product is the update, scale included. A trained B is often too small for fp16's
+    /// normal range, so a power of two moves from A to it until they are about equally large.
+    pub(crate) fn balanced(&self) -> Result<[SourceTensor; 2]> {
+        let exponent = |value: f32| (value.abs().to_bits() >> 23) as i32;
+        let [a, b] = [self.a.largest()?, self.b.largest()? * self.scale];
+        let moved = if a == 0.0 || b == 0.0 { 0 } else { ((exponent(a) - exponent(b)) / 2).clamp(-30, 30) };
+        let power = |exponent: i32| f32::from_bits(((127 + exponent) as u32) << 23);
+        let matrix = |factor: &SourceTensor, gain| SourceTensor {
+            shape: vec![factor.shape[0], factor.elements() / factor.shape[0]],
+            gain,
+            ..factor.clone()
+        };
+        Ok([matrix(&self.a, power(-moved)), matrix(&self.b, self.scale * power(moved))])
+    }
+
     pub fn factors(&self, rows: Range<usize>) -> Result<Factors> {
         let rank = self.a.shape[0];
         let read = |tensor: &SourceTensor, first: usize, length: usize| {

@@ -8,7 +8,7 @@ use d3pack_mil::blob::BLOCK;
 use d3pack_registry::BundleConfig;
 use d3pack_registry::format::{Layout, Recipe, Storage, StoredTensor, TensorMap, Transform};
 use d3pack_registry::layout::{self, Graph};
-use d3pack_registry::tensors::{self, VISION_WEIGHTS};
+use d3pack_registry::tensors;
 
 use crate::{parts, recipe};
 
@@ -60,10 +60,15 @@ impl Plan {
         let text_graphs = config.text_graphs(0);
         let mut files: Vec<TensorFile> = Vec::new();
         for tensor in expected {
-            let (own_file, storage, transform) = placement(&tensor, &recipe);
+            let (home, storage, transform) = placement(&tensor, &recipe);
             let holds = |&&graph: &&Graph| config.layers_of(graph).contains(&layer_of(&tensor, &config));
-            let text_file = text_graphs.iter().find(holds).map(|&graph| tensors::weights_of(graph));
-            let file = own_file.or(text_file.as_deref()).expect("every layer is in a graph");
+            let in_graph =
+                |graph| tensors::weights_of(graph)[usize::from(tensor.role == Role::Factor)].clone();
+            let file = &*match home {
+                Home::Table(file) => file.into(),
+                Home::Tower => in_graph(Graph::Vision(0)),
+                Home::Text => in_graph(*text_graphs.iter().find(holds).expect("every layer is in a graph")),
+            };
             let index = files.iter().position(|known| known.pattern() == file).unwrap_or_else(|| {
                 let is_blob = file.contains('*');
                 let bytes = if is_blob { BLOCK } else { 0 };
@@ -110,10 +115,14 @@ impl Plan {
             .filter(|(_, stored)| d3pack_quantise::of(stored.storage).is_quantised())
     }
 
-    /// The size of the weight file of one of its graphs.
+    /// The weight files of one of its graphs.
+    pub fn weight_files(&self, graph: Graph) -> impl Iterator<Item = &TensorFile> {
+        let patterns = tensors::weights_of(graph);
+        self.files.iter().filter(move |file| patterns.iter().any(|own| own == file.pattern()))
+    }
+
     pub fn weight_bytes(&self, graph: Graph) -> u64 {
-        let pattern = tensors::weights_of(graph);
-        self.files.iter().filter(|file| file.pattern() == pattern).map(|file| file.bytes).sum()
+        self.weight_files(graph).map(|file| file.bytes).sum()
     }
 
     /// The bundle's `tensors.json`.
@@ -168,12 +177,12 @@ impl TensorFile {
     }
 }
 
-/// What each layer adds to a weight file.
+/// What each layer adds to a weight file. An adapter does not count, so that the parts are those of its base.
 fn layer_bytes(expected: &[Expected], config: &BundleConfig, recipe: &Recipe) -> Result<Vec<u64>> {
     let empty = TensorFile { paths: Vec::new(), bytes: 0, is_blob: true, tensors: Vec::new() };
     let mut layers = vec![empty; config.d3pack.text.layer_types.len()];
-    for tensor in expected {
-        if let (None, storage, transform) = placement(tensor, recipe) {
+    for tensor in expected.iter().filter(|tensor| tensor.role != Role::Factor) {
+        if let (Home::Text, storage, transform) = placement(tensor, recipe) {
             layers[layer_of(tensor, config)].append(tensor.clone(), "", storage, transform)?;
         }
     }
@@ -185,27 +194,34 @@ fn layer_of(tensor: &Expected, config: &BundleConfig) -> usize {
     tensor.layer().unwrap_or(config.d3pack.text.layer_types.len() - 1)
 }
 
-/// A tensor with no file of its own goes in the text graph that has its layer.
-fn placement(tensor: &Expected, recipe: &Recipe) -> (Option<&'static str>, Storage, Transform) {
+enum Home {
+    Table(&'static str),
+    Tower,
+    /// The text graph that has the tensor's layer.
+    Text,
+}
+
+fn placement(tensor: &Expected, recipe: &Recipe) -> (Home, Storage, Transform) {
     let stays_fp16 = || recipe.keep_fp16.iter().any(|pattern| recipe::matches(pattern, &tensor.name));
     match tensor.role {
         Role::Embeddings => {
             let (file, storage) = recipe.layout.embeddings();
-            (Some(file), storage, Transform::None)
+            (Home::Table(file), storage, Transform::None)
         }
-        Role::Readout => (Some(layout::READOUT), Storage::Fp32, Transform::None),
-        Role::PositionRows => (Some(layout::POSITION_ROWS), Storage::Fp32, Transform::None),
+        Role::Readout => (Home::Table(layout::READOUT), Storage::Fp32, Transform::None),
+        Role::PositionRows => (Home::Table(layout::POSITION_ROWS), Storage::Fp32, Transform::None),
         Role::Projection if !stays_fp16() => {
-            (None, d3pack_quantise::choice(recipe.weights).storage_of(&tensor.name), Transform::None)
+            (Home::Text, d3pack_quantise::choice(recipe.weights).storage_of(&tensor.name), Transform::None)
         }
-        Role::Projection | Role::SmallMatrix => (None, Storage::Fp16, Transform::None),
-        Role::OffsetGain => (None, Storage::Fp32, Transform::OnePlus),
-        Role::LogDecayRate => (None, Storage::Fp32, Transform::NegativeExp),
-        Role::Vector => (None, Storage::Fp32, Transform::None),
+        Role::Projection | Role::SmallMatrix => (Home::Text, Storage::Fp16, Transform::None),
+        Role::OffsetGain => (Home::Text, Storage::Fp32, Transform::OnePlus),
+        Role::LogDecayRate => (Home::Text, Storage::Fp32, Transform::NegativeExp),
+        Role::Vector => (Home::Text, Storage::Fp32, Transform::None),
+        Role::Factor if !tensor.name.starts_with("visual.") => (Home::Text, Storage::Fp16, Transform::None),
         // `linear` takes weights and a bias of another type than its input, and `layer_norm` does not.
-        Role::Tower if recipe.layout == Layout::Compact && !tensor.name.contains(".norm") => {
-            (Some(VISION_WEIGHTS), Storage::Fp16, Transform::None)
+        Role::Tower | Role::Factor if recipe.layout == Layout::Compact && !tensor.name.contains(".norm") => {
+            (Home::Tower, Storage::Fp16, Transform::None)
         }
-        Role::Tower => (Some(VISION_WEIGHTS), Storage::Fp32, Transform::None),
+        Role::Tower | Role::Factor => (Home::Tower, Storage::Fp32, Transform::None),
     }
 }

@@ -52,7 +52,7 @@ fn answers_like_the_source(folder: &Path, limit: f64) {
             let answers = model.answer(&request).unwrap().answers;
             Vec::from_iter(answers.into_iter().flat_map(|(_, answer)| answer.unwrap().probabilities()))
         });
-        assert!(!d3pack_eval::Gap::between(&expected, &found).exceeds(limit), "{found:?}\n{expected:?}");
+        assert!(!d3pack_base::Gap::between(&expected, &found).exceeds(limit), "{found:?}\n{expected:?}");
         assert!(item.line > 1 || found[0] > 0.95, "being charged twice is for billing: {found:?}");
     }
 }

@@ -2,10 +2,8 @@
 
 use std::fmt;
 
-use d3pack_base::text;
+use d3pack_base::{Gap, text};
 use serde::{Deserialize, Serialize};
-
-use crate::Gap;
 
 /// A flip is decisive if the reference's likeliest option led the next by more than this. Two builds of
 /// upstream's own runtime flip answers that lead by up to 0.12.

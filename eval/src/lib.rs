@@ -2,16 +2,15 @@
 
 mod cases;
 mod drift;
-mod gap;
 pub mod labels;
 pub mod metrics;
 mod page;
 mod results;
 mod run;
+pub mod seen;
 mod table;
 
 pub use cases::{Case, Cases, Label};
 pub use drift::{AnswerPair, DECISIVE_LEAD, Drift, likeliest};
-pub use gap::Gap;
 pub use results::{Record, Reply, Results, Side};
 pub use run::{Identity, Run};

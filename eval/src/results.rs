@@ -56,6 +56,12 @@ pub enum Reply {
         /// The whole answer to a Box or a Track, which has no probabilities.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         boxes: Option<Box<Value>>,
+        /// The final hidden state, only for tuning.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        state: Vec<f32>,
+        /// Only from a tuned bundle.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tuned: Option<bool>,
     },
     Failed {
         error: String,
@@ -65,6 +71,18 @@ pub enum Reply {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_of_request: bool,
     },
+}
+
+impl Reply {
+    pub fn of_probabilities(probabilities: Vec<f64>) -> Self {
+        Self::Answered {
+            probabilities,
+            layers: Sketch::default(),
+            boxes: None,
+            state: Vec::new(),
+            tuned: None,
+        }
+    }
 }
 
 /// What an index needs of a record.

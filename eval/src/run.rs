@@ -157,8 +157,8 @@ impl<'a> Run<'a> {
         case: &Case,
         sketches: &mut VecDeque<Sketch>,
     ) -> Result<Vec<Reply>> {
-        let answers = match outcome {
-            Ok(response) => response.answers,
+        let Response { answers, tuned, mut states, .. } = match outcome {
+            Ok(response) => response,
             Err(Failure::Request(error)) if !self.is_strict => {
                 let hint = error.hint().map(String::from);
                 let reply = Reply::Failed { error: error.to_string(), hint, is_of_request: true };
@@ -166,11 +166,13 @@ impl<'a> Run<'a> {
             }
             Err(failure) => return Err(failure.into_error().at(&case.name)),
         };
-        let replies = answers.into_iter().map(|(_, answer)| match answer {
+        let replies = answers.into_iter().enumerate().map(|(index, (_, answer))| match answer {
             Ok(answer) => Reply::Answered {
                 probabilities: answer.probabilities(),
                 layers: sketches.pop_front().unwrap_or_default(),
                 boxes: answer.probabilities().is_empty().then(|| json!(answer).into()),
+                state: states.get_mut(index).map(std::mem::take).unwrap_or_default(),
+                tuned: tuned.as_ref().map(|all| all[index]),
             },
             Err(error) => {
                 if error.kind() == QuestionErrorKind::InvalidModelOutput {

@@ -48,7 +48,7 @@ fn every_figure_is_scikit_learns() {
     let [before, after] = ["before", "after"].map(|when| {
         Vec::from_iter(rows.clone().map(|row| {
             let reply = |own: &Value| match serde_json::from_value(own[when][row].clone()).unwrap() {
-                Some(probabilities) => Reply::Answered { probabilities, layers: Vec::new(), boxes: None },
+                Some(probabilities) => Reply::of_probabilities(probabilities),
                 None => Reply::Failed { error: "too long".into(), hint: None, is_of_request: false },
             };
             let answers = columns.values().map(reply);

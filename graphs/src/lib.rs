@@ -13,7 +13,6 @@ use d3pack_quantise::Part;
 use d3pack_registry::GraphSpec;
 use d3pack_registry::format::StoredTensor;
 use d3pack_registry::layout::Graph;
-use d3pack_registry::tensors::weights_of;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde_json::{Value, json};
@@ -48,9 +47,8 @@ impl GraphBuilder {
             }
             Graph::Vision(patches) => format!("Decision 3.0 vision tower for {patches} patches"),
         };
-        let file = plan.files.iter().filter(|file| file.pattern() == weights_of(graph));
-        let tensors: BTreeMap<_, _> =
-            file.flat_map(|file| &file.tensors).map(|(name, stored)| (name, describe(stored))).collect();
+        let tensors = plan.weight_files(graph).flat_map(|file| &file.tensors);
+        let tensors = BTreeMap::from_iter(tensors.map(|(name, stored)| (name, describe(stored))));
         // Only what shapes this graph, so that other names and buckets find it in the cache.
         let config = match graph {
             Graph::Vision(_) => json!({"vision": plan.config.vision}),
@@ -79,9 +77,10 @@ impl GraphBuilder {
 
 /// A tensor as Python's builder takes it: the constants that hold it, and any op that decodes them.
 fn describe(stored: &StoredTensor) -> Value {
+    let file = stored.file.rsplit('/').next();
     let part = |(part, offset): (Part, u64)| {
         // A graph refers to a blob by its record, which lies just before its data.
-        json!({"parameter": part.parameter, "type": part.data_type.to_string(), "shape": part.shape, "record": offset - BLOCK})
+        json!({"parameter": part.parameter, "type": part.data_type.to_string(), "shape": part.shape, "record": [file, offset - BLOCK]})
     };
     let parts: Vec<_> = d3pack_quantise::placed(stored).map(part).collect();
     json!({"transform": stored.transform, "decoder": d3pack_quantise::of(stored.storage).decoder(), "parts": parts})

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use d3pack_base::checked::Snapshot;
 use d3pack_base::{Error, Progress, Result, text};
+use d3pack_bundle::Bundle;
 use d3pack_eval::{Case, Record, Reply, Results, Run, likeliest};
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_sheets::{Answered, Item, OutputFormat, Questions, spelling};
@@ -16,6 +17,9 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use crate::arrivals;
+
+/// Each question's columns. Only a tuned bundle has the last.
+const PARTS: [&str; 3] = ["answer", "probability", "tuned"];
 
 pub struct AnswerSheet<'a> {
     pub bundle: &'a Path,
@@ -53,9 +57,14 @@ impl AnswerSheet<'_> {
         let shared = questions.iter().flat_map(Questions::ids);
         let ids =
             IndexSet::from_iter(shared.chain(cases.iter().flat_map(|case| case.request.question_ids())));
-        sheet.require_fit(format, ids.len())?;
+        let unhashed = Snapshot::of([self.bundle]);
+        let bundle = self.model.options().open_bundle(self.bundle)?;
+        let parts = &PARTS[..if bundle.config().d3pack.tuned.is_some() { 3 } else { 2 }];
+        let headings =
+            Vec::from_iter(ids.iter().flat_map(|id| parts.iter().map(move |part| format!("{id}_{part}"))));
+        sheet.require_fit(format, headings.len())?;
 
-        let records = self.ask(&cases, terminal)?;
+        let records = self.ask(&bundle, unhashed, &cases, terminal)?;
         let mut asked = cases.iter().zip(records);
         let mut failures = Vec::new();
         let mut outcome = |refusal: Option<Error>| {
@@ -63,7 +72,7 @@ impl AnswerSheet<'_> {
                 Some(error) => (Answered { error: explained(&error), ..Answered::default() }, Some(error)),
                 None => {
                     let (case, record) = asked.next().expect("each case has a record");
-                    self.answered(case, &record, &ids)
+                    self.answered(case, &record, &ids, parts.len())
                 }
             };
             failures.extend(failure);
@@ -72,8 +81,8 @@ impl AnswerSheet<'_> {
         let outcomes = Vec::from_iter(refusals.into_iter().map(&mut outcome));
         let total = text::count(outcomes.len(), "row");
         let with_error = outcomes.iter().filter(|outcome| !outcome.error.is_empty()).count();
-        let ids = Vec::from_iter(ids);
-        let warnings = destination::write_with(out, |file| sheet.write(&ids, outcomes, format, (file, out)))?;
+        let warnings =
+            destination::write_with(out, |file| sheet.write(&headings, outcomes, format, (file, out)))?;
         warnings.iter().for_each(|warning| terminal.warn(warning));
         terminal.status("Wrote", &format!("{total} to {}", out.display()));
         let summary = format!("`{}` has an error in {with_error} of its {total}", out.display());
@@ -84,11 +93,15 @@ impl AnswerSheet<'_> {
     }
 
     /// Each answer goes to d3pack's cache as it comes.
-    fn ask(&self, cases: &[Case], terminal: &Terminal) -> Result<Vec<Arc<Record>>> {
+    fn ask(
+        &self,
+        bundle: &Bundle,
+        unhashed: Snapshot,
+        cases: &[Case],
+        terminal: &Terminal,
+    ) -> Result<Vec<Arc<Record>>> {
         let options = self.model.with_fallback();
-        let unhashed = Snapshot::of([self.bundle]);
-        let bundle = options.open_bundle(self.bundle)?;
-        let entry = checked_entry(&bundle, terminal)?;
+        let entry = checked_entry(bundle, terminal)?;
         entry.failure().iter().for_each(|warning| terminal.warn(warning));
         let mut results = Results::in_cache(&json!(entry.bundle_digest), unhashed, false);
         if !results.are_kept() {
@@ -97,7 +110,7 @@ impl AnswerSheet<'_> {
             );
         }
         let engine = OnceCell::new();
-        let open = || self.model.open(&bundle).inspect(|model| _ = engine.set(model.watch_engine()));
+        let open = || self.model.open(bundle).inspect(|model| _ = engine.set(model.watch_engine()));
         let records =
             Run::of_bundle(cases, &mut results, "the rows", &entry, &options, terminal).complete(open)?;
         match engine.get().map(|engine| engine.get()) {
@@ -109,24 +122,35 @@ impl AnswerSheet<'_> {
     }
 
     /// With the error that makes the command fail, if there is one.
-    fn answered(&self, case: &Case, record: &Record, ids: &IndexSet<&str>) -> (Answered, Option<Error>) {
-        let mut answers = Vec::new();
+    fn answered(
+        &self,
+        case: &Case,
+        record: &Record,
+        ids: &IndexSet<&str>,
+        parts: usize,
+    ) -> (Answered, Option<Error>) {
+        let mut values = Vec::new();
         let mut errors = Vec::new();
         let mut is_failure = self.strict;
         for (id, reply) in case.request.question_ids().zip(&record.answers) {
-            let place = ids.get_index_of(id).expect("every question has its columns");
+            let first = parts * ids.get_index_of(id).expect("every question has its columns");
             match reply {
-                Reply::Answered { boxes: Some(found), .. } => {
+                Reply::Answered { boxes: Some(found), tuned, .. } => {
                     let boxes = found.get("box").unwrap_or(&found["track"]);
-                    answers.push((place, boxes.clone(), found["confidence"].as_f64()));
+                    values.extend((first..first + parts).zip([
+                        boxes.clone(),
+                        found["confidence"].clone(),
+                        json!(tuned),
+                    ]));
                 }
-                Reply::Answered { probabilities, .. } => {
+                Reply::Answered { probabilities, tuned, .. } => {
                     let best = likeliest(probabilities);
-                    answers.push((
-                        place,
-                        option(&case.request.question(id), best),
-                        probabilities.get(best).copied(),
-                    ));
+                    let answer = option(&case.request.question(id), best);
+                    values.extend((first..first + parts).zip([
+                        answer,
+                        json!(probabilities.get(best)),
+                        json!(tuned),
+                    ]));
                 }
                 Reply::Failed { error, hint, is_of_request } => {
                     let error = hint.iter().fold(Error::input(error), Error::with_hint);
@@ -136,7 +160,7 @@ impl AnswerSheet<'_> {
             }
         }
         errors.dedup();
-        let answered = Answered { answers, error: text::join(errors.iter().map(explained), "; ") };
+        let answered = Answered { values, error: text::join(errors.iter().map(explained), "; ") };
         let first = errors.into_iter().next().filter(|_| is_failure);
         (answered, first.map(|error| error.at(case.position).or_hint("correct that row")))
     }

@@ -2,7 +2,7 @@
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::text::{self, markdown};
-use d3pack_registry::format::{Adapter, Entry, FileRecord};
+use d3pack_registry::format::{Adapter, Entry, FileRecord, Fitted, Tuning};
 use d3pack_registry::layout::{self, Graph};
 use d3pack_registry::memory::{GraphMemory, Need};
 
@@ -21,7 +21,7 @@ pub fn render(entry: &Entry, checks: &str, licence: Option<&str>) -> String {
 fn compose(entry: &Entry, checks: &str, licence: Option<&str>) -> String {
     let sections = [
         front_matter(entry, licence),
-        about(entry),
+        about(entry) + &entry.tuning.as_ref().map(tuning).unwrap_or_default(),
         memory(entry),
         format!("{CHECKS_HEADING}{checks}"),
         usage(entry),
@@ -43,7 +43,7 @@ pub fn checks(card: &str) -> &str {
 
 /// The Hub's word for how a bundle stands to its source.
 pub fn relation(entry: &Entry) -> &'static str {
-    if entry.source.adapter.is_some() { "finetune" } else { "quantized" }
+    if entry.source.adapter.is_some() || entry.tuning.is_some() { "finetune" } else { "quantized" }
 }
 
 fn front_matter(entry: &Entry, licence: Option<&str>) -> String {
@@ -65,11 +65,10 @@ fn about(entry: &Entry) -> String {
     let recipe = &entry.recipe;
     let origin =
         source.location().map_or("a local checkpoint".into(), |location| markdown(&location.in_words()));
-    let (origin, adapter) = match &source.adapter {
-        Some(adapter) => (
-            format!("A fine-tune: {origin}, with a LoRA adapter merged in"),
-            adapter_rows(adapter, recipe.rounding()),
-        ),
+    let (origin, adapter) = match source.adapter.as_ref().zip(entry.adaptation()) {
+        Some((adapter, how)) => {
+            (format!("A fine-tune: {origin}, with {how}"), adapter_rows(adapter, recipe.rounding()))
+        }
         None => (origin, String::new()),
     };
     let kept = if recipe.keep_fp16.is_empty() {
@@ -123,6 +122,29 @@ fn adapter_rows(adapter: &Adapter, rounding: &str) -> String {
     });
     let base = format!("| The base's identity | {} |\n", markdown(&adapter.base_sha256));
     std::iter::once(base).chain(files).chain(survival).collect()
+}
+
+fn tuning(tuning: &Tuning) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let row = |own: &Fitted| {
+        let mut cells = own.cells();
+        cells[0] = markdown(&cells[0]);
+        if !own.beats_baseline {
+            cells[3] += ", not shown to be beaten";
+        }
+        line(cells)
+    };
+    format!(
+        "\n## Tuning\n\n\
+         It is {} (digest {}), tuned on its publisher's labels. Each figure is from before and after, on rows that the fit had not seen.\n\
+         Ask these questions as `tuning` in registry.json has them. Any other is answered as by the base, which the checks below are of.\n\n\
+         {}|---|---|{}\n{}",
+        markdown(&tuning.base_name),
+        markdown(&tuning.base_digest),
+        line(Fitted::HEADINGS.map(String::from).into()),
+        "---:|".repeat(Fitted::HEADINGS.len() - 2),
+        String::from_iter(tuning.by_question.iter().map(row)),
+    )
 }
 
 fn memory(entry: &Entry) -> String {

@@ -10,7 +10,7 @@ use d3pack_base::{Error, IoContext, Result, files, text};
 use d3pack_registry::format::Index;
 use d3pack_registry::layout;
 
-use crate::own_files::{is_bundle, users_files};
+use crate::own_files::{has_model_files, is_bundle, users_files};
 
 /// What one run reads and writes. Paths are compared by the file that they lead to, however they are spelt.
 #[derive(Clone, Debug, Default)]
@@ -81,6 +81,11 @@ impl Destinations {
     /// Refuses the first output that cannot be written or would destroy something. Call it before any long work.
     pub fn check(&self) -> Result<()> {
         self.outputs.iter().enumerate().try_for_each(|(position, (kind, path))| match *kind {
+            Kind::Bundle { .. } if files::resolved(path).ancestors().skip(1).any(has_model_files) => refuse(
+                path,
+                "is inside a bundle, which would then fail to verify",
+                "choose another folder with `--out`",
+            ),
             Kind::Bundle { replace: true } if is_bundle(path) => self.check_replaced(path),
             Kind::Bundle { .. } => Ok(()),
             kind => self.check_file(position, kind, path),

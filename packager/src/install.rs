@@ -1,4 +1,4 @@
-//! Installing a bundle whose files come from elsewhere, reusing what an earlier copy or attempt left.
+//! Installing a bundle whose files come from elsewhere, reusing what an earlier copy, an earlier attempt or a neighbour has.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -9,12 +9,15 @@ use std::path::{Path, PathBuf};
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, IoContext, Progress, Result, files};
 use d3pack_bundle::{COMPILED, Contents, Folder, GIT_PATHS, compiled_graph, is_compiled, is_outside_entry};
-use d3pack_mil::manifest::{MODEL_FILE, WEIGHT_FILE};
+use d3pack_mil::manifest::MODEL_FILE;
 use d3pack_registry::format::Entry;
 use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::tensors::{WEIGHT_FILES, WEIGHTS_FOLDER};
 use walkdir::WalkDir;
 
+use crate::destination::Destinations;
 use crate::inventory::Inventory;
+use crate::lenders::{Lenders, Way};
 use crate::own_files::users_files;
 use crate::signature::COMPILED_HINT;
 use crate::staging::{Staging, create_folder};
@@ -34,6 +37,7 @@ pub struct Installation<'a> {
     existing: BTreeMap<String, String>,
     /// Where each content already is, by SHA-256.
     sources: BTreeMap<String, PathBuf>,
+    borrowed_bytes: u64,
     _lock: File,
 }
 
@@ -54,13 +58,16 @@ impl Wanted<'_> {
 
 impl<'a> Installation<'a> {
     /// Looks at what is there already, and checks the disk. Another bundle is replaced only with `force`.
+    /// Files are taken from `base` if there is one, and from the bundles beside the destination.
     pub fn begin(
         inventory: &'a Inventory,
         destination: &Path,
         force: bool,
+        base: Option<&Path>,
         progress: &dyn Progress,
     ) -> Result<Self> {
         Staging::check_destination(destination, true)?;
+        Destinations::default().bundle(Some(destination), false).check()?;
         let is_occupied = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_some());
         let is_repair = is_occupied && holds(destination, inventory);
         if is_occupied && !is_repair && !force {
@@ -91,12 +98,31 @@ impl<'a> Installation<'a> {
             keeps_compiled: true,
             existing,
             sources,
+            borrowed_bytes: 0,
             _lock: lock,
         };
         this.adopt_downloads(progress)?;
         Staging::clear_leftovers(destination);
+        let lenders = Lenders::find(base, &this.destination);
+        this.borrow(&lenders, Way::Link, progress)?;
         disk::require(&[(&this.downloads, this.bytes_needed())])?;
+        this.borrow(&lenders, Way::Copy, progress)?;
         Ok(this)
+    }
+
+    fn borrow(&mut self, lenders: &Lenders, way: Way, progress: &dyn Progress) -> Result<()> {
+        for Wanted { path, digest, target } in self.wanted() {
+            if lenders.lend((path, digest), &target, way, progress)? {
+                self.sources.insert(digest.sha256.clone(), target);
+                self.borrowed_bytes += digest.bytes;
+            }
+        }
+        Ok(())
+    }
+
+    /// What was taken from other bundles.
+    pub fn borrowed_bytes(&self) -> u64 {
+        self.borrowed_bytes
     }
 
     /// Leaves no compiled model in the folder, as a signature needs. One of the user's own is refused, not deleted.
@@ -184,10 +210,13 @@ impl<'a> Installation<'a> {
         };
         // Only the weights of a compiled folder can be compared. Its program came from the graph beside it.
         let is_current = |graph: Graph| {
-            let [model, weights] = [MODEL_FILE, WEIGHT_FILE].map(|file| format!("{graph}.mlpackage/{file}"));
-            self.keeps_compiled
-                && is_sound(&model, &model)
-                && is_sound(&format!("{graph}{COMPILED}/weights/weight.bin"), &weights)
+            let model = format!("{graph}.mlpackage/{MODEL_FILE}");
+            let has_weights = |file: &&str| {
+                let listed = format!("{graph}.mlpackage/{WEIGHTS_FOLDER}{file}");
+                !self.inventory.files.contains_key(&listed)
+                    || is_sound(&format!("{graph}{COMPILED}/weights/{file}"), &listed)
+            };
+            self.keeps_compiled && is_sound(&model, &model) && WEIGHT_FILES.iter().all(has_weights)
         };
         let theirs = BTreeSet::from_iter(users_files(&self.destination)?);
         let mut dropped = BTreeSet::new();

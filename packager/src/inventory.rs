@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use d3pack_base::hash::{FileDigest, is_hex};
 use d3pack_base::{Error, Result, files, text};
 use d3pack_bundle::{Contents, DAMAGED_HINT, entry, is_outside_entry, listing, require_none};
-use d3pack_registry::format::{Entry, Role, bundle_digest};
-use d3pack_registry::layout;
+use d3pack_registry::format::{Entry, FileRecord, Role, bundle_digest};
+use d3pack_registry::{BundleConfig, layout};
+
+use crate::card;
 
 /// An entry whose paths, hashes and sizes are safe to act on.
 #[derive(Clone, Debug)]
@@ -76,6 +78,43 @@ impl Inventory {
         }
         let findings = entry::check(contents, &self.entry, None, |_| false);
         require_none(&findings, format!("`{}`", contents.location()))
+    }
+
+    /// Its config, unless writing that back would lose something.
+    pub(crate) fn rewritable_config(&self, contents: &dyn Contents) -> Result<BundleConfig> {
+        let original = self.read_file(contents, layout::CONFIG)?;
+        let config = BundleConfig::parse(&original)?;
+        (config.to_file() == original).then_some(config).ok_or_else(|| {
+            Error::input(format!("this release cannot rewrite the bundle's {}", layout::CONFIG))
+        })
+    }
+
+    /// Another bundle, of the files that are `kept` from this one and those that are `written`, with a card to match.
+    pub(crate) fn derived(
+        &self,
+        mut entry: Entry,
+        mut kept: BTreeMap<String, FileRecord>,
+        written: Vec<(&str, Vec<u8>)>,
+        contents: &dyn Contents,
+    ) -> Result<Self> {
+        let record = |path: &str, content: &[u8]| {
+            (path.to_owned(), FileRecord::new(path, FileDigest::of_bytes(content)))
+        };
+        kept.extend(written.iter().map(|(path, content)| record(path, content)));
+        entry.set_files(kept);
+        let own_card = self.read_file(contents, layout::CARD)?;
+        let own_card = String::from_utf8_lossy(&own_card);
+        let card =
+            card::render(&entry, card::checks(&own_card), card::licence(&own_card).as_deref()).into_bytes();
+        entry.files.extend([record(layout::CARD, &card)]);
+        let entry_file = files::json_bytes(&entry);
+        let mut derived = Self::new(entry, entry_file)?;
+        written
+            .into_iter()
+            .map(|(_, content)| content)
+            .chain([card])
+            .for_each(|content| derived.hold(content));
+        Ok(derived)
     }
 
     /// Each distinct content with its paths, the largest first.

@@ -8,11 +8,13 @@ pub mod executable;
 pub mod install;
 pub mod inventory;
 pub mod keys;
+mod lenders;
 pub mod own_files;
 pub mod served;
 pub mod signature;
 pub mod staging;
 pub mod subset;
+pub mod tuned;
 mod writer;
 
 pub use writer::BundleWriter;

@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 use d3pack_base::{IoContext, Result, files};
 use d3pack_bundle::parent::{PARENT_CONFIG, PARENT_TENSORS};
 use d3pack_bundle::{compiled_graph, is_finders};
-use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE};
+use d3pack_mil::manifest::{MANIFEST_FILE, MODEL_FILE};
 use d3pack_registry::layout::{self, Graph};
+use d3pack_registry::tensors::is_weight_file;
 use serde_json::Value;
 use walkdir::WalkDir;
 
 /// The start of the name of a folder that d3pack is still filling.
 pub(crate) const PARTIAL: &str = ".d3pack-partial-";
+/// `publish` writes one beside a bundle, and its owner may add to it.
+pub(crate) const GIT_ATTRIBUTES: &str = ".gitattributes";
 
 /// What d3pack, `D3Manager`, Finder or the Hub's client wrote into a bundle's folder.
 pub struct OwnFiles {
@@ -33,7 +36,7 @@ impl OwnFiles {
     pub fn contains(&self, path: &str) -> bool {
         let top = path.split('/').next().unwrap_or(path);
         self.listed.as_ref().map_or_else(|| has_usual_name(path), |listed| listed.contains(path))
-            || [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, ".gitattributes"].contains(&path)
+            || [layout::ENTRY, layout::CHECKSUMS, layout::SIGNATURE, GIT_ATTRIBUTES].contains(&path)
             || compiled_graph(top).is_some()
             || top.starts_with(PARTIAL)
             || path.starts_with(".cache/huggingface/")
@@ -46,18 +49,23 @@ pub fn has_usual_name(path: &str) -> bool {
     const CHECKS: [&str; 5] =
         [layout::PROBES, layout::REFERENCE, layout::REPORT, PARENT_CONFIG, PARENT_TENSORS];
     let (top, rest) = path.split_once('/').unwrap_or((path, ""));
-    [layout::CARD, layout::COMPACT_EMBEDDINGS].contains(&path)
+    path == layout::CARD
         || layout::HOST_FILES.contains(&path)
         || CHECKS.contains(&path)
-        || (Graph::holding(path).is_some() && [MANIFEST_FILE, MODEL_FILE, WEIGHT_FILE].contains(&rest))
+        || (Graph::holding(path).is_some()
+            && ([MANIFEST_FILE, MODEL_FILE].contains(&rest) || is_weight_file(path)))
         || (top == layout::BINARIES && rest.ends_with("/d3run"))
 }
 
 /// Whether `folder` holds a bundle, sound or not.
 pub(crate) fn is_bundle(folder: &Path) -> bool {
     let entry = files::read_json::<Value>(&folder.join(layout::ENTRY));
-    entry.is_ok_and(|entry| entry["bundle_digest"].is_string())
-        || [layout::CONFIG, layout::TENSORS].iter().all(|file| folder.join(file).exists())
+    entry.is_ok_and(|entry| entry["bundle_digest"].is_string()) || has_model_files(folder)
+}
+
+/// As against an entry that is kept by itself.
+pub(crate) fn has_model_files(folder: &Path) -> bool {
+    [layout::CONFIG, layout::TENSORS].iter().all(|file| folder.join(file).exists())
 }
 
 /// The files and links in the bundle at `folder` that are not its own, relative to it and sorted.

@@ -104,7 +104,7 @@ pub fn carry_over(copies: &[&dyn Contents], folder: &Path) -> Result<()> {
     let suits =
         |content: &Vec<u8>| Envelope::parse(content).is_some_and(|own| own.mismatch(&inventory).is_none());
     let found = copies.iter().find_map(|copy| copy.read(layout::SIGNATURE, MAX_BYTES).ok().filter(suits));
-    found.map_or(Ok(()), |content| crate::install::write(folder, layout::SIGNATURE, &content))
+    found.map_or(Ok(()), |content| crate::BundleWriter::new(folder).add_bytes(layout::SIGNATURE, &content))
 }
 
 /// The inventory's files and any signature. One that is stale, whoever made it, is refused rather than passed on.

@@ -9,7 +9,7 @@ use d3pack_base::{Error, IoContext, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use walkdir::WalkDir;
 
-use crate::own_files::{PARTIAL, is_bundle};
+use crate::own_files::{GIT_ATTRIBUTES, PARTIAL, is_bundle};
 
 /// Inside the partial folder, so that the partial folder itself never looks like a bundle.
 const CONTENT: &str = "content";
@@ -132,6 +132,10 @@ impl Staging {
             return fs::rename(&content, destination)
                 .writing(destination)
                 .map_err(|error| Self::check_destination(destination, false).err().unwrap_or(error));
+        }
+        let [old, new] = [destination, &content].map(|folder| folder.join(GIT_ATTRIBUTES));
+        if old.is_file() && !new.exists() {
+            fs::copy(&old, &new).writing(&new)?;
         }
         // Something is about to be given up for this, so it must survive a power cut.
         for entry in WalkDir::new(&content).into_iter().flatten() {

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use d3pack_base::hash::FileDigest;
-use d3pack_base::{Error, Result, files, text};
+use d3pack_base::{Error, Result, text};
 use d3pack_bundle::{Contents, parent};
+use d3pack_registry::Memory;
 use d3pack_registry::device::{Device, Fit, Kind};
 use d3pack_registry::format::{Entry, FileRecord, Parent, Role};
 use d3pack_registry::layout::{self, Graph};
-use d3pack_registry::{BundleConfig, Memory};
 
-use crate::card;
 use crate::inventory::Inventory;
 
 /// Which graphs to keep. The default is all.
@@ -64,12 +62,9 @@ impl Selection {
             return Ok(None);
         }
         let read = |path| whole.read_file(contents, path);
-        let original = read(layout::CONFIG)?;
-        let mut config = BundleConfig::parse(&original)?;
-        if config.to_file() != original {
-            return Err(Error::input(format!("this release cannot rewrite the bundle's {}", layout::CONFIG))
-                .with_hint("upgrade d3pack, or pull the whole bundle"));
-        }
+        let mut config = whole
+            .rewritable_config(contents)
+            .map_err(|error| error.or_hint("upgrade d3pack, or pull the whole bundle"))?;
         let model_files =
             entry.files.clone().into_iter().filter(|(_, record)| record.role == Role::Model).collect();
         entry
@@ -90,23 +85,8 @@ impl Selection {
         kept.retain(|path, _| {
             Graph::holding(path).is_none_or(|graph| config.graphs().any(|kept| kept == graph))
         });
-        let record = |path: &str, content: &[u8]| {
-            (path.to_owned(), FileRecord::new(path, FileDigest::of_bytes(content)))
-        };
         written.push((layout::CONFIG, config.to_file()));
-        kept.extend(written.iter().map(|(path, content)| record(path, content)));
-        entry.set_files(kept);
-        let whole_card = read(layout::CARD)?;
-        let whole_card = String::from_utf8_lossy(&whole_card);
-        let licence = card::licence(&whole_card);
-        let card = card::render(&entry, card::checks(&whole_card), licence.as_deref()).into_bytes();
-        entry.files.extend([record(layout::CARD, &card)]);
-
-        let entry_file = files::json_bytes(&entry);
-        let mut subset = Inventory::new(entry, entry_file)?;
-        let written = written.into_iter().map(|(_, content)| content);
-        written.chain([card]).for_each(|content| subset.hold(content));
-        Ok(Some(subset))
+        whole.derived(entry, kept, written, contents).map(Some)
     }
 
     fn choose(&self, entry: &Entry) -> Result<(Vec<usize>, Vec<usize>)> {

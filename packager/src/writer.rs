@@ -88,18 +88,21 @@ impl BundleWriter {
     }
 }
 
-/// Gives `target` the mode of the bundle's file `path`, less what its folder lacks. That honours the umask, which
-/// cannot be read without changing it for every thread.
 pub(crate) fn set_mode(target: &Path, path: &str) -> Result<()> {
-    let folder = target.with_file_name(".").metadata().writing(target)?.permissions().mode();
-    fs::set_permissions(target, fs::Permissions::from_mode(mode(path) & folder)).writing(target)
+    fs::set_permissions(target, fs::Permissions::from_mode(mode_at(target, path)?)).writing(target)
+}
+
+/// The mode of the bundle's file `path`, less what the folder of `target` lacks. That honours the umask, which cannot
+/// be read without changing it for every thread.
+pub(crate) fn mode_at(target: &Path, path: &str) -> Result<u32> {
+    Ok(mode(path) & target.with_file_name(".").metadata().writing(target)?.permissions().mode())
 }
 
 /// A file's permission bits. Weight files are read-only, because links share edits.
 pub(crate) fn mode(path: &str) -> u32 {
     match path.split_once('/') {
         Some((layout::BINARIES, _)) => 0o755,
-        Some((_, d3pack_mil::manifest::WEIGHT_FILE)) => 0o444,
+        _ if d3pack_registry::tensors::is_weight_file(path) => 0o444,
         _ => 0o644,
     }
 }

@@ -85,10 +85,10 @@ class Model:
         *,
         return_exceptions: bool = False,
     ) -> Iterator[Response | Error]:
-        """Yields each request's response in order, taking no more requests than it needs to fill the model's calls.
+        """Yields each request's response in order, reading ahead only to fill the model's calls.
 
-        A request has `system_one`'s arguments as its keys, and `questions` are for those that have none. A fault of
-        a whole request is raised in its turn, or with `return_exceptions` yielded in place of its response.
+        A request has `system_one`'s arguments as its keys, and `questions` are for those that have none.
+        A fault of a whole request is raised in its turn, or with `return_exceptions` yielded in its place.
         """
         if isinstance(requests, str | bytes | Mapping) or hasattr(requests, "columns"):
             raise InputError("`requests` must be many dictionaries", _request.MANY_HINT)

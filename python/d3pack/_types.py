@@ -66,6 +66,7 @@ class Answer(_Typed, total=False):
     box: Box
     time: float
     track: list[Moment]
+    tuned: bool
     error: str
     message: str
     reason: str

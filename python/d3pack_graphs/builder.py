@@ -1,6 +1,6 @@
 """Emits MIL operations with stable names, shared constants and stand-in weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ class Builder:
     """
 
     def __init__(self, tensors: dict[str, dict[str, Any]]) -> None:
-        self.records: dict[str, int] = {}
+        self.records: dict[str, tuple[str, int]] = {}
         self.unused = set(tensors)
         self._tensors = tensors
         self._constants: dict[tuple[Any, ...], Var] = {}
@@ -66,8 +66,19 @@ class Builder:
 
     def linear(self, x: Var, layer: str) -> Var:
         """A projection with no bias."""
+        return self.adapted(x, layer, lambda _: self._product(x, layer))
+
+    def adapted(self, x: Var, layer: str, base: Callable[[str | None], Var], name: str | None = None) -> Var:
+        """The layer's own product, which `base` makes under a name, plus that of any unmerged adapter."""
+        if f"{layer}.lora_A.weight" not in self._tensors:
+            return base(name)
+        update = self._product(self._product(x, f"{layer}.lora_A"), f"{layer}.lora_B")
+        return self.add(base(None), update, name)
+
+    def _product(self, x: Var, layer: str) -> Var:
         weight = self.weight(f"{layer}.weight")
-        return self.op("linear", x=x, weight=weight, bias=np.zeros(weight.shape[0], np.float16))
+        zeros = np.zeros(weight.shape[0], types.nptype_from_builtin(weight.dtype))
+        return self.op("linear", x=x, weight=weight, bias=zeros)
 
     def add(self, x: Var, y: Any, name: str | None = None) -> Var:
         return self.op("add", name, x=x, y=_like(x, y))

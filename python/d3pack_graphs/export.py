@@ -14,7 +14,7 @@ from coremltools.converters.mil.mil.types import type_mapping
 
 SPECIFICATION_VERSION = 9
 OPSET = "CoreML8"
-WEIGHT_FILE = "@model_path/weights/weight.bin"
+WEIGHTS_FOLDER = "@model_path/weights/"
 
 _describe = type_mapping.get_type_info
 _describe_class = cache(_describe)
@@ -25,7 +25,7 @@ type_mapping.get_type_info = lambda kind: _describe_class(kind) if isinstance(ki
 class _PlannedExporter(MILProtoExporter):
     """Points each stand-in at its planned record, and keeps every other constant inside the protobuf."""
 
-    def __init__(self, records: dict[str, int]) -> None:
+    def __init__(self, records: dict[str, tuple[str, int]]) -> None:
         # It would validate the functions of its program, which d3pack's static checker does far faster.
         super().__init__(Program(), weights_dir="", specification_version=SPECIFICATION_VERSION)
         self.records = records
@@ -36,16 +36,17 @@ class _PlannedExporter(MILProtoExporter):
         if var.name not in self.records:
             return create_immediate_value(var)
         self.resolved.add(var.name)
+        file, offset = self.records[var.name]
         return create_file_value_tensor(
-            file_name=WEIGHT_FILE,
-            offset=self.records[var.name],
+            file_name=WEIGHTS_FOLDER + file,
+            offset=offset,
             dim=var.shape,
             data_type=types_to_proto_primitive(var.dtype),
         )
 
 
-def serialise(function: Function, records: dict[str, int]) -> bytes:
-    """The function as a MIL protobuf; `records` gives the record offset of each stand-in constant."""
+def serialise(function: Function, records: dict[str, tuple[str, int]]) -> bytes:
+    """The function as a MIL protobuf; `records` gives the file and the offset of each stand-in."""
     exporter = _PlannedExporter(records)
     # `export` insists on the native blob writer, which is not needed here.
     message = exporter.convert_function(function, OPSET)

@@ -14,7 +14,7 @@ from d3pack_graphs.export import serialise
 def build_function(order_json: str) -> bytes:
     """One graph as a serialised MIL function.
 
-    The order has the graph's `spec`, the model's shapes under `config`, and the `tensors` of its weight file.
+    The order has the graph's `spec`, the model's shapes as `config`, and the `tensors` of its weight files.
     """
     order = json.loads(order_json)
     spec, config, builder = order["spec"], order["config"], Builder(order["tensors"])

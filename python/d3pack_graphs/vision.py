@@ -19,8 +19,10 @@ def build(b: Builder, config: dict[str, Any], given: dict[str, Var], output: str
     (patches, values), width, heads = given["patches"].shape, vision["hidden_size"], vision["num_heads"]
 
     def linear(x: Var, layer: str, shape: tuple[int, int] | None = None, name: str | None = None) -> Var:
-        weight = b.weight(f"visual.{layer}.weight", shape=shape)
-        return b.op("linear", name, x=x, weight=weight, bias=b.weight(f"visual.{layer}.bias"))
+        weight, bias = b.weight(f"visual.{layer}.weight", shape=shape), b.weight(f"visual.{layer}.bias")
+        return b.adapted(
+            x, f"visual.{layer}", lambda own: b.op("linear", own, x=x, weight=weight, bias=bias), name
+        )
 
     def norm(x: Var, layer: str) -> Var:
         gain, bias = b.weight(f"visual.{layer}.weight"), b.weight(f"visual.{layer}.bias")

@@ -1,11 +1,14 @@
 //! `coreml_config.json`: what a host needs to feed the graphs and read their output.
 
+use std::collections::BTreeMap;
+
 use d3pack_base::files;
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Decision;
 use crate::format::Layout;
 use crate::layout;
+use crate::tuned::TunedQuestion;
 
 /// The rows of the readout, and so the most options that a question can have.
 pub const CODES: usize = 255;
@@ -115,6 +118,12 @@ pub struct Extension {
     /// How many layers each part of the text model has. Empty when it is not split.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub text_parts: Vec<usize>,
+    /// The rank of each weight's adapter, where that is not merged into it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unmerged: BTreeMap<String, usize>,
+    /// Present only in a tuned bundle, and empty if tuning left every question alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuned: Option<Vec<TunedQuestion>>,
 }
 
 /// Which keys a query of a full-attention layer sees.
@@ -177,13 +186,24 @@ impl Text {
 
 impl BundleConfig {
     /// Whether FluidUse's `D3Manager` would answer rightly from this bundle. It knows no shared state, header,
-    /// temperature table, parts or compact layout.
+    /// temperature table, parts, compact layout or tuned question.
     pub fn suits_d3manager(&self) -> bool {
         let own = &self.d3pack;
         self.layout.is_default()
             && !own.attention_mode.shares_state()
             && own.decision.is_plain()
             && own.text_parts.is_empty()
+            && own.tuned.is_none()
+    }
+
+    /// None in a bundle that is not tuned.
+    pub fn tuned_questions(&self) -> &[TunedQuestion] {
+        self.d3pack.tuned.as_deref().unwrap_or_default()
+    }
+
+    /// The temperature of a choice, a noul or a score in a request of this many.
+    pub fn temperature_for(&self, questions: usize) -> f64 {
+        self.d3pack.decision.temperature_for(questions).unwrap_or(self.temperature)
     }
 
     /// The file's bytes. `D3Manager` ignores keys that it does not know, so a bundle that does not suit it hides
@@ -211,7 +231,9 @@ impl BundleConfig {
         };
         let text =
             [(self.layout.embeddings().0, embeddings), (layout::READOUT, bytes(CODES, self.hidden_size, 4))];
-        text.into_iter().chain(positions).collect()
+        let rows = self.tuned_questions().iter().map(|question| question.options.len()).sum();
+        let tuned = (rows > 0).then(|| (layout::TUNED, bytes(rows, self.hidden_size + 1, 4)));
+        text.into_iter().chain(positions).chain(tuned).collect()
     }
 }
 

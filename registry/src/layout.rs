@@ -21,6 +21,8 @@ pub const EMBEDDINGS: &str = "embeddings.f16";
 pub const COMPACT_EMBEDDINGS: &str = "embeddings.i8";
 /// `[255, hidden]`, little-endian f32.
 pub const READOUT: &str = "readout.f32";
+/// The rows of every tuned question in turn, each of `hidden` weights and then a bias, little-endian f32.
+pub const TUNED: &str = "tuned.f32";
 /// `[positions, vision hidden]`, little-endian f32.
 pub const POSITION_ROWS: &str = "pos_embed.f32";
 /// Where each source tensor lies in the bundle.
@@ -37,8 +39,9 @@ pub const REPORT: &str = "checks/report.json";
 /// The host runtime, in a folder per target triple.
 pub const BINARIES: &str = "bin";
 
-/// The model files other than the packages, the last only with a vision tower.
-pub const HOST_FILES: [&str; 6] = [CONFIG, TOKENIZER, TENSORS, EMBEDDINGS, READOUT, POSITION_ROWS];
+/// The model files that a bundle may have beside its packages.
+pub const HOST_FILES: [&str; 8] =
+    [CONFIG, TOKENIZER, TENSORS, EMBEDDINGS, COMPACT_EMBEDDINGS, READOUT, TUNED, POSITION_ROWS];
 
 /// One fixed-shape graph of a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]

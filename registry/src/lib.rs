@@ -13,6 +13,7 @@ pub mod memory;
 mod schemas;
 pub mod tensors;
 pub mod text_graph;
+pub mod tuned;
 mod validation;
 
 pub use bundle_config::BundleConfig;

@@ -109,6 +109,14 @@ impl BundleConfig {
                 is_chunked || !self.d3pack.attention_mode.shares_state(),
                 "a shared state needs buckets in multiples of 64, and a `linear_conv_kernel_dim` of at most 64",
             ),
+            (
+                self.d3pack.unmerged.values().all(|rank| (1..=MAX_DIMENSION).contains(rank)),
+                "a rank in `unmerged` is out of range",
+            ),
+            (
+                self.tuned_questions().iter().all(|question| question.is_valid(CODES)),
+                "a question in `tuned` has a hash, a temperature, odds or options that cannot be right",
+            ),
         ])?;
         self.vision.as_ref().map_or(Ok(()), |vision| validate_vision(vision, &self.vision_buckets))
     }

@@ -10,6 +10,7 @@ use d3pack_registry::BundleConfig;
 use d3pack_registry::layout::Graph;
 use indexmap::IndexMap;
 
+use crate::answer::tuned::TunedReadout;
 use crate::engine::embed::{self, Passage};
 use crate::engine::positions::{self, Rotation};
 use crate::engine::status::{EngineStatus, EngineWatch};
@@ -28,6 +29,9 @@ pub struct Model {
     pub(crate) prompter: Prompter,
     pub(crate) tables: Box<dyn Tables>,
     pub(crate) engine: Box<dyn Engine>,
+    /// One for each of the config's tuned questions.
+    pub(crate) tuned: Vec<TunedReadout>,
+    pub(crate) keeps_states: bool,
     pub(crate) confidence: Confidence,
     permutation_averaging: bool,
     pub(crate) warning: Option<String>,
@@ -65,6 +69,8 @@ impl Model {
             prompter,
             tables,
             engine,
+            tuned: Vec::new(),
+            keeps_states: false,
             confidence: Confidence::default(),
             permutation_averaging: false,
             warning: None,
@@ -101,9 +107,17 @@ impl Model {
 
     /// Whether each choice is also run with its options reversed, and the two results averaged. This evens
     /// out a leaning towards early or late options at twice the cost. It is off at first. As upstream, it
-    /// does not apply beside assets, Box or Track, and it fails a request whose questions get a header.
+    /// does not apply beside assets, Box or Track, and it fails a request whose questions get a header. Nor
+    /// does it apply to a tuned question, whose readout was fitted to one order.
     pub fn set_permutation_averaging(&mut self, on: bool) {
         self.permutation_averaging = on;
+    }
+
+    /// Has each response hold the hidden states that it was read from. Not a stable API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keeping_states(self) -> Self {
+        Self { keeps_states: true, ..self }
     }
 
     /// Loads and runs every graph once, so that no request waits for a compilation or a first prediction.

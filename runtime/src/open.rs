@@ -10,6 +10,7 @@ use d3pack_registry::format::Entry;
 use d3pack_registry::layout;
 
 use crate::Model;
+use crate::answer::tuned::TunedReadout;
 use crate::engine::coreml::{CoreMlEngine, CoreMlRunner, Framework, SelfTest};
 use crate::engine::graph::GraphEngine;
 use crate::engine::mil::MilRunner;
@@ -55,6 +56,7 @@ impl Model {
         let (parts, tokenizer) = rayon::join(open_engine, || read_tokenizer(bundle.folder()));
         let (tables, engine) = parts?;
         let tokenizer = tokenizer?;
+        let tuned = TunedReadout::of_bundle(bundle.folder(), bundle.config())?;
         guard.admit(is_host_file)?;
         let model = Self::from_parts(
             bundle.config().clone(),
@@ -62,7 +64,7 @@ impl Model {
             Box::new(tables),
             Box::new(Guarded(engine, guard)),
         );
-        Ok(model.of(bundle, EngineWatch::new(status)).with(options))
+        Ok(model.of(bundle, tuned, EngineWatch::new(status)).with(options))
     }
 
     /// With this for Core ML, under [`Backend::Auto`] or [`Backend::CoreMl`]. Not a stable API.
@@ -78,6 +80,7 @@ impl Model {
         let guard = Guard::new(bundle, options);
         let tables = FileTables::of_bundle(bundle.folder(), config)?;
         let tokenizer = read_tokenizer(bundle.folder())?;
+        let tuned = TunedReadout::of_bundle(bundle.folder(), config)?;
         guard.admit(is_host_file)?;
         let runner = CoreMlRunner::new(framework, bundle.folder(), bundle.entry().cloned(), &cache, options);
         let native = {
@@ -89,11 +92,12 @@ impl Model {
         let status = engine.status.clone();
         let engine = Box::new(Guarded(Box::new(engine), guard));
         Ok(Self::from_parts(config.clone(), tokenizer, Box::new(tables), engine)
-            .of(bundle, status)
+            .of(bundle, tuned, status)
             .with(options))
     }
 
-    fn of(mut self, bundle: &Bundle, status: EngineWatch) -> Self {
+    fn of(mut self, bundle: &Bundle, tuned: Vec<TunedReadout>, status: EngineWatch) -> Self {
+        self.tuned = tuned;
         self.warning = bundle.entry().and_then(Entry::failure);
         self.status = status;
         self

@@ -40,10 +40,14 @@ pub fn answerer(mut model: Model, schema: Schema) -> Answerer {
         Ok(response) if is_standard && response.has_errors() => Err(Refusal::Questions(
             response.answers.into_iter().filter_map(|(id, answer)| Some((id, answer.err()?))).collect(),
         )),
-        Ok(response) => Ok((
-            serde_json::to_string(&response).expect("a response has only string keys"),
-            response.input_tokens,
-        )),
+        Ok(mut response) => {
+            // The standard's answers have no other keys.
+            response.tuned.take_if(|_| is_standard);
+            Ok((
+                serde_json::to_string(&response).expect("a response has only string keys"),
+                response.input_tokens,
+            ))
+        }
         Err(failed) => {
             Err(Refusal::Questions(failed.into_iter().map(|(id, error)| (id.into(), error)).collect()))
         }

@@ -225,7 +225,7 @@ fn a_small_file_that_stands_for_too_much_is_refused() {
         let row = format!(
             r#"<table:table-row table:number-rows-repeated="{rows}"><table:table-cell office:value-type="string" table:number-columns-repeated="{columns}"><text:p>{text}</text:p></table:table-cell></table:table-row>"#
         );
-        with("table-libreoffice.ods", "content.xml", "</table:table>", row)
+        with("table-libreoffice.ods", "content.xml", "<table:table-row ", row)
     };
     let far = (5..2000).map(|row| format!(r#"<row r="{row}"><c r="XFD{row}"><v>1</v></c></row>"#)).collect();
     let mut stated = fs::read(fixture("table-pandas.xlsx")).unwrap();
@@ -276,12 +276,19 @@ fn written(input: &Path, state: &str, out: &Path) -> Vec<String> {
     let mut outcomes = Vec::from_iter(
         items[1..]
             .iter()
-            .map(|_| Answered { answers: vec![(0, json!(true), Some(0.75))], error: String::new() }),
+            .map(|_| Answered { values: vec![(0, json!(true)), (1, json!(0.75))], error: String::new() }),
     );
     outcomes.push(Answered { error: "too long".into(), ..Answered::default() });
     let format = OutputFormat::of(out).unwrap();
-    sheet.require_fit(format, 1).unwrap();
-    sheet.write(&["late"], outcomes, format, (&mut File::create(out).unwrap(), out)).unwrap()
+    sheet.require_fit(format, 2).unwrap();
+    sheet
+        .write(
+            &["late_answer".into(), "late_probability".into()],
+            outcomes,
+            format,
+            (&mut File::create(out).unwrap(), out),
+        )
+        .unwrap()
 }
 
 #[test]

@@ -46,9 +46,12 @@ pub struct Convert {
     /// A branch, tag or commit; with `--size`, the Hub's hashes then replace the pinned ones
     #[arg(long, conflicts_with = "checkpoint", value_name = "REV")]
     revision: Option<String>,
-    /// Merge the PEFT LoRA adapter in this folder into the source
+    /// Apply the PEFT LoRA adapter in this folder; by default it is merged into the source's weights
     #[arg(long, value_name = "DIR")]
     adapter: Option<PathBuf>,
+    /// Keep the adapter in a second weight file, so that the bundle shares its large files with its base's
+    #[arg(long, requires = "adapter")]
+    unmerged: bool,
     /// The text graphs' lengths in tokens, multiples of 64
     #[arg(long, default_value = "1536,4096", value_name = "LIST", allow_hyphen_values = true)]
     buckets: String,
@@ -115,7 +118,7 @@ pub struct Convert {
 const EXAMPLES: &str = "Examples:
   d3pack convert --size mini --buckets 1536,4096
   d3pack convert --size lite --buckets 256,640,1536,4096    # faster answers to short prompts
-  d3pack convert --size mini --adapter ./tickets
+  d3pack convert --size mini --adapter ./tickets --unmerged
   d3pack convert --size mini --cases tickets.jsonl --tolerance 0.007 --keep-fp16 auto
   d3pack convert --size mini --layout compact --calibrate tickets.jsonl
   d3pack convert --checkpoint ./my-d3 --weights fp16 --out dist/my-d3";
@@ -174,6 +177,10 @@ impl Convert {
             )
             .with_hint("leave out one of the two"));
         }
+        if search_fp16 && self.unmerged {
+            return Err(Error::input("`--keep-fp16 auto` might choose other projections than the base's, whose weight file `--unmerged` is to share")
+                .with_hint("give the patterns that `d3pack inspect` shows for the base"));
+        }
         let calibration_file = self.calibrate.as_ref().filter(|path| path.as_os_str() != BUILTIN);
         let has_requests = self.drift.cases.is_some() || calibration_file.is_some();
         require_file_for(&self.drift.questions, has_requests, "`--cases FILE` or `--calibrate FILE`")?;
@@ -195,6 +202,7 @@ impl Convert {
             keep_fp16: patterns,
             part_size: self.part_size,
             layout: self.layout,
+            unmerged: self.unmerged,
             calibration: calibration.as_ref().map(|requests| requests.record.clone()),
             ..Recipe::default()
         })?;

@@ -7,7 +7,7 @@ use d3pack_base::checked::Snapshot;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_bundle::Bundle;
 use d3pack_eval::metrics::{self, Comparison, Difference, Place, QuestionChange, option_text};
-use d3pack_eval::{Case, Drift, Results, Run, labels};
+use d3pack_eval::{Case, Drift, Results, Run, labels, seen};
 use d3pack_registry::format::Entry;
 use d3pack_terminal::check_flags::require_file_for;
 use d3pack_terminal::flags::{ModelFlags, SheetFlags};
@@ -47,8 +47,10 @@ pub struct Diff {
 struct Found {
     /// Whether the model files are the same.
     same: bool,
-    /// One for each bundle that failed its checks.
+    /// Of a bundle that failed its checks, or was tuned on a few of the cases.
     warnings: Vec<String>,
+    /// Those of B's distinct files that A lacks, which `pull` fetches where A is installed.
+    download_bytes: u64,
     changes: Vec<Change>,
     tensors: Tensors,
     #[serde(flatten)]
@@ -94,12 +96,16 @@ impl Diff {
         let bundles = [options.open_bundle(&self.a)?, options.open_bundle(&self.b)?];
         let entries = [checked_entry(&bundles[0], terminal)?, checked_entry(&bundles[1], terminal)?];
         let failure = |(name, entry): (&str, &Entry)| Some(format!("{name}: {}", entry.failure()?));
-        let warnings: Vec<_> = ["A", "B"].into_iter().zip(&entries).filter_map(failure).collect();
+        let mut warnings: Vec<_> = ["A", "B"].into_iter().zip(&entries).filter_map(failure).collect();
+        for (entry, cases) in entries.iter().filter_map(|entry| Some((entry, cases.as_ref()?))) {
+            warnings.extend(seen::require_unseen(entry, &cases.cases)?);
+        }
         let of_cases = cases.iter().flat_map(|cases| &cases.warnings);
         warnings.iter().chain(of_cases).for_each(|warning| terminal.warn(warning));
         let found = Found {
             same: entries[0].bundle_digest == entries[1].bundle_digest,
             warnings,
+            download_bytes: entries[1].bytes_beyond(&entries[0]),
             changes: diff::changes(&entries[0], &entries[1]),
             tensors: diff::tensors(&bundles[0], &bundles[1], terminal)?,
             answers: cases
@@ -158,9 +164,17 @@ impl Diff {
         })
     }
 
-    fn describe(&self, Found { same, warnings, changes, tensors, answers }: &Found) -> String {
+    fn describe(
+        &self,
+        Found { same, warnings, download_bytes, changes, tensors, answers }: &Found,
+    ) -> String {
         let verdict = if *same { "have the same model files" } else { "differ" };
-        let mut parts = vec![format!("A (`{}`) and B (`{}`) {verdict}.", self.a.display(), self.b.display())];
+        let mut parts = vec![format!(
+            "A (`{}`) and B (`{}`) {verdict}. An update from A to B downloads {}.",
+            self.a.display(),
+            self.b.display(),
+            text::size(*download_bytes)
+        )];
         parts.extend(warnings.iter().cloned());
         let rows: Vec<_> = changes.iter().map(Change::cells).collect();
         parts.extend((!rows.is_empty()).then(|| terminal::table(&["", "A", "B"], &rows)));

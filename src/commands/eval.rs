@@ -7,7 +7,7 @@ use clap::Args;
 use d3pack_base::checked::Snapshot;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_eval::metrics::{self, Evaluated, Scores, Tally};
-use d3pack_eval::{Case, Cases, Results, Run, labels};
+use d3pack_eval::{Case, Cases, Results, Run, labels, seen};
 use d3pack_packager::destination::{self, Destinations};
 use d3pack_registry::format::Entry;
 use d3pack_runtime::{Backend, Model};
@@ -33,7 +33,7 @@ pub struct Eval {
     /// Also score the bundle's source checkpoint, and compare the two
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
-    /// The adapter that was merged into that checkpoint
+    /// The adapter that the bundle was converted with
     #[arg(long, value_name = "DIR", requires = "checkpoint")]
     adapter: Option<PathBuf>,
     /// Keep results in this file, and go on from those that it holds [default: in d3pack's cache]
@@ -158,7 +158,9 @@ impl Eval {
         let opened = options.open_bundle(&self.bundle)?;
         // Results and the table go by the bundle's digest, so that must be the digest of the files that run.
         let entry = checked_entry(&opened, progress)?;
-        warnings.iter().chain(&entry.failure()).for_each(|warning| progress.caution(warning));
+        let of_bundle =
+            Vec::from_iter(entry.failure().into_iter().chain(seen::require_unseen(&entry, &cases)?));
+        warnings.iter().chain(&of_bundle).for_each(|warning| progress.caution(warning));
         let open = |folder| open_source(folder, self.adapter.as_ref(), &entry, progress);
         let source = self.checkpoint.as_deref().map(open).transpose()?;
         let mut users = self.results.as_deref().map(|path| Results::open(path, self.fresh)).transpose()?;
@@ -178,7 +180,7 @@ impl Eval {
         let scores = metrics::score(&cases, &bundle, self.target_accuracy);
         Ok(Evaluated {
             setting: self.setting(&entry),
-            warnings: Vec::from_iter(entry.failure()),
+            warnings: of_bundle,
             name: entry.name,
             bundle_digest: entry.bundle_digest,
             cases: cases.len(),

@@ -1,9 +1,11 @@
 //! `d3pack inspect`.
 
+use std::iter::once;
 use std::path::PathBuf;
 
 use d3pack_base::{Result, text};
 use d3pack_mil::check::{Rules, Severity};
+use d3pack_registry::format::Fitted;
 use d3pack_registry::memory::Need;
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_verify::inspect::{BundleFacts, FunctionFacts, PackageFacts, Port, inspect};
@@ -69,11 +71,19 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
     let distinct = text::size(bundle.distinct_bytes);
     let copied = text::size(bundle.copied_bytes);
     let verdict = if check.passed { "passed" } else { "FAILED" };
-    vec![
+    let tuning = bundle.tuning.iter().flat_map(|tuning| {
+        let fitted = tuning.by_question.iter().map(|fitted| {
+            let cells = Fitted::HEADINGS.iter().zip(fitted.cells()).skip(1);
+            let cells = cells.map(|(heading, cell)| format!("{} {cell}", heading.to_lowercase()));
+            ("tuned", format!("{}: {}", fitted.question, text::join(cells, ", ")))
+        });
+        once(("base", format!("{} ({})", tuning.base_name, tuning.base_digest))).chain(fitted)
+    });
+    let mut facts = vec![
         (
             "source",
             origin.map_or("a local checkpoint".into(), |location| location.in_words())
-                + if source.adapter.is_some() { ", with a LoRA adapter merged in" } else { "" },
+                + &bundle.adaptation.map(|how| format!(", with {how}")).unwrap_or_default(),
         ),
         ("identity", source.model_sha256.clone()),
         (
@@ -100,7 +110,9 @@ fn bundle_facts(bundle: &BundleFacts) -> Facts {
             "memory",
             memory.d3manager.map_or("D3Manager cannot load it".into(), |all| need(&all, "with all loaded")),
         ),
-    ]
+    ];
+    facts.extend(tuning);
+    facts
 }
 
 fn package_facts(package: &PackageFacts) -> Facts {

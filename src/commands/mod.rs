@@ -14,6 +14,7 @@ mod publish;
 mod pull;
 mod reproduce;
 mod sign;
+mod tune;
 mod unpack;
 mod verify;
 
@@ -54,9 +55,11 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Score a bundle, and its source, on labelled requests
     Eval(eval::Eval),
+    /// Fit a bundle's readout to your labelled questions, as a new bundle that shares its files
+    Tune(tune::Tune),
     /// Say what changed between two bundles, and how far their answers differ
     Diff(diff::Diff),
-    /// Convert a bundle's recorded source again, storing nothing, and compare every model file
+    /// Convert a bundle's recorded source again, and compare every model file
     Reproduce(reproduce::Reproduce),
     /// Say whether upstream's weights, tokenizer or configs have changed
     Outdated(outdated::Outdated),
@@ -100,6 +103,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::List(command) => command.run(),
         Command::Inspect(command) => command.run(&terminal),
         Command::Eval(command) => command.run(&terminal),
+        Command::Tune(command) => command.run(&terminal),
         Command::Diff(command) => command.run(&terminal),
         Command::Reproduce(command) => command.run(&terminal),
         Command::Outdated(command) => command.run(&terminal),

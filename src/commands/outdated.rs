@@ -84,6 +84,9 @@ struct Standing {
     /// The SHA-256 of each file of a merged adapter. The verdict is then on its base.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     adapter: BTreeMap<String, String>,
+    /// A newer base does not take the place of a tuned bundle.
+    #[serde(skip)]
+    is_tuned: bool,
     /// The commit that `main` is at.
     latest: Option<String>,
     state: State,
@@ -166,6 +169,7 @@ fn of_entry(entry: &Entry) -> Question<'_> {
     standing.bundle_digest = Some(entry.bundle_digest.clone());
     let adapter = source.adapter.iter().flat_map(|adapter| &adapter.files);
     standing.adapter = adapter.map(|(name, file)| (name.clone(), file.sha256.clone())).collect();
+    standing.is_tuned = entry.tuning.is_some();
     (standing, source.files.iter().map(|(name, file)| (name.as_str(), file.sha256.as_str())).collect())
 }
 
@@ -185,6 +189,7 @@ impl Standing {
     fn replaces(&self, older: &Self) -> bool {
         let is_retrained = !self.adapter.is_empty() && !older.adapter.is_empty() && self.name == older.name;
         (&self.repo, &self.folder) == (&older.repo, &older.folder)
+            && (!older.is_tuned || self.name == older.name)
             && (self.adapter == older.adapter || is_retrained)
     }
 

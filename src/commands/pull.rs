@@ -95,7 +95,11 @@ impl Pull {
 
         // The folder is touched only when every file is there and checked.
         let folder = self.out.clone().unwrap_or_else(|| inventory.folder_name().into());
-        let mut installation = Installation::begin(&inventory, &folder, self.force, terminal)?;
+        let mut installation = Installation::begin(&inventory, &folder, self.force, None, terminal)?;
+        let shared_bytes = installation.borrowed_bytes();
+        if shared_bytes > 0 {
+            terminal.status("Reused", &format!("{} from the bundles beside it", text::size(shared_bytes)));
+        }
         if key.is_some() {
             installation.exclude_compiled()?;
         }
@@ -131,6 +135,7 @@ impl Pull {
                 "memory": entry.memory,
                 "fetched": fetched,
                 "fetched_bytes": fetched_bytes,
+                "shared_bytes": shared_bytes,
                 "dropped": dropped,
             }));
         }

@@ -8,11 +8,11 @@ use d3pack_base::{Error, ErrorKind, Progress, Result, text};
 use d3pack_bundle::{Contents, Folder};
 use d3pack_checkpoint::Adapter;
 use d3pack_converter::calibration::{BUILTIN, Calibrated, Requests};
-use d3pack_converter::{Plan, recipe};
+use d3pack_converter::recipe;
 use d3pack_graphs::GraphBuilder;
 use d3pack_packager::staging::Staging;
 use d3pack_packager::{BundleWriter, disk};
-use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Role, bundle_digest};
+use d3pack_registry::format::{CheckLevel, Entry, FileRecord, Role, Tuning, bundle_digest};
 use d3pack_registry::layout;
 use d3pack_terminal::check_flags::{parse_digest, require_file_for};
 use d3pack_terminal::flags::SheetFlags;
@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::conversion::rebuilt::Rebuilt;
-use crate::conversion::{model_files, restoration};
+use crate::conversion::{adapted, model_files, restoration};
 use crate::place::Place;
 use crate::place::subject::{Subject, label, subjects};
 use crate::source::recorded::Recorded;
@@ -38,7 +38,7 @@ pub struct Reproduce {
     /// A local copy of the source; with several bundles, repeat it for those that were converted from a folder
     #[arg(long, value_name = "DIR")]
     checkpoint: Vec<PathBuf>,
-    /// The adapter that was merged in; with several bundles, repeat it for each of theirs
+    /// The adapter that it was converted with; with several bundles, repeat it for each of theirs
     #[arg(long, value_name = "DIR")]
     adapter: Vec<PathBuf>,
     /// The requests that it was calibrated on, unless they were the built-in ones; with several bundles, repeat it
@@ -76,6 +76,8 @@ struct Reproduction {
     rebuilt_digest: String,
     /// How many were rebuilt.
     model_files: usize,
+    /// What no source gives. Null if everything was rebuilt.
+    taken_as_given: Option<&'static str>,
     /// The folders and places on the Hub whose files were compared with the entry.
     places: Vec<String>,
     differences: Vec<Difference>,
@@ -169,13 +171,22 @@ impl Reproduce {
             Options { expect_digest: Some(entry.bundle_digest.clone()), ..Options::new(CheckLevel::None) };
         let listed = places.iter().map(|place| Ok(verify_listing(&**place, &options, progress)?.0.findings));
         let findings = listed.collect::<Result<Vec<_>>>()?;
+        let beside =
+            subject.beside.as_deref().map(|folder| Box::new(Folder::unlisted(folder)) as Box<dyn Contents>);
+        let copies = Vec::from_iter(places.iter().chain(&beside).map(AsRef::as_ref));
+        // No source gives these again, since the bundle keeps none of the rows that they were fitted to.
+        let readouts = entry.files.get(layout::TUNED).filter(|_| entry.tuning.is_some());
+        let kept_readouts =
+            readouts.filter(|_| self.out.is_some()).map(|record| restoration::readouts(record, &copies));
+        let kept_readouts = kept_readouts.transpose()?;
         let builder = GraphBuilder::prepare(progress)?;
 
         let mut source = self.find_source(entry, is_alone, progress)?;
-        source.checkpoint = source.checkpoint.with_recorded_adapter(adapter, progress)?;
         let mut config = source.checkpoint.config().clone();
         config.model_name.clone_from(&entry.name);
-        let plan = Plan::new(&config, &recipe)?;
+        config.d3pack.tuned = entry.tuning.as_ref().map(Tuning::questions);
+        let plan = adapted::plan(&config, &recipe, adapter.as_ref())?;
+        source.checkpoint = source.checkpoint.with_recorded_adapter(adapter, progress)?;
         let staging = self.out.as_ref().map(|out| Staging::create(out, out.exists())).transpose()?;
         staging.iter().try_for_each(|staging| disk::require(&[(&staging.path(), entry.distinct_bytes())]))?;
         let writer =
@@ -195,7 +206,8 @@ impl Reproduce {
             progress,
         )?;
         let identity = source.checkpoint.identify(&source.digests)?;
-        let records = writer.records();
+        let mut records = writer.records();
+        records.extend(readouts.map(|record| (layout::TUNED.into(), record.clone())));
 
         if let Some(requests) = requests.filter(|_| bundle_digest(&records) != bundle_digest(&entry.files))
             && let Some(departure) = requests.first_departure(&source.checkpoint)?
@@ -208,8 +220,6 @@ impl Reproduce {
 
         // The verdict does not depend on an explanation, so a copy that cannot be read only gives none.
         let explain = |file: &str, place: &dyn Contents| rebuilt.first_difference(file, place).ok().flatten();
-        let beside =
-            subject.beside.as_deref().map(|folder| Box::new(Folder::unlisted(folder)) as Box<dyn Contents>);
         let mut differences = Vec::new();
         let mut explained = BTreeMap::new();
         for (file, message) in against_entry(entry, &records, &identity) {
@@ -217,7 +227,7 @@ impl Reproduce {
             // Every bucket has the same weight file, which need be read only once.
             let first = explained
                 .entry(hashes)
-                .or_insert_with(|| places.iter().chain(&beside).find_map(|place| explain(&file, &**place)));
+                .or_insert_with(|| copies.iter().find_map(|place| explain(&file, *place)));
             differences.push(Difference { place: None, message, first_difference: first.clone(), file });
         }
         let is_true_entry = differences.is_empty();
@@ -232,7 +242,7 @@ impl Reproduce {
         let kept = staging.zip(self.out.as_ref()).filter(|_| is_true_entry);
         let out = kept.as_ref().map(|(_, out)| out.display().to_string());
         if let Some((staging, out)) = kept {
-            let copies = Vec::from_iter(places.iter().chain(&beside).map(AsRef::as_ref));
+            kept_readouts.iter().try_for_each(|content| writer.add_bytes(layout::TUNED, content))?;
             // A check reads the source many times over, which streaming cannot serve.
             let options = Options::new(if self.no_cache { CheckLevel::None } else { entry.check.level });
             restoration::complete(
@@ -252,7 +262,8 @@ impl Reproduce {
             reproduced: differences.is_empty(),
             bundle_digest: entry.bundle_digest.clone(),
             rebuilt_digest: bundle_digest(&records),
-            model_files: records.len(),
+            model_files: records.len() - readouts.iter().count(),
+            taken_as_given: entry.tuning.as_ref().map(|_| "the tuned readouts and temperatures"),
             places: places.iter().map(|place| place.location()).collect(),
             differences,
         })
@@ -305,9 +316,13 @@ impl Reproduce {
                     [] => "the entry; no copy of the bundle was checked".into(),
                     places => format!("the entry and {}", places.join(" and ")),
                 };
+                let given = found
+                    .taken_as_given
+                    .map(|what| format!("; {what} are taken as given"))
+                    .unwrap_or_default();
                 let files = text::count(found.model_files, "model file");
                 terminal::print(&format!(
-                    "{} reproduces as {}: {files} match {places}",
+                    "{} reproduces as {}: {files} match {places}{given}",
                     found.name, found.bundle_digest
                 ))
             }

@@ -1,12 +1,21 @@
-//! What a conversion calls a model with an adapter, and what it has to say about the merge.
+//! What a conversion makes of an adapter: its plan, its name, and what there is to say about it.
 
 use std::path::Path;
 
 use d3pack_base::{Error, Result, text};
-use d3pack_checkpoint::{Adapter, Checkpoint, Outline};
+use d3pack_checkpoint::{Adapter, Checkpoint, LowRank, Outline};
 use d3pack_converter::Plan;
-use d3pack_registry::Family;
-use d3pack_registry::format::Survival;
+use d3pack_registry::format::{Recipe, Survival};
+use d3pack_registry::{BundleConfig, Family};
+
+/// The plan of a source with this config and any adapter.
+pub fn plan(source: &BundleConfig, recipe: &Recipe, adapter: Option<&Adapter>) -> Result<Plan> {
+    let mut config = source.clone();
+    if let Some(adapter) = adapter.filter(|_| recipe.unmerged) {
+        config.d3pack.unmerged = adapter.unmerged_ranks(source)?;
+    }
+    Plan::new(&config, recipe)
+}
 
 /// The name of `base` with the adapter in `folder`, unless one is asked for.
 pub fn default_name(base: &str, folder: &Path) -> String {
@@ -18,7 +27,7 @@ pub fn refuse_stock_name(name: &str) -> Result<()> {
     if Family::pinned().members.iter().all(|member| !member.name.eq_ignore_ascii_case(name.trim())) {
         return Ok(());
     }
-    Err(Error::input(format!("{name:?} is the name of a published model, which the adapter changes"))
+    Err(Error::input(format!("{name:?} is the name of a published model, which this would change"))
         .with_hint("choose another with `--name`"))
 }
 
@@ -64,9 +73,11 @@ pub fn cautions(adapter: &Adapter, targets: &[String], repo: Option<&str>, plan:
 /// The warning for an update of which little is in the bundle.
 pub fn loss(survival: Option<&Survival>, plan: &Plan, checkpoint: &Checkpoint) -> Option<String> {
     let Some(survival) = survival else {
-        let is_updated =
-            |name: &String| checkpoint.tensor(name).is_ok_and(|tensor| tensor.update().is_some());
-        return plan.tensor_map().tensors.keys().any(is_updated).then(|| {
+        let stored = plan.tensor_map().tensors;
+        let updates = Vec::from_iter(stored.keys().filter_map(|name| checkpoint.tensor(name).ok()?.update()));
+        let is_zero =
+            |own: &&LowRank| own.scale == 0.0 || [&own.a, &own.b].iter().any(|own| own.largest() == Ok(0.0));
+        return (!updates.is_empty() && updates.iter().all(is_zero)).then(|| {
             "the adapter's low-rank updates are all zero, as before training; check that this is the trained one".into()
         });
     };

@@ -32,7 +32,8 @@ pub fn require(plan: &ConversionPlan, builder: &GraphBuilder, progress: &dyn Pro
         text::size(device.limit(Fit::WithEntitlement))
     );
     Err(Error::input(message).with_hint(match smaller_recipe(&plan.model, device, builder) {
-        Some(flags) => format!("this one fits: `{flags}`"),
+        Some(flags) if plan.model.recipe.keep_fp16.is_empty() => format!("this one fits: `{flags}`"),
+        Some(flags) => format!("this one fits, with no `--keep-fp16`: `{flags}`"),
         None => {
             format!("no recipe of this model fits; `d3pack list --device {device}` shows the models that do")
         }

@@ -1,6 +1,6 @@
 //! One conversion. Its [`arguments`] are resolved once into a [`plan`], which the [`stages`] or a [`preview`] read.
 
-mod adapted;
+pub mod adapted;
 pub mod arguments;
 mod attachments;
 mod fit;

@@ -54,12 +54,13 @@ pub fn write(
     let folder = &checkpoint.outline().folder;
     let unhashed: Vec<_> = checkpoint.files().filter(|name| !digests.contains_key(*name)).collect();
     let digests = &Mutex::new(digests);
+    let stored = &checkpoint.as_stored_in(&plan.config)?;
     let mut by_size: Vec<(u64, Job)> = Vec::new();
     for file in &plan.files {
         by_size.push((
             file.bytes,
             Box::new(move |progress| {
-                writer.add(&file.paths, &|output| file.write(checkpoint, calibrated, output, progress))
+                writer.add(&file.paths, &|output| file.write(stored, calibrated, output, progress))
             }),
         ));
     }

@@ -83,7 +83,7 @@ impl ConversionPlan {
             arguments.runtimes.values().map(|path| Ok(files::open(path)?.metadata().reading(path)?.len()));
         Ok(Self {
             targets: adapter.as_ref().map(|adapter| adapter.targets(config)).transpose()?.unwrap_or_default(),
-            model: Plan::new(config, &arguments.recipe)?,
+            model: adapted::plan(config, &arguments.recipe, adapter.as_deref())?,
             out: arguments.destination(&config.model_name),
             location: source.location,
             download_bytes: source.download_bytes,

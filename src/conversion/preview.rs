@@ -4,6 +4,8 @@ use d3pack_base::{Progress, Result, files};
 use d3pack_bundle::memory;
 use d3pack_converter::calibration;
 use d3pack_graphs::GraphBuilder;
+use d3pack_mil::Graph;
+use d3pack_mil::check::unproven_length;
 use d3pack_packager::BundleWriter;
 use d3pack_registry::format::Recipe;
 use d3pack_registry::{HubLocation, Memory};
@@ -54,6 +56,13 @@ pub fn preview(plan: &ConversionPlan, progress: &dyn Progress) -> Result<Preview
     let graph_bytes: u64 = writer.records().values().map(|record| record.bytes).sum();
     let small = graph_bytes + files::json_bytes(&model.tensor_map()).len() as u64 + plan.host_bytes;
     let mut warnings = plan.cautions();
+    // An adapter adds three operations beside each of its weights. A conversion's own check says the same.
+    for graph in model.config.graphs().filter(|_| model.recipe.unmerged) {
+        let functions =
+            builder.build(model, graph)?.program.into_iter().flat_map(|program| program.functions);
+        let found = functions.filter_map(|(_, function)| unproven_length(&Graph::of_function(&function)));
+        warnings.extend(found.map(|warning| format!("{}: {warning}", graph.package())));
+    }
     if plan.arguments.search_fp16 {
         warnings.push("`--keep-fp16 auto` needs the weights, so these figures are for keeping none".into());
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use d3pack_base::hash::FileDigest;
-use d3pack_base::{Progress, Result, files};
+use d3pack_base::{Error, Progress, Result, files};
+use d3pack_bundle::parent::PARENT_CONFIG;
 use d3pack_bundle::{Bundle, Contents, FileCheck};
 use d3pack_checkpoint::Checkpoint;
 use d3pack_packager::staging::Staging;
@@ -17,11 +18,22 @@ use d3pack_verify::{Options, check_new};
 use super::attachments::Attachments;
 
 /// The content that `record` lists, from the first of `copies` that has it.
-pub fn surviving(path: &str, record: &FileRecord, copies: &[&dyn Contents]) -> Option<Vec<u8>> {
+fn surviving(path: &str, record: &FileRecord, copies: &[&dyn Contents]) -> Option<Vec<u8>> {
     let is_it = |content: &Vec<u8>| FileDigest::of_bytes(content).sha256 == record.sha256;
     let mut found =
         copies.iter().filter(|_| files::is_contained(path)).map(|copy| copy.read(path, record.bytes));
     found.find_map(|content| content.ok().filter(is_it))
+}
+
+/// A tuned bundle's own rows.
+pub fn readouts(record: &FileRecord, copies: &[&dyn Contents]) -> Result<Vec<u8>> {
+    surviving(layout::TUNED, record, copies).ok_or_else(|| {
+        Error::input(format!(
+            "its tuned readouts cannot be rebuilt, and no copy has a sound {}",
+            layout::TUNED
+        ))
+        .with_hint("put that file beside the entry; or reproduce its base, and tune that again")
+    })
 }
 
 /// `writer` has the entry's model files, in `staging`. If `copies` have all the others, the result is the very bundle.
@@ -53,7 +65,8 @@ pub fn complete(
         (report, reference) = check(&Options::new(CheckLevel::None))?;
     }
     entry.check = CheckRecord { level: report.level, passed: entry.check.passed && report.passed };
-    entry.parent = None;
+    // A subset with no tower needs files of its parent's to show that it is one.
+    entry.parent.take_if(|_| entry.files.contains_key(PARENT_CONFIG));
     let runtimes = &BTreeMap::from([(crate::TARGET.into(), installed_d3run()?)]);
     progress.caution(&format!(
         "the bundle's card, checks and d3run are new, so its {} differs and any signature must be made again",

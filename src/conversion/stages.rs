@@ -54,7 +54,7 @@ pub fn convert(mut plan: ConversionPlan, source: &Source, progress: &dyn Progres
     let checkpoint = &checkpoint.with_adapter(plan.adapter.clone())?;
     if checkpoint.config().vision.is_none() {
         // Only its weights show that a download has no tower.
-        plan.model = Plan::new(checkpoint.config(), &plan.arguments.recipe)?;
+        plan.model = adapted::plan(checkpoint.config(), &plan.arguments.recipe, plan.adapter.as_deref())?;
     }
     let folders = [&*source.outline.folder].into_iter().chain(plan.arguments.adapter.as_deref());
     let unhashed = Snapshot::of(folders);
@@ -142,6 +142,7 @@ fn describe(
         minimum_os: Some(format::MinimumOs::of_graphs()),
         check: CheckRecord { level: plan.arguments.check.level, passed: false },
         parent: None,
+        tuning: None,
     }
 }
 
@@ -153,7 +154,8 @@ fn record_adapter(
     progress: &dyn Progress,
 ) -> Result<Option<String>> {
     let Some(adapter) = &plan.adapter else { return Ok(None) };
-    let survival = survival(&plan.model, checkpoint, progress)?;
+    let survival =
+        if plan.model.recipe.unmerged { None } else { survival(&plan.model, checkpoint, progress)? };
     let loss = adapted::loss(survival.as_ref(), &plan.model, checkpoint);
     let record = format::Adapter {
         base_sha256: source.model_sha256.clone(),

@@ -14,7 +14,12 @@ use crate::source::{Origin, pinned_location};
 /// the Hub cannot be reached.
 pub fn users_own(entry: &Entry, anonymous: Option<&Hub>) -> Option<String> {
     if entry.source.adapter.is_some() {
-        return Some("has an adapter merged in".into());
+        return Some(
+            if entry.recipe.unmerged { "has an adapter" } else { "has an adapter merged in" }.into(),
+        );
+    }
+    if entry.tuning.is_some() {
+        return Some("was tuned on your labels".into());
     }
     if entry.recipe.calibration.as_ref().is_some_and(|calibration| !calibration.builtin) {
         return Some("was calibrated on your requests".into());

@@ -4,6 +4,8 @@ import Foundation
 public struct D3Noul: Hashable, Sendable {
     /// The probability of yes.
     public let probability: Double
+    /// Whether the bundle was tuned to this question.
+    public let isTuned: Bool
     /// Whether yes is likelier than no.
     public var isYes: Bool { probability > 0.5 }
 }
@@ -16,6 +18,8 @@ public struct D3Choice<Option: Hashable & Sendable>: Hashable, Sendable {
     public let probabilities: [Option: Double]
     /// From 0 to 1: how far the probabilities are from even.
     public let confidence: Double
+    /// Whether the bundle was tuned to this question.
+    public let isTuned: Bool
 }
 
 /// A place on a scale.
@@ -26,6 +30,8 @@ public struct D3Score: Hashable, Sendable {
     public let probabilities: [Double]
     /// From 0 to 1: how far the probabilities are from even.
     public let confidence: Double
+    /// Whether the bundle was tuned to this question.
+    public let isTuned: Bool
 }
 
 /// A rectangle, as fractions of the upright picture from its top left corner.
@@ -66,6 +72,7 @@ struct Reply: Decodable, Sendable {
     var noul, score, confidence, time, visible: Double?
     var choice, error, message: String?
     var probabilities: [String: Double]?
+    var tuned: Bool?
     var box: D3Edges?
     var track: [Reply]?
 

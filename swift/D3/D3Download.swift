@@ -43,9 +43,9 @@ public struct D3Download: Sendable {
 
     /// Installs the bundle outside backups, and returns the folder for `D3Model(contentsOf:)`.
     ///
-    /// If it is installed already, this returns at once and needs no network. Otherwise each distinct file is fetched
-    /// once and checked, and the whole takes the place of any other bundle of that name in one step. After an error
-    /// or a cancellation, the next call goes on from what had arrived.
+    /// If it is installed already, this returns at once and needs no network. Otherwise each distinct file that no
+    /// bundle in `D3Models` has is fetched once and checked, and the whole takes the place of any other bundle of that
+    /// name in one step. After an error or a cancellation, the next call goes on from what had arrived.
     ///
     /// - Parameters:
     ///   - name: The name of the bundle's folder, inside `D3Models`.

@@ -47,8 +47,8 @@ public final class D3Model: Sendable {
         _ questions: repeat D3Question<each Answer>, about state: any Encodable & Sendable = "", images: [D3Image] = [],
         videos: [D3Video] = [], assets: [String: D3Image] = [:], allowsLongContext: Bool = false
     ) async throws -> (repeat each Answer) {
-        var asked: [JSON] = []
-        for question in repeat each questions { asked.append(question.json) }
+        var asked: [Asked] = []
+        for question in repeat each questions { asked.append(question.asked) }
         let request = Request(
             questions: asked, state: state, images: images, videos: videos, assets: assets, allowsLongContext: allowsLongContext)
         var replies = try await send(request)[...]
@@ -61,7 +61,7 @@ public final class D3Model: Sendable {
         videos: [D3Video] = [], assets: [String: D3Image] = [:], allowsLongContext: Bool = false
     ) async throws -> [Result<Answer, any Error>] {
         let request = Request(
-            questions: questions.map(\.json), state: state, images: images, videos: videos, assets: assets,
+            questions: questions.map(\.asked), state: state, images: images, videos: videos, assets: assets,
             allowsLongContext: allowsLongContext)
         return zip(questions, try await send(request)).map { question, reply in Result { try question.answer(in: reply) } }
     }

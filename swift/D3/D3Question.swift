@@ -1,24 +1,29 @@
 import Foundation
 
 /// A question, and the type of its answer. Make it once and ask it of any state.
+///
+/// A tuned bundle knows its questions by their wording. Give one the `id` that it was tuned under, and any slip in that
+/// wording throws, in place of giving an untuned answer.
 public struct D3Question<Answer: Sendable>: Sendable {
     /// One reference, since Swift 6.0 crashes on a parameter pack of larger structs.
     private final class Storage: Sendable {
-        let json: JSON
+        let asked: Asked
         let read: @Sendable (Reply) throws -> Answer
 
-        init(json: JSON, read: @escaping @Sendable (Reply) throws -> Answer) { (self.json, self.read) = (json, read) }
+        init(asked: Asked, read: @escaping @Sendable (Reply) throws -> Answer) { (self.asked, self.read) = (asked, read) }
     }
 
     private let storage: Storage
 
     private init(
-        _ type: String, _ instructions: String, _ key: String, _ value: JSON?, read: @escaping @Sendable (Reply) throws -> Answer
+        _ type: String, _ instructions: String, id: String? = nil, _ key: String, _ value: JSON?,
+        read: @escaping @Sendable (Reply) throws -> Answer
     ) {
-        storage = Storage(json: JSON(["type": .string(type), "instructions": .string(instructions), key: value]), read: read)
+        let json = JSON(["type": .string(type), "instructions": .string(instructions), key: value])
+        storage = Storage(asked: Asked(id: id, json: json), read: read)
     }
 
-    var json: JSON { storage.json }
+    var asked: Asked { storage.asked }
 
     func answer(in reply: Reply) throws -> Answer {
         if let failure = reply.failure { throw failure }
@@ -26,26 +31,30 @@ public struct D3Question<Answer: Sendable>: Sendable {
     }
 
     /// A yes-or-no question, with what each answer would mean if that needs saying.
-    public static func noul(_ instructions: String, yes: String? = nil, no: String? = nil) -> Self where Answer == D3Noul {
-        Self("noul", instructions, "criteria", JSON(["false": no.map(JSON.string), "true": yes.map(JSON.string)])) {
-            D3Noul(probability: try $0.noul.required())
+    public static func noul(
+        _ instructions: String, id: String? = nil, yes: String? = nil, no: String? = nil
+    ) -> Self where Answer == D3Noul {
+        Self("noul", instructions, id: id, "criteria", JSON(["false": no.map(JSON.string), "true": yes.map(JSON.string)])) {
+            D3Noul(probability: try $0.noul.required(), isTuned: $0.tuned ?? false)
         }
     }
 
     /// A choice among an enumeration's cases. The model sees each one's raw string, or else its name.
     public static func choice<Option: CaseIterable>(
-        _ instructions: String, of type: Option.Type, describedBy description: (Option) -> String? = { _ in nil }
+        _ instructions: String, id: String? = nil, of type: Option.Type,
+        describedBy description: (Option) -> String? = { _ in nil }
     ) -> Self where Answer == D3Choice<Option> {
-        choice(instructions, among: Array(type.allCases), describedBy: description)
+        choice(instructions, id: id, among: Array(type.allCases), describedBy: description)
     }
 
     /// A choice among 1 to 255 options. The model sees each one's raw string, or else `String(describing:)`.
     public static func choice<Option>(
-        _ instructions: String, among options: [Option], describedBy description: (Option) -> String? = { _ in nil }
+        _ instructions: String, id: String? = nil, among options: [Option],
+        describedBy description: (Option) -> String? = { _ in nil }
     ) -> Self where Answer == D3Choice<Option> {
         let keys = options.map { ($0 as? any RawRepresentable)?.rawValue as? String ?? String(describing: $0) }
         let criteria = zip(keys, options).map { key, option in (key, description(option).map(JSON.string) ?? .null) }
-        return Self("choice", instructions, "criteria", .object(criteria)) { reply in
+        return Self("choice", instructions, id: id, "criteria", .object(criteria)) { reply in
             guard Set(keys).count == keys.count, Set(options).count == options.count else {
                 throw D3Error.invalidQuestion(.init("two options read the same", suggestion: "give each its own name"))
             }
@@ -53,17 +62,17 @@ public struct D3Question<Answer: Sendable>: Sendable {
             return D3Choice(
                 choice: options[try keys.firstIndex(of: reply.choice.required()).required()],
                 probabilities: Dictionary(uniqueKeysWithValues: zip(options, probabilities)),
-                confidence: try reply.confidence.required())
+                confidence: try reply.confidence.required(), isTuned: reply.tuned ?? false)
         }
     }
 
     /// A rating on 2 to 10 levels, lowest first.
-    public static func score(_ instructions: String, levels: [String]) -> Self where Answer == D3Score {
-        Self("score", instructions, "criteria", .array(levels.map(JSON.string))) { reply in
+    public static func score(_ instructions: String, id: String? = nil, levels: [String]) -> Self where Answer == D3Score {
+        Self("score", instructions, id: id, "criteria", .array(levels.map(JSON.string))) { reply in
             D3Score(
                 score: try reply.score.required(),
                 probabilities: try levels.indices.map { try (reply.probabilities?[String($0)]).required() },
-                confidence: try reply.confidence.required())
+                confidence: try reply.confidence.required(), isTuned: reply.tuned ?? false)
         }
     }
 

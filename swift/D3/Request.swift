@@ -1,9 +1,15 @@
 internal import CD3
 import Foundation
 
+/// One question, as it crosses to the runtime.
+struct Asked: Sendable {
+    let id: String?
+    let json: JSON
+}
+
 /// One request, as it crosses to the runtime.
 struct Request: Sendable {
-    let questions: [JSON]
+    let questions: [Asked]
     let state: any Encodable & Sendable
     let images: [D3Image]
     let videos: [D3Video]
@@ -13,6 +19,10 @@ struct Request: Sendable {
     /// Blocks until there is a reply for each question.
     func send(to model: OpaquePointer?, cancellation: Cancellation) throws -> [Reply] {
         struct Response: Decodable { let answers: [String: Reply] }
+        let ids = questions.enumerated().map { $0.element.id ?? "(question \($0.offset + 1))" }
+        guard Set(ids).count == ids.count else {
+            throw D3Error.invalidQuestion(.init("two questions have the same id", suggestion: "give each its own"))
+        }
         var pictures: [D3Image] = []
         func named(_ image: D3Image) -> JSON {
             pictures.append(image)
@@ -20,7 +30,7 @@ struct Request: Sendable {
         }
         let json = JSON([
             "state": try StateEncoder.json(for: state),
-            "questions": .object(questions.enumerated().map { (String($0.offset), $0.element) }),
+            "questions": .object(zip(ids, questions).map { ($0, $1.json) }),
             "images": .array(images.map(named)),
             "videos": .array(videos.map { .array($0.frames.map(named)) }),
             "assets": .object(assets.sorted { $0.key < $1.key }.map { ($0.key, named($0.value)) }),
@@ -30,6 +40,6 @@ struct Request: Sendable {
         defer { d3_string_free(text) }
         try D3Image.lend(pictures) { try check(d3_model_answer(model, json.text, $0, $0.count, cancellation.pointer, &text)) }
         let response = try JSONDecoder().decode(Response.self, from: Data(String(cString: text.required()).utf8))
-        return try questions.indices.map { try response.answers[String($0)].required() }
+        return try ids.map { try response.answers[$0].required() }
     }
 }

@@ -28,6 +28,22 @@ final class AnswerTests: XCTestCase {
         }
     }
 
+    func testATunedQuestionIsKnownByItsWordingAndGuardedByItsId() async throws {
+        enum Desk: CaseIterable { case deliveries, payments, support }
+        let (model, ticket) = (try await openModel("demo-tuned"), "I was charged twice for my subscription.")
+        let wording = "Which desk should handle this ticket?"
+        let (named, unnamed, team) = try await model.answer(
+            .choice(wording, id: "desk", of: Desk.self), .choice(wording, of: Desk.self), teamQuestion, about: ticket)
+        XCTAssertEqual([named.choice, unnamed.choice], [.payments, .payments])
+        XCTAssertEqual([named.isTuned, unnamed.isTuned, team.isTuned], [true, true, false])
+        await assertThrows(D3Error.invalidQuestion, "tuned to other") {
+            try await model.answer(.choice("Which desk?", id: "desk", of: Desk.self), about: ticket)
+        }
+        await assertThrows(D3Error.invalidQuestion, "the same id") {
+            try await model.answer(.noul("Is it?", id: "a"), .noul("Is it not?", id: "a"))
+        }
+    }
+
     func testOptionsGoByTheirRawStringsAndDescriptions() async throws {
         enum Size: String, CaseIterable { case small = "S", large = "extra \"large\"" }
         let expected = try ask("turbo-compact", #"""

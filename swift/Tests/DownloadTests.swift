@@ -108,6 +108,25 @@ final class DownloadTests: XCTestCase {
         XCTAssertNil(server.state.sent[table])
     }
 
+    func testAVariantTakesItsBasesFilesFromBesideIt() async throws {
+        let base = try await install()
+        let adapter = URL(fileURLWithPath: #filePath + "/../../../fixtures/adapters/demo/adapter_model.safetensors")
+        let adapterBytes = try Data(contentsOf: adapter.standardizedFileURL).count
+        let weights = "d3_E256.mlpackage/Data/com.apple.CoreML/weights/weight.bin"
+        for name in ["demo-unmerged", "demo-tuned"] {
+            let variant = fixtures.appendingPathComponent(name)
+            entry = try JSONDecoder().decode(Entry.self, from: Data(contentsOf: variant.appendingPathComponent("registry.json")))
+            serve(variant)
+            let folder = try await download.install(as: name, in: directory)
+            XCTAssertFalse(server.state.sent.keys.contains { $0.hasSuffix("weight.bin") || $0.hasSuffix("d3run") || $0 == table })
+            XCTAssertLessThan(sentBytes, adapterBytes + 1_000_000)
+            let files = try [base, folder].map { try FileManager.default.attributesOfItem(atPath: $0.path + "/" + weights) }
+            XCTAssertEqual(try XCTUnwrap(files[0][.systemFileNumber] as? NSNumber), files[1][.systemFileNumber] as? NSNumber)
+            let team = try await openModel(folder).answer(teamQuestion, about: "I was charged twice for my subscription.")
+            XCTAssertEqual(team.choice, .billing)
+        }
+    }
+
     func testARepairFetchesOnlyTheDamagedFile() async throws {
         try damage(await install().appendingPathComponent(table))
         server.state = .init()

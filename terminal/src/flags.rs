@@ -81,7 +81,7 @@ pub struct ModelFlags {
     #[arg(long, value_enum, default_value = "auto")]
     backend: Backend,
     #[command(flatten)]
-    tuning: TuningFlags,
+    engine: EngineFlags,
     /// The formula for `confidence`
     #[arg(long, value_enum, default_value = "entropy")]
     confidence: Confidence,
@@ -110,7 +110,7 @@ pub struct FileCheckFlag {
 
 /// The settings of each backend.
 #[derive(Args)]
-pub struct TuningFlags {
+pub struct EngineFlags {
     /// The arithmetic of the CPU backends
     #[arg(long, value_enum, default_value = "fp16")]
     precision: Precision,
@@ -140,7 +140,7 @@ impl FileCheckFlag {
     }
 }
 
-impl TuningFlags {
+impl EngineFlags {
     /// A measurement is of one engine, so `auto` has no fallback here.
     pub fn options(&self, backend: Backend) -> Options {
         let mut options = self.file_check.options();
@@ -155,7 +155,7 @@ impl TuningFlags {
 impl ModelFlags {
     /// The library's options for these flags.
     pub fn options(&self) -> Options {
-        let mut options = self.pictures.apply(self.tuning.options(self.backend));
+        let mut options = self.pictures.apply(self.engine.options(self.backend));
         options.confidence = self.confidence;
         options.permutation_averaging = self.permutation_averaging;
         options

@@ -4,6 +4,7 @@ mod bundles;
 mod checks;
 mod merging;
 mod refusals;
+mod unmerged;
 
 use std::collections::BTreeMap;
 use std::fs;

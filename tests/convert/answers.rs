@@ -118,7 +118,7 @@ fn skimming_the_padding_changes_no_answer_and_hides_no_large_value() {
         let [exact, skimmed, screened] = [Watch::Sample, skim(false), skim(true)]
             .map(|watch| lab.run_graph(Graph::Text(1024), Rounding::Half, &prompt, watch).unwrap());
         assert_eq!(skimmed.output, exact.output, "{name}");
-        let error = d3pack_eval::Gap::of_rows(&exact.output, &screened.output, exact.output.len());
+        let error = d3pack_base::Gap::of_rows(&exact.output, &screened.output, exact.output.len());
         assert!(error.0 > 0.0 && error.0 < 0.01, "{name}: {error}");
         for found in [skimmed, screened] {
             assert_eq!(found.largest_fp16.len(), exact.largest_fp16.len());

@@ -100,7 +100,7 @@ fn a_packed_question_gets_the_answer_that_it_gets_alone() {
                         .flat_map(probabilities),
                 )
             };
-            let gap = d3pack_eval::Gap::between(&all(&expected), &all(&found));
+            let gap = d3pack_base::Gap::between(&all(&expected), &all(&found));
             assert!(!gap.exceeds(1e-5), "{mode}: {gap}");
         }
     }

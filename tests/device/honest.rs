@@ -21,7 +21,7 @@ fn distinct_files(folder: &Path) -> HashMap<u64, (String, u64)> {
 }
 
 /// Gives what compiling every graph adds, as a share of the bundle's distinct bytes.
-fn check(bundle: &Path, scratch: &Scratch) -> f64 {
+pub fn check(bundle: &Path, scratch: &Scratch) -> f64 {
     let core_ml = StandIn::default();
     // With no fallback, a graph that fails its self-test fails this.
     start(bundle, scratch, &core_ml, backend(Backend::CoreMl)).preload().unwrap();

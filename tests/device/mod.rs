@@ -3,13 +3,13 @@
 mod deaths;
 mod faults;
 mod fits;
-mod honest;
+pub mod honest;
 mod stand_in;
 
 use std::path::Path;
 
+use d3pack_base::Gap;
 use d3pack_bundle::{Bundle, FileCheck};
-use d3pack_eval::Gap;
 use d3pack_runtime::{Backend, Model, Options, Request, Result, RgbImage};
 use d3pack_testkit::cli::Scratch;
 use serde_json::json;

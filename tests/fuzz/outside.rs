@@ -85,7 +85,7 @@ fn a_models_weight_file() {
 fn a_tensors_file() {
     is_refused(
         ["bundle/tensors.json", "bundle", &format!("{TEXT}/{WEIGHT_FILE}")],
-        in_place_of(&weights_of(Graph::Text(128))),
+        in_place_of(&weights_of(Graph::Text(128))[0]),
         |file| bundle::open_and_ask(file.parent().unwrap(), Backend::Native),
         "names no file of the bundle",
     );

@@ -8,8 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use d3pack_mock_hub::MockHub;
 use d3pack_testkit::cli::{Run, Scratch, after_shell, d3pack};
-use d3pack_testkit::{Recipe, demo_dir};
-use safetensors::tensor::TensorView;
+use d3pack_testkit::{Recipe, demo_dir, fixtures_dir};
 use serde_json::json;
 
 /// Commands that build d3pack, measure it or belong to another project. `scripts/check-*` run the installs and
@@ -87,15 +86,7 @@ fn furnish(scratch: &Scratch) {
     let header = [0xFEED_FACF, 0x0100_000C, 0, 2, 1, 24, 0, 0, 0x32, 24, 1, 0, 0, 0];
     write("artifacts/d3run", &header.map(u32::to_le_bytes).concat());
 
-    let values = 0.05f32.to_le_bytes().repeat(96);
-    let factors = [("A", vec![1, 64]), ("B", vec![96, 1])].map(|(side, shape)| {
-        let bytes = &values[..4 * shape[0] * shape[1]];
-        let name = format!("base_model.model.language_model.layers.0.mlp.up_proj.lora_{side}.weight");
-        (name, TensorView::new(safetensors::Dtype::F32, shape, bytes).unwrap())
-    });
-    write("tickets/adapter_model.safetensors", &safetensors::serialize(factors, None).unwrap());
-    let config = json!({"peft_type": "LORA", "r": 1, "lora_alpha": 1, "target_modules": ["up_proj"]});
-    write("tickets/adapter_config.json", config.to_string().as_bytes());
+    symlink(fixtures_dir().with_file_name("adapters/demo"), scratch.join("tickets")).unwrap();
 
     let decision =
         json!({"attention_mode": "prefix_bidir", "systemone": {"question_types": ["box", "track"]}});

@@ -59,6 +59,26 @@ fn format_2_verifies_and_gives_the_demos_labels() {
 }
 
 #[test]
+fn format_3_verifies_and_still_knows_its_tuned_question_and_its_rows() {
+    let scratch = Scratch::empty();
+    let archive = fixtures_dir().with_file_name("format-3").join("bundle.zip");
+    d3pack().arg("unpack").arg(archive).arg("--out").arg(scratch.bundle()).succeeds();
+    let digest = "e5501795e545fe7db6bb493a3de72700ab6fc3893c39d5fe158c2ad6bfb5d5fa";
+    scratch.d3pack("verify", &format!("--check full --expect-digest {digest}")).succeeds();
+    let eval = |flags: &str| {
+        let mut eval =
+            scratch.d3pack("eval", &format!("tickets.xlsx --questions desks.json --state Message {flags}"));
+        eval.current_dir(demo_dir()).with_own_cache(&scratch);
+        eval
+    };
+    // Untuned, it gets a quarter of them right.
+    for backend in ["native", "mil"] {
+        eval(&format!("--sheet April --backend {backend} --min-accuracy desk=0.9")).succeeds();
+    }
+    eval("--sheet March").exits(2).says("was tuned on about 200 of these 200 cases");
+}
+
+#[test]
 fn a_calibrated_entry_reproduces_however_scant_unless_its_requests_are_now_read_differently() {
     let reproduce = |name: &str| {
         let mut command = d3pack();

@@ -166,6 +166,7 @@ fn a_failed_upload_commits_nothing_and_the_next_run_sends_only_the_rest() {
 #[test]
 fn a_killed_pull_installs_nothing_and_the_next_resumes() {
     let world = World::published();
+    world.remove("bundle");
     let weights = &WHOLE[VISION[0]];
     world.hub.inject_at(VISION[0], 1, Fault::Stall(0.4));
     let mut pull = world.command(PULL).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -89,7 +89,9 @@ fn convert() {
 
 #[test]
 fn pull() {
-    leaves_the_old_bundle_or_the_new(&World::published(), &format!("{PULL} --force"));
+    let world = World::published();
+    world.remove("bundle");
+    leaves_the_old_bundle_or_the_new(&world, &format!("{PULL} --force"));
 }
 
 #[test]

@@ -13,5 +13,6 @@ mod release;
 mod signatures;
 mod subsets;
 mod uploads;
+mod variants;
 mod web;
 mod world;

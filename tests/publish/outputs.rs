@@ -70,7 +70,7 @@ fn no_file_is_written_over_an_input_an_index_or_another_output() {
 
 #[test]
 fn a_replaced_bundle_takes_no_input_and_no_file_of_the_users_with_it() {
-    let world = World::new();
+    let world = World::published();
     world.ok("pack bundle --out bundle.zip");
     for folder in ["notes", "clone", "hosts", "new.failed", "zipped"] {
         world.put(folder, &OTHER);
@@ -89,6 +89,7 @@ fn a_replaced_bundle_takes_no_input_and_no_file_of_the_users_with_it() {
             ("CONVERT --out notes --force", "checks/mine.txt"),
             ("CONVERT --out hosts --force", "another-triple"),
             ("CONVERT --out clone --force", ".git/HEAD"),
+            ("CONVERT --out alias/inside", "is inside a bundle"),
             ("CONVERT --out new --keep-failed", "findings.txt"),
             ("CONVERT --out bundle --force --cases alias/checks/probes.jsonl", "is an input"),
             ("convert --checkpoint source --out alias --force", "is an input"),
@@ -96,13 +97,17 @@ fn a_replaced_bundle_takes_no_input_and_no_file_of_the_users_with_it() {
             ("unpack zipped/bundle.zip --out zipped --force", "is an input"),
         ],
     );
+    world.exits(&format!("pull {REMOTE} --out notes/inside"), 2).says("is inside a bundle");
     world.put("littered", &OTHER);
     for litter in
         [".DS_Store", ".cache/huggingface/.gitignore", "d3_E256.mlmodelc/model.mil", "registry.json"]
     {
         world.write(&format!("littered/{litter}"), "litter");
     }
+    world.write("littered/.gitattributes", "mine");
     world.ok("unpack bundle.zip --out littered --force");
+    assert_eq!(world.read("littered/.gitattributes"), b"mine");
+    world.remove("littered/.gitattributes");
     assert_same(&world.files("littered"), &WHOLE);
 }
 

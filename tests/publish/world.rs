@@ -114,11 +114,12 @@ pub fn assert_same(found: &Files, expected: &Files) {
 pub struct World {
     pub hub: MockHub,
     scratch: Scratch,
+    away: Scratch,
 }
 
 impl World {
     pub fn empty() -> Self {
-        let world = Self { hub: MockHub::start(), scratch: Scratch::empty() };
+        let world = Self { hub: MockHub::start(), scratch: Scratch::empty(), away: Scratch::empty() };
         world.hub.require_token(TOKEN);
         world
     }
@@ -158,7 +159,12 @@ impl World {
     /// Runs a command, which must keep its secrets whatever becomes of it, and give a next step if it fails.
     #[track_caller]
     pub fn finish(&self, command: &mut Command, status: i32) -> Outcome {
+        // The publisher's bundle is on another machine, so a pull cannot take files from it.
+        let [bundle, away] = [self.path("bundle"), self.away.join("bundle")];
+        let is_away = command.get_args().next().is_some_and(|verb| verb == "pull")
+            && fs::rename(&bundle, &away).is_ok();
         let outcome = command.exits(status);
+        assert!(!is_away || fs::rename(away, bundle).is_ok());
         let output = format!("{}{}", outcome.stdout, outcome.stderr);
         assert!(
             [TOKEN, XET_TOKEN, SIGNATURE, "Traceback"].iter().all(|hidden| !output.contains(hidden)),

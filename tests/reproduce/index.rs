@@ -101,7 +101,7 @@ fn an_unusable_index_is_refused_before_any_work_and_left_alone() {
         ("", "an empty file"),
         ("{\"bundles\": [", "cannot be used"),
         (r#"{"name": "x"}"#, "not a registry index"),
-        (r#"{"format_version": 3, "bundles": []}"#, "upgrade d3pack"),
+        (r#"{"format_version": 4, "bundles": []}"#, "upgrade d3pack"),
         (r#"{"format_version": 1, "bundles": [], "owner": "me"}"#, "the key `owner`"),
     ] {
         write(&world.scratch.join("index.json"), content);

@@ -115,7 +115,7 @@ fn entries_that_misstate_their_origin_are_refused() {
         ("/recipe/graph_version", json!(99), 2, "reproduce it with d3pack 7.1.0"),
         ("/recipe/buckets", json!([0]), 2, "the entry's recipe"),
         ("/recipe/weights", json!("fp16"), 1, WEIGHTS),
-        ("/format_version", json!(3), 2, "upgrade d3pack"),
+        ("/format_version", json!(4), 2, "upgrade d3pack"),
         ("/bundle_digest", zeros.clone(), 1, "`bundle_digest` is 000"),
         ("/source/model_sha256", zeros.clone(), 1, "`model_sha256` is 000"),
         ("/source/files/model.safetensors/sha256", zeros.clone(), 1, "model.safetensors"),

@@ -3,7 +3,7 @@
 mod answers;
 mod batches;
 mod boxes;
-mod client;
+pub mod client;
 mod lifetime;
 mod official;
 mod refusals;

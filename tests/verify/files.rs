@@ -70,7 +70,7 @@ fn a_damaged_entry_fails_and_a_newer_one_asks_for_an_upgrade() {
     let specimen = Specimen::new();
     specimen.edit_json("registry.json", |entry| entry["source"]["repo"] = json!("someone/else"));
     assert_eq!(specimen.findings("--check none")[0].subject, "SHA256SUMS");
-    specimen.edit_json("registry.json", |entry| entry["format_version"] = json!(3));
+    specimen.edit_json("registry.json", |entry| entry["format_version"] = json!(4));
     specimen.0.d3pack("verify", "").exits(2).says("upgrade d3pack");
     specimen.edit("registry.json", |bytes| bytes.truncate(50));
     assert_eq!(specimen.findings("")[0].subject, "registry.json");

@@ -1,6 +1,6 @@
 //! Honest bundles pass.
 
-use d3pack_eval::Gap;
+use d3pack_base::Gap;
 use d3pack_testkit::Recipe;
 use d3pack_testkit::cli::{Run, Scratch};
 use d3pack_verify::{Outcome, Report};

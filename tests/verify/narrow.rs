@@ -26,7 +26,7 @@ fn fp32_decides_near_the_limit_and_the_record_says_which_was_used() {
     assert_eq!(narrow["products"], "int16");
     let (exact, exact_mean) = convert(&scratch, &format!("--tolerance {}", mean * 1.05));
     assert_eq!(exact["products"], "fp32");
-    let moved = d3pack_eval::Gap::between(&probabilities(&exact), &probabilities(&narrow)).0;
+    let moved = d3pack_base::Gap::between(&probabilities(&exact), &probabilities(&narrow)).0;
     assert!(moved > 0.0 && moved < exact_mean / 5.0, "{moved} beside a mean of {exact_mean}");
     let (in_fp16, _) = convert(&scratch, "--weights fp16");
     assert_eq!(in_fp16["products"], "fp32");

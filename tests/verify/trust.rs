@@ -59,6 +59,6 @@ fn the_16_bit_check_sees_what_the_host_computes() {
         let answers = responses.iter().flat_map(|response| response["answers"].as_object().unwrap().values());
         answers.flat_map(probabilities).collect::<Vec<_>>()
     });
-    let largest = d3pack_eval::Gap::between(&exact, &rounded);
+    let largest = d3pack_base::Gap::between(&exact, &rounded);
     assert!(largest.0 > 0.0 && step.detail.contains(&format!("largest {largest},")), "{largest} in {step:?}");
 }

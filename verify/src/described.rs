@@ -64,5 +64,6 @@ fn inferred(bundle: &Bundle) -> Result<Entry> {
         minimum_os: None,
         check: CheckRecord { level: CheckLevel::None, passed: true },
         parent: None,
+        tuning: None,
     })
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use d3pack_base::{Progress, Result, text};
 use d3pack_bundle::Bundle;
 use d3pack_checkpoint::architecture;
-use d3pack_registry::format::{Entry, Storage, StoredTensor, TensorMap};
+use d3pack_registry::format::{Entry, Storage, StoredTensor, TensorMap, Tuning};
 use d3pack_registry::layout;
 use d3pack_runtime::lab::Weights;
 use rayon::prelude::*;
@@ -70,6 +70,10 @@ fn facts(entry: &Entry) -> Vec<(&'static str, Value)> {
         ),
         ("tokenizer", hash(layout::TOKENIZER)),
         ("readout", hash(layout::READOUT)),
+        ("tuned_readouts", hash(layout::TUNED)),
+        ("tuning.base_digest", json!(entry.tuning.as_ref().map(|own| &own.base_digest))),
+        ("tuning.questions", json!(entry.tuning.as_ref().map(fits))),
+        ("recipe.unmerged", json!(recipe.unmerged)),
         ("recipe.layout", json!(recipe.layout)),
         ("recipe.weights", json!(recipe.weights)),
         ("recipe.keep_fp16", json!(recipe.keep_fp16)),
@@ -86,6 +90,10 @@ fn facts(entry: &Entry) -> Vec<(&'static str, Value)> {
         ("memory.d3run_bytes", json!(memory.d3run.minimum_bytes)),
         ("memory.d3manager_bytes", json!(memory.d3manager.map(|need| need.minimum_bytes))),
     ]
+}
+
+fn fits(tuning: &Tuning) -> String {
+    text::join(tuning.by_question.iter().map(|own| format!("{} ({})", own.question, own.fit)), ", ")
 }
 
 impl Change {

@@ -7,7 +7,7 @@ use d3pack_base::{Error, IoContext, Progress, Result, text};
 use d3pack_mil::check::{Checker, Finding, Rules, Severity};
 use d3pack_mil::manifest::MANIFEST_FILE;
 use d3pack_mil::{Data, Graph, Package, VarId};
-use d3pack_registry::format::{CheckRecord, Entry, Recipe, Source, Toolchain};
+use d3pack_registry::format::{CheckRecord, Entry, Recipe, Source, Toolchain, Tuning};
 use d3pack_registry::{Memory, layout};
 use serde::Serialize;
 
@@ -25,7 +25,11 @@ pub struct Inspection {
 pub struct BundleFacts {
     pub name: String,
     pub source: Source,
+    /// The source's adapter in words, if it has one.
+    #[serde(skip)]
+    pub adaptation: Option<&'static str>,
     pub recipe: Recipe,
+    pub tuning: Option<Tuning>,
     pub toolchain: Toolchain,
     pub bundle_digest: String,
     pub check: CheckRecord,
@@ -124,6 +128,8 @@ fn inspect_bundle(folder: &Path, checker: &mut Checker, progress: &dyn Progress)
         files: entry.files.len(),
         distinct_bytes: entry.distinct_bytes(),
         copied_bytes: entry.copied_bytes(),
+        adaptation: entry.adaptation(),
+        tuning: entry.tuning,
         name: entry.name,
         source: entry.source,
         recipe: entry.recipe,

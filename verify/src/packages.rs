@@ -89,8 +89,14 @@ pub fn interface_faults(main: &d3pack_mil::Graph, graph: Graph, config: &BundleC
         &main.outputs,
         [(spec.output, kind(spec.output_type, spec.output_shape))].into(),
     ));
-    let may_be_half =
-        |var: &Var| config.layout == Layout::Compact && matches!(var.data, Some(Data::Blob { .. }));
+    let may_be_half = |var: &Var| match &var.data {
+        _ if config.layout != Layout::Compact => false,
+        // The bias of an unmerged adapter's product has its weight's type.
+        Some(Data::Inline(bytes)) => {
+            !config.d3pack.unmerged.is_empty() && bytes.iter().all(|&byte| byte == 0)
+        }
+        data => matches!(data, Some(Data::Blob { .. })),
+    };
     let half = main.vars.iter().find(|var| {
         !may_be_half(var) && var.kind.as_ref().is_some_and(|kind| kind.data_type == DataType::F16)
     });

@@ -5,6 +5,8 @@ use std::path::Path;
 use d3pack_base::{Progress, Result, text};
 use d3pack_bundle::{Bundle, Cause, Contents, FileCheck, Folder, entry, is_compiled, listing};
 use d3pack_registry::format::{CheckLevel, Entry};
+use d3pack_registry::layout;
+use d3pack_runtime::lab::TunedReadout;
 
 use crate::options::Options;
 use crate::packages;
@@ -17,6 +19,8 @@ pub const UNPINNED: &str =
     "that the entry is the publisher's; `--expect-digest` or `d3pack verify --key` shows it";
 
 const UNCHECKED_PROGRAMS: &str = "the programs in the .mlmodelc folders, which `D3Manager` loads; it compiles them again if you delete them";
+
+const TUNED_READOUTS: &str = "the tuned readouts, since the checks compare its base with the source; `d3pack eval` on new rows tests them";
 
 /// Checks the bundle in `folder`. An error means that it could not be checked; a bad bundle gives a failed report.
 pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Result<Report> {
@@ -43,6 +47,17 @@ pub fn verify(folder: &Path, options: &Options, progress: &dyn Progress) -> Resu
         checked.findings.extend(entry::check_memory(&entry, bundle.config(), &checked.footprints));
     }
     checked.add_to(&mut report, progress);
+    if let Some(tuning) = entry.tuning.as_ref().filter(|_| report.passed) {
+        let fault = TunedReadout::of_bundle(folder, bundle.config()).err();
+        let detail =
+            format!("{} on {}", text::count(tuning.questions().len(), "tuned question"), tuning.base_name);
+        report.step(
+            "tuning",
+            detail,
+            Vec::from_iter(fault.map(|own| Cause::HostFiles.finding(layout::TUNED, own))),
+            progress,
+        );
+    }
     if can_run(&mut report, progress) {
         match &options.checkpoint {
             Some(source) => {
@@ -94,6 +109,7 @@ pub fn verify_listing(
     report.step("entry", format!("digest {}", text::short_hash(&entry.bundle_digest)), findings, progress);
     recorded_limit::settle(recorded, &entry, options, &mut report, progress);
     report.trusted = taken_on_trust(options);
+    report.trusted.extend(entry.tuning.as_ref().map(|_| TUNED_READOUTS.into()));
     if contents.paths().iter().any(|path| is_compiled(path)) {
         report.trusted.push(UNCHECKED_PROGRAMS.into());
     }

@@ -11,7 +11,7 @@ inputs:
     description: The sources of the bundles that were converted from folders, one a line
     default: ""
   adapters:
-    description: The folders of the adapters that were merged in, one a line
+    description: The folders of the adapters that bundles were converted with, one a line
     default: ""
   calibrations:
     description: The files of requests that bundles were calibrated on, one a line

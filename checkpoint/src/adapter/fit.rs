@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use d3pack_base::{Error, Result};
+use d3pack_base::{Error, Result, text};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::tensors::READOUT;
 
@@ -33,6 +33,32 @@ impl Adapter {
     /// The tensors that it changes in a model of this config. It is refused unless all of it has a place there.
     pub fn targets(&self, config: &BundleConfig) -> Result<Vec<String>> {
         Ok(self.changes(config)?.into_keys().collect())
+    }
+
+    /// The rank of each update that would run beside its weight. The readout is small, and so is always merged; any
+    /// other change is refused, since it would alter a file that the bundle is to share with its base.
+    pub fn unmerged_ranks(&self, config: &BundleConfig) -> Result<BTreeMap<String, usize>> {
+        let changes = self.changes(config)?;
+        let mut ranks = BTreeMap::new();
+        let mut shared = Vec::new();
+        for tensor in architecture::tensors(config).into_iter().filter(|tensor| tensor.role != Role::Readout)
+        {
+            match changes.get(&tensor.name) {
+                Some(Change { replacement: None, update: Some(update) }) if tensor.is_projected_by() => {
+                    ranks.insert(tensor.name, update.a.shape[0]);
+                }
+                Some(_) => shared.push(tensor.name),
+                None => {}
+            }
+        }
+        if shared.is_empty() {
+            return Ok(ranks);
+        }
+        Err(Error::input(format!(
+            "the adapter changes {}, so the bundle could not share its base's files",
+            text::abridged_names(&shared, 3)
+        ))
+        .with_hint("leave out `--unmerged`; or train only linear layers and the readout, with no bias and no other `modules_to_save`"))
     }
 
     /// The changes to a model of this config, by the names of its tensors.

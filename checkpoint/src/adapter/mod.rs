@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use d3pack_base::hash::FileDigest;
 use d3pack_base::{Error, Progress, Result, files, text};
-use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_registry::format;
 
 use self::settings::Settings;
@@ -92,7 +91,7 @@ impl Adapter {
         }
         if faults.is_empty() {
             let hash = recorded.get(WEIGHTS).map_or("", |file| text::short_hash(&file.sha256));
-            faults.push(format!("the bundle has an adapter merged in, whose {WEIGHTS} has SHA-256 {hash}"));
+            faults.push(format!("the bundle has an adapter, whose {WEIGHTS} has SHA-256 {hash}"));
         }
         Err(Error::input(faults.join("; ")).with_hint(
             "name the folder of the adapter that the bundle was converted with, as `--adapter DIR`",
@@ -152,19 +151,11 @@ fn require_files(folder: &Path) -> Result<()> {
 }
 
 fn require_finite(name: &str, tensor: &SourceTensor) -> Result<()> {
-    const STEP: usize = 64 << 10;
-    let mut raw = Vec::new();
-    let mut values = Vec::new();
-    for first in (0..tensor.elements()).step_by(STEP) {
-        values.resize(STEP.min(tensor.elements() - first), 0.0);
-        tensor.read_base(first, &mut raw, &mut values)?;
-        let largest = largest_magnitude(&values);
-        if !largest.is_finite() {
-            let what = if largest.is_nan() { "NaN" } else { "an infinite value" };
-            return Err(Error::input(format!("the tensor `{name}` has {what}")).with_hint(
-                "its training diverged or the file is damaged; use an earlier save of the adapter",
-            ));
-        }
+    let largest = tensor.largest()?;
+    if largest.is_finite() {
+        return Ok(());
     }
-    Ok(())
+    let what = if largest.is_nan() { "NaN" } else { "an infinite value" };
+    Err(Error::input(format!("the tensor `{name}` has {what}"))
+        .with_hint("its training diverged or the file is damaged; use an earlier save of the adapter"))
 }

@@ -47,6 +47,8 @@ impl Calibrated {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let start = Instant::now();
+        // An unmerged adapter plays no part, so that the integers are those of the base's bundle.
+        let source = &source.as_stored_in(&plan.config)?;
         let (mut walk, tokens) = start_walk(source, requests, progress)?;
         let stored = BTreeMap::from_iter(plan.quantised_projections());
         let layers = plan.config.d3pack.text.layer_types.len();

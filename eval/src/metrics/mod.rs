@@ -15,15 +15,15 @@ pub use self::hand_over::HandOver;
 pub use self::question::{Bin, OptionScores, QuestionScores, Threshold};
 use self::tally::{Asked, by_question};
 pub use self::tally::{Difference, Place, Tally, Unanswered, Wrong};
-use crate::Case;
 use crate::results::{Record, Reply};
+use crate::{Case, Label};
 
 /// A finished evaluation.
 #[derive(Clone, Debug, Serialize)]
 pub struct Evaluated {
     pub name: String,
     pub bundle_digest: String,
-    /// That the bundle failed its checks, if it did.
+    /// That the bundle failed its checks, or was tuned on a few of the cases.
     pub warnings: Vec<String>,
     /// How the bundle is stored and was run, in words.
     pub setting: String,
@@ -77,6 +77,14 @@ pub fn score(cases: &[Case], records: &[Arc<Record>], target_accuracy: Option<f6
             .collect(),
         wrong,
     }
+}
+
+/// The figures of one question, from its label and a reply in each of at least one case.
+pub fn score_question<'a>(replies: impl Iterator<Item = (&'a Case, &'a Label, &'a Reply)>) -> QuestionScores {
+    QuestionScores::of(
+        &Vec::from_iter(replies.map(|(case, label, reply)| Asked { case, label, reply })),
+        None,
+    )
 }
 
 /// Every question with options that a model failed, labelled or not.

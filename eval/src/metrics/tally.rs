@@ -123,9 +123,9 @@ impl std::fmt::Display for Place {
 /// One question of one case, and a model's reply.
 #[derive(Clone, Copy)]
 pub(super) struct Asked<'a> {
-    case: &'a Case,
+    pub case: &'a Case,
     pub label: &'a Label,
-    reply: &'a Reply,
+    pub reply: &'a Reply,
 }
 
 impl<'a> Asked<'a> {

@@ -11,7 +11,7 @@ use d3pack_base::{Error, Progress, Result, text};
 use d3pack_registry::BundleConfig;
 use d3pack_runtime::{Backend, Graph, Options, Prompter};
 use d3pack_terminal::check_flags::require_file_for;
-use d3pack_terminal::flags::{PictureFlag, SheetFlags, TuningFlags};
+use d3pack_terminal::flags::{EngineFlags, PictureFlag, SheetFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ pub struct Bench {
     #[arg(long, value_name = "N", default_value_t = 3)]
     runs: usize,
     #[command(flatten)]
-    tuning: TuningFlags,
+    engine: EngineFlags,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -76,7 +76,7 @@ struct Row {
 
 impl Bench {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
-        let options = self.pictures.apply(self.tuning.options(Backend::Auto));
+        let options = self.pictures.apply(self.engine.options(Backend::Auto));
         let bundle = options.open_bundle(&self.bundle)?;
         let config = bundle.config();
         let targets = self.targets(config)?;
@@ -136,7 +136,7 @@ impl Bench {
         };
         let on = |backend| {
             sizes.iter().map(move |&(input, bucket)| Target {
-                options: self.tuning.options(backend),
+                options: self.engine.options(backend),
                 input,
                 bucket,
             })

@@ -13,6 +13,7 @@ use std::path::Path;
 use self::constants::Extremes;
 use self::findings::Findings;
 pub use self::findings::{Finding, Rules, Severity};
+pub use self::policy::unproven_length;
 use crate::Package;
 
 /// Checks packages, scanning a weight file that several of them share only once.

@@ -71,8 +71,15 @@ fn sizes(graph: &Graph, findings: &mut Findings) {
             _ => {}
         }
     }
+    unproven_length(graph).into_iter().for_each(|warning| findings.warning("size", warning));
+}
+
+/// The warning for a graph that a device may be unable to compile.
+pub fn unproven_length(graph: &Graph) -> Option<String> {
     let ops = graph.nodes.iter().filter(|node| !node.is_constexpr()).count();
-    if ops > PROVEN_OPS {
-        findings.warning("size", format!("the graph has {ops} operations, more than any known to have run"));
-    }
+    (ops > PROVEN_OPS).then(|| {
+        format!(
+            "the graph has {ops} operations, more than any known to have run ({PROVEN_OPS}); a smaller bucket or `--part-size` gives fewer"
+        )
+    })
 }

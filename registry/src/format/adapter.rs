@@ -1,4 +1,4 @@
-//! What an entry records of an adapter that was merged into its source.
+//! What an entry records of its source's adapter.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +11,11 @@ use super::Storage;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Adapter {
-    /// Upstream's identity of the checkpoint that it was merged into.
+    /// Upstream's identity of the checkpoint that it applies to.
     pub base_sha256: String,
     #[cfg_attr(test, schemars(with = "BTreeMap<String, super::FileDigest>"))]
     pub files: BTreeMap<String, FileDigest>,
-    /// Null if the bundle holds no low-rank update other than zero.
+    /// Null if it is unmerged, or if the bundle holds no low-rank update other than zero.
     pub survival: Option<Survival>,
 }
 

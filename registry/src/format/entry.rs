@@ -1,6 +1,6 @@
 //! `registry.json`: what a bundle was made from, how, and what it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use d3pack_base::hash::{FileDigest, sha256_hex};
@@ -8,13 +8,13 @@ use d3pack_base::{Error, Fault, Result, files};
 use serde::{Deserialize, Serialize};
 
 use super::checksums::listing;
-use super::{Adapter, Recipe};
+use super::{Adapter, Recipe, Tuning};
 use crate::family::{Family, Member};
 use crate::memory::Memory;
 use crate::{HubLocation, layout};
 
-/// The latest version of the bundle format. A bundle has the earliest that holds it; see [`Recipe::format_version`].
-pub const FORMAT_VERSION: u32 = 2;
+/// The latest version of the bundle format. A bundle has the earliest that holds it; see [`Entry::earliest_format`].
+pub const FORMAT_VERSION: u32 = 3;
 
 /// A bundle's registry entry. It holds no time, host name or absolute path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct Entry {
     /// Present only in a subset that was pulled from a larger bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    /// Present only in a bundle that `d3pack tune` wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
 }
 
 /// The least systems whose Core ML loads the graphs.
@@ -79,7 +82,7 @@ pub struct Source {
     pub model_sha256: String,
     #[cfg_attr(test, schemars(with = "BTreeMap<String, super::FileDigest>"))]
     pub files: BTreeMap<String, FileDigest>,
-    /// Present only if one was merged into that checkpoint.
+    /// Present only if one was applied to that checkpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
 }
@@ -166,7 +169,7 @@ impl Role {
     /// The role that a file at `path` must have.
     pub fn of(path: &str) -> Self {
         let in_package = path.split_once('/').is_some_and(|(folder, _)| folder.ends_with(".mlpackage"));
-        let is_host_file = layout::HOST_FILES.contains(&path) || path == layout::COMPACT_EMBEDDINGS;
+        let is_host_file = layout::HOST_FILES.contains(&path);
         if in_package || is_host_file { Self::Model } else { Self::Attachment }
     }
 }
@@ -195,6 +198,21 @@ pub(super) fn require_known_version(found: u32, subject: &str) -> Result<()> {
 }
 
 impl Entry {
+    /// The first format whose releases would not misread it.
+    pub fn earliest_format(&self) -> u32 {
+        if self.tuning.is_some() { 3 } else { self.recipe.format_version() }
+    }
+
+    /// Its adapter in words, if it has one.
+    pub fn adaptation(&self) -> Option<&'static str> {
+        let how = if self.recipe.unmerged {
+            "a LoRA adapter beside its weights"
+        } else {
+            "a LoRA adapter merged in"
+        };
+        self.source.adapter.as_ref().map(|_| how)
+    }
+
     /// What to tell whoever uses a bundle that failed its checks.
     pub fn failure(&self) -> Option<String> {
         let what = "failed its checks when it was converted, and was kept only for study";
@@ -243,6 +261,14 @@ impl Entry {
     pub fn distinct_bytes(&self) -> u64 {
         let distinct: BTreeMap<_, _> =
             self.files.values().map(|record| (&record.sha256, record.bytes)).collect();
+        distinct.into_values().fold(0, u64::saturating_add)
+    }
+
+    /// The bytes of the distinct files that `installed` lacks.
+    pub fn bytes_beyond(&self, installed: &Self) -> u64 {
+        let had = BTreeSet::from_iter(installed.files.values().map(|record| &record.sha256));
+        let new = self.files.values().filter(|record| !had.contains(&record.sha256));
+        let distinct = BTreeMap::from_iter(new.map(|record| (&record.sha256, record.bytes)));
         distinct.into_values().fold(0, u64::saturating_add)
     }
 

@@ -6,6 +6,7 @@ mod entry;
 mod index;
 mod recipe;
 mod tensors;
+mod tuning;
 
 pub use adapter::{Adapter, Share, Survival, WorstTensor};
 pub use entry::{
@@ -15,6 +16,7 @@ pub use entry::{
 pub use index::{Index, IndexItem, Publication};
 pub use recipe::{Calibration, Layout, Recipe, Weights};
 pub use tensors::{Storage, StoredTensor, TensorMap, Transform};
+pub use tuning::{Figures, Fit, Fitted, Tuning};
 
 /// What identifies a file's content.
 #[cfg(test)]

@@ -23,6 +23,9 @@ pub struct Recipe {
     /// Absent if every weight was rounded to nearest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration: Option<Calibration>,
+    /// Whether the adapter's matrices lie in a second weight file, and not merged into the first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unmerged: bool,
     /// Changes whenever the same source and recipe would give other bytes.
     pub graph_version: u32,
 }
@@ -58,7 +61,11 @@ impl Recipe {
     pub fn format_version(&self) -> u32 {
         let is_plain =
             self.layout.is_default() && self.calibration.is_none() && self.weights != Weights::Int4;
-        if is_plain { 1 } else { 2 }
+        match (self.unmerged, is_plain) {
+            (true, _) => 3,
+            (_, false) => 2,
+            _ => 1,
+        }
     }
 
     /// What an adapter's survival was measured after, which calibration has no part in.

@@ -4,3 +4,4 @@ pub(crate) mod boxes;
 pub(crate) mod queue;
 pub(crate) mod readout;
 pub(crate) mod response;
+pub(crate) mod tuned;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use d3pack_base::{Error, Result};
 
 use crate::answer::readout::{Readings, Readout};
+use crate::answer::tuned::BaseReadout;
 use crate::engine::TextInput;
 use crate::prompt::prepare::{Prepared, Scene};
 use crate::request::question::Question;
@@ -89,7 +90,13 @@ impl Queue<'_> {
         let oldest =
             requests.pop_front_if(|_| prompts.first().is_none_or(|asked| asked.request > *popped))?;
         *popped += 1;
-        Some(oldest.map(|Open { response, questions, .. }| {
+        Some(oldest.map(|Open { mut response, mut questions, .. }| {
+            if self.model.config().d3pack.tuned.is_some() {
+                let is_tuned = |own: &Result<Question, _>| own.as_ref().is_ok_and(|own| own.tuned.is_some());
+                response.tuned = Some(questions.iter().map(|(_, question, _)| is_tuned(question)).collect());
+            }
+            let states = questions.iter_mut().map(|(.., readings)| std::mem::take(&mut readings.state));
+            response.states = states.filter(|_| self.model.keeps_states).collect();
             let answer = |(id, question, readings): (_, Result<_, _>, Readings)| {
                 (id, question.and_then(|question| readings.answer(question, self.model.confidence)))
             };
@@ -121,6 +128,8 @@ impl Queue<'_> {
             answers: Vec::new(),
             input_tokens: prepared.scenes.iter().map(tokens).sum(),
             warnings: prepared.warnings.clone(),
+            tuned: None,
+            states: Vec::new(),
         };
         let questions =
             prepared.questions.drain(..).map(|(id, question)| (id.into(), question, Readings::default()));
@@ -171,12 +180,18 @@ impl Waiting {
                 calibration: &config.d3pack.decision.box_calibration,
             };
             let (_, question, readings) = &mut open.questions[asked.question];
-            readings.add(
-                question.as_ref().expect("a failed question has no prompt"),
-                asked.time,
-                &states,
-                &readout,
-            );
+            let question = question.as_ref().expect("a failed question has no prompt");
+            if model.keeps_states && readings.state.is_empty() {
+                readings.state = states[0].into();
+            }
+            match question.tuned {
+                Some(tuned) => {
+                    let rows = &readout.rows[..question.options.len() * config.hidden_size];
+                    let base = BaseReadout { rows, temperature: config.temperature_for(1) };
+                    readings.add_tuned(model.tuned[tuned].probabilities(states[0], base));
+                }
+                None => readings.add(question, asked.time, &states, &readout),
+            }
         }
         Ok(())
     }

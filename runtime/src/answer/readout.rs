@@ -47,9 +47,17 @@ pub(crate) struct Readings {
     options: Vec<Vec<f64>>,
     moments: Vec<Moment>,
     is_broken: bool,
+    /// The hidden state of its first prompt, if the model keeps those.
+    pub state: Vec<f32>,
 }
 
 impl Readings {
+    /// Takes what a tuned readout gives for the question's one prompt.
+    pub fn add_tuned(&mut self, probabilities: Vec<f64>) {
+        self.is_broken |= !probabilities.iter().all(|probability| probability.is_finite());
+        self.options.push(probabilities);
+    }
+
     /// Takes the hidden states of one prompt: its last, or those of its markers.
     pub fn add(&mut self, question: &Question, time: Option<f64>, states: &[&[f32]], readout: &Readout) {
         let mut read = |state, options, temperature| {

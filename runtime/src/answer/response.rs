@@ -17,6 +17,12 @@ pub struct Response {
     pub input_tokens: usize,
     /// For a person to read: the request's keys that were not read. They are not serialised.
     pub warnings: Vec<String>,
+    /// From a tuned bundle: for each of `answers`, whether its question is one that was tuned. It is serialised in
+    /// each answer, as `tuned`.
+    pub tuned: Option<Vec<bool>>,
+    /// For each of `answers`, its final hidden state, if those are kept. Not a stable API.
+    #[doc(hidden)]
+    pub states: Vec<Vec<f32>>,
 }
 
 impl Response {
@@ -109,10 +115,22 @@ impl Serialize for Response {
         let usage = [("input_tokens", self.input_tokens), ("output_tokens", 0)];
         let mut object = serializer.serialize_map(Some(3))?;
         object.serialize_entry("model", &self.model)?;
-        object.serialize_entry("answers", &ById(&self.answers))?;
+        let marked = self.answers.iter().enumerate().map(|(index, (id, outcome))| {
+            let tuned = self.tuned.as_ref().and_then(|all| all.get(index).copied());
+            (id.clone(), outcome.as_ref().map(|answer| Marked { answer, tuned }).map_err(Clone::clone))
+        });
+        object.serialize_entry("answers", &ById(&Vec::from_iter(marked)))?;
         object.serialize_entry("usage", &Entries(usage.into_iter()))?;
         object.end()
     }
+}
+
+#[derive(Serialize)]
+struct Marked<'a> {
+    #[serde(flatten)]
+    answer: &'a Answer,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tuned: Option<bool>,
 }
 
 impl Serialize for Answer {

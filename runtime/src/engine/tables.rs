@@ -114,7 +114,7 @@ fn open_matrix(path: &Path, [rows, columns]: [usize; 2], encoding: &dyn Encoding
     }))
 }
 
-fn read_f32(path: &Path, shape: [usize; 2]) -> Result<Vec<f32>> {
+pub(crate) fn read_f32(path: &Path, shape: [usize; 2]) -> Result<Vec<f32>> {
     let file = open_matrix(path, shape, d3pack_quantise::of(Storage::Fp32))?;
     let mut bytes = vec![0; shape[0] * shape[1] * size_of::<f32>()];
     file.read_exact_at(&mut bytes, 0).reading(path)?;

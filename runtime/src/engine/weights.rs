@@ -24,6 +24,7 @@ pub struct Weights {
     borrowed: Option<(Box<Weights>, BTreeSet<String>)>,
 }
 
+#[derive(Clone)]
 struct Located {
     file: usize,
     data: Range<usize>,
@@ -34,6 +35,7 @@ struct Located {
     transform: Transform,
 }
 
+#[derive(Clone)]
 enum Form {
     Source(Float),
     Stored(&'static dyn Encoding),
@@ -77,10 +79,17 @@ impl Weights {
             };
             weights.tensors.insert(expected.name, located);
         }
+        for name in config.d3pack.unmerged.keys() {
+            if let [Some(a), Some(b)] =
+                tensors::factors_of(name).map(|own| weights.tensors.get(&own).cloned())
+            {
+                weights.updates.insert(name.clone(), ([a, b], 1.0));
+            }
+        }
         Ok(weights)
     }
 
-    /// Those of a source checkpoint, as they are.
+    /// Those of a source checkpoint, as its files have them.
     pub fn of_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
         let mut weights = Self::default();
         for expected in architecture::tensors(checkpoint.config()) {

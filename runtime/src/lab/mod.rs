@@ -18,7 +18,8 @@ use self::tap::Tapped;
 pub use self::tap::{Sketch, Trace, Watch};
 pub use self::walk::Walk;
 use crate::answer::readout;
-pub use crate::engine::coreml::{Complaint, Element, Framework, Input};
+pub use crate::answer::tuned::{BaseReadout, TunedReadout};
+pub use crate::engine::coreml::{COMPILED_NOTES, COMPILING, Complaint, Element, Framework, Input};
 use crate::engine::embed::{self, Passage};
 use crate::engine::graph::GraphEngine;
 use crate::engine::mil::MilRunner;
@@ -95,9 +96,10 @@ impl Lab {
         Ok(Self::new(checkpoint.config().clone(), tokenizer, tables, weights, None))
     }
 
-    /// On a bundle's weights.
+    /// On a bundle's weights. It answers as the source does, so with no tuned readout.
     pub fn of_bundle(bundle: &Bundle) -> Result<Self> {
-        let config = bundle.config().clone();
+        let mut config = bundle.config().clone();
+        config.d3pack.tuned = None;
         let tables = FileTables::of_bundle(bundle.folder(), &config)?;
         Ok(Self::new(
             config,

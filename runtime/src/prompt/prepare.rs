@@ -102,13 +102,18 @@ impl Prompter {
             loaded => (loaded?, None),
         };
         images.extend(state_assets.iter().map(|asset| assets[asset].clone()));
-        let outlines = match depth {
+        let mut outlines = match depth {
             Depth::Pixels => self.outlines(request, &mut questions, &mut budget)?,
             Depth::Headers => {
                 let asked = valid(&questions).map(|(index, question)| (index, question.rate().map(|_| 0.0)));
-                vec![Outline { videos: Vec::new(), asked: asked.collect() }]
+                vec![Outline { asked: asked.collect(), ..Outline::default() }]
             }
         };
+        if decision.prompt_layout.is_some() && sources.is_empty() {
+            let apart = tuned_apart(&mut outlines, &questions);
+            budget.spend_on_states(if reads == 1 { apart.len() } else { 0 })?;
+            outlines.extend(apart);
+        }
 
         let with_reversed = with_reversed && !is_composed;
         let long_context = request.long_context;
@@ -147,7 +152,7 @@ impl Prompter {
             scene.prompts.retain(|prompt| questions[prompt.question].1.is_ok());
             !scene.prompts.is_empty()
         });
-        let temperature = decision.temperature_for(counted).unwrap_or(config.temperature);
+        let temperature = config.temperature_for(counted);
         let unused = text::abridged_names(request.unused_keys(), 10);
         let warnings = Vec::from_iter((!unused.is_empty()).then(|| format!("unused keys: {unused}")));
         Ok(Prepared {
@@ -173,7 +178,11 @@ impl Prompter {
         let asked: Vec<_> = timeless.map(|(index, _)| (index, None)).collect();
         let mut outlines = Vec::new();
         if !asked.is_empty() || rates.is_empty() {
-            outlines.push(Outline { videos: media::load_videos(&request.media, self.config())?, asked });
+            outlines.push(Outline {
+                videos: media::load_videos(&request.media, self.config())?,
+                asked,
+                header: None,
+            });
         }
         if rates.is_empty() {
             return Ok(outlines);
@@ -187,7 +196,7 @@ impl Prompter {
                 .flat_map(|(outline, window)| window.times().iter().map(move |&time| (outline, time)))
                 .collect();
             outlines.extend(
-                windows.into_iter().map(|window| Outline { videos: vec![window], asked: Vec::new() }),
+                windows.into_iter().map(|window| Outline { videos: vec![window], ..Outline::default() }),
             );
             for (index, (_, slot)) in questions.iter_mut().enumerate() {
                 let Some(question) = slot.as_ref().ok().filter(|question| question.rate() == Some(rate))
@@ -209,6 +218,21 @@ impl Prompter {
         budget.spend_on_states(outlines.len().saturating_sub(1))?;
         Ok(outlines)
     }
+}
+
+/// A header changes every hidden state after it, so a tuned question is asked as it was fitted: under one that lists it
+/// alone. The others keep the header that lists them all.
+fn tuned_apart(outlines: &mut [Outline], questions: &Questions) -> Vec<Outline> {
+    let tuned = BTreeMap::from_iter(valid(questions).filter(|(_, question)| question.tuned.is_some()));
+    for outline in outlines {
+        outline.asked.retain(|(index, _)| !tuned.contains_key(index));
+    }
+    let alone = |(index, question)| Outline {
+        header: Some(wording::header([question].into_iter())),
+        videos: Vec::new(),
+        asked: vec![(index, None)],
+    };
+    tuned.into_iter().map(alone).collect()
 }
 
 /// All the moments for a Track, and for a Box the first of those nearest its time. A video that is too long has none.

@@ -47,7 +47,10 @@ impl Prompt {
 }
 
 /// A scene before it is put into words: its videos, and each question that is asked of it with its moment.
+#[derive(Default)]
 pub(crate) struct Outline {
+    /// In place of the request's.
+    pub header: Option<Text>,
     pub videos: Vec<Visual>,
     pub asked: Vec<(usize, Option<f64>)>,
 }
@@ -100,13 +103,15 @@ fn too_many_bytes(bytes: usize) -> Option<TooLong> {
 
 impl Script<'_> {
     /// Tokenises the state once for all that is asked of it. A question with far too much text fails here.
-    pub fn scene(&mut self, Outline { videos, asked }: Outline, questions: &mut Questions) -> Result<Scene> {
+    pub fn scene(&mut self, outline: Outline, questions: &mut Questions) -> Result<Scene> {
+        let Outline { header, videos, asked } = outline;
+        let header = header.as_ref().unwrap_or(&self.header);
         let visuals = [self.images.clone(), videos].concat();
-        let users_bytes = self.header.len() + self.state.len();
+        let users_bytes = header.len() + self.state.len();
         let mut hopeless = too_many_bytes(users_bytes);
         let mut shared = Shared::default();
         if hopeless.is_none() {
-            let text = wording::state_text(&visuals, &self.header, &self.state);
+            let text = wording::state_text(&visuals, header, &self.state);
             hopeless = self.too_many_tokens(&text.text, 0)?;
             if hopeless.is_none() {
                 let (state, lead) = self.prompter.encode_state(&text)?;

@@ -3,6 +3,7 @@
 use d3pack_base::{Error, Result};
 use d3pack_registry::BundleConfig;
 use d3pack_registry::decision::{Decision, Placement, QuestionType};
+use d3pack_registry::tuned::TunedQuestion;
 
 use crate::limits::MAX_IMAGES;
 use crate::prompt::text::Text;
@@ -67,6 +68,16 @@ impl Request {
         Ok(self.check(None)?.questions.into_iter().map(names).collect())
     }
 
+    /// What a tuned bundle would know each question by, or None for one that is invalid or shows an asset.
+    /// Not a stable API.
+    #[doc(hidden)]
+    pub fn wording_hashes(&self) -> Result<Vec<Option<String>>> {
+        let hash = |(_, question): (_, Result<Question, _>)| {
+            question.ok().filter(|own| own.assets.is_empty()).map(|own| own.wording_sha256())
+        };
+        Ok(self.check(None)?.questions.into_iter().map(hash).collect())
+    }
+
     /// With no `model`, only what every model refuses is refused.
     pub(crate) fn check(&self, model: Option<&BundleConfig>) -> Result<Checked<'_>> {
         let count = |names: &[&str]| {
@@ -107,8 +118,9 @@ impl Request {
         // Spent as they are read, since an image's markers are far longer than a reference need be.
         let mut questions = Questions::new();
         let mut budget = Budget::default();
+        let tuned = model.map(BundleConfig::tuned_questions).unwrap_or_default();
         for (id, value) in self.questions.iter() {
-            let question = context.admit(value, &references);
+            let question = context.admit(value, &references).and_then(|own| recognised(id, own, tuned));
             question.iter().try_for_each(|question| budget.spend_on(question, 1))?;
             questions.push((id, question));
         }
@@ -119,6 +131,20 @@ impl Request {
         };
         Ok(Checked { state, state_assets, questions, is_composed, counted, budget })
     }
+}
+
+/// A tuned question is known by its wording. Under a tuned one's id, any other wording is more likely a slip than meant.
+fn recognised(id: &str, question: Question, tuned: &[TunedQuestion]) -> Result<Question, QuestionError> {
+    if tuned.is_empty() {
+        return Ok(question);
+    }
+    let wording = question.wording_sha256();
+    if tuned.iter().any(|own| own.id == id && own.wording_sha256 != wording) {
+        let message = "this bundle is tuned to other instructions or options, or another order of them, under this id; \
+            ask it as `tuning` in registry.json has it, or under another id for an untuned answer";
+        return Err(question.invalid(message).because("tuned_wording"));
+    }
+    Ok(Question { tuned: tuned.iter().position(|own| own.wording_sha256 == wording), ..question })
 }
 
 /// A picture that no text refers to would never reach the model. An invalid question may have meant any.

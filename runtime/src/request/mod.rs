@@ -132,6 +132,18 @@ impl Request {
         }
     }
 
+    /// The same request with just these of its questions. Not a stable API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn asking_only(&self, ids: &[&str]) -> Self {
+        let kept = self.questions.iter().filter(|(id, _)| ids.contains(&id.as_str()));
+        let questions = match kept.clone().count() == self.questions.len() {
+            true => self.questions.clone(),
+            false => Arc::new(kept.map(|(id, question)| (id.clone(), question.clone())).collect()),
+        };
+        Self { questions, ..self.clone() }
+    }
+
     pub(crate) fn questions_text(&self) -> String {
         Json::Object(Box::new((*self.questions).clone())).text()
     }

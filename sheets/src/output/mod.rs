@@ -26,8 +26,8 @@ pub enum OutputFormat {
 /// What became of one request.
 #[derive(Default)]
 pub struct Answered {
-    /// A question's place among the file's, its answer, and that answer's probability.
-    pub answers: Vec<(usize, Value, Option<f64>)>,
+    /// Each with its place among the new columns.
+    pub values: Vec<(usize, Value)>,
     /// Empty if there is none.
     pub error: String,
 }
@@ -49,31 +49,31 @@ impl OutputFormat {
 
 impl Sheet {
     /// Refuses what the format has no room for, before any question is asked.
-    pub fn require_fit(&self, format: OutputFormat, questions: usize) -> Result<()> {
+    pub fn require_fit(&self, format: OutputFormat, new_columns: usize) -> Result<()> {
         if format == OutputFormat::Xlsx {
-            xlsx::require_fit(self, self.width() + 2 * questions + 1)
+            xlsx::require_fit(self, self.width() + new_columns + 1)
         } else {
             Ok(())
         }
     }
 
     /// Writes `file`, which errors call `path`, and returns any warnings. There is an outcome for each item.
+    /// The new columns have these `headings`, and then `error`.
     pub fn write(
         mut self,
-        questions: &[&str],
+        headings: &[String],
         outcomes: Vec<Answered>,
         format: OutputFormat,
         (file, path): (&mut File, &Path),
     ) -> Result<Vec<String>> {
         let own_width = self.width();
-        let mut warnings = self.add_headings(own_width, questions);
-        for (&place, Answered { answers, error }) in self.cases.iter().zip(outcomes) {
+        let mut warnings = self.add_headings(own_width, headings);
+        for (&place, Answered { values, error }) in self.cases.iter().zip(outcomes) {
             let row = &mut self.rows[place];
-            row.set(own_width + 2 * questions.len(), Cell::text(error));
-            for (question, answer, probability) in answers {
-                row.set(own_width + 2 * question, Cell::of_json(&answer.to_string()));
-                row.set(own_width + 2 * question + 1, Cell::number(probability.unwrap_or(f64::NAN)));
-            }
+            row.set(own_width + headings.len(), Cell::text(error));
+            values
+                .iter()
+                .for_each(|(column, value)| row.set(own_width + column, Cell::of_json(&value.to_string())));
         }
         match format {
             OutputFormat::Xlsx => xlsx::write(&self, file).map_err(io::Error::other),
@@ -90,12 +90,11 @@ impl Sheet {
     }
 
     /// A column of the user's keeps its heading, and the warnings say what ours is called instead.
-    fn add_headings(&mut self, own_width: usize, questions: &[&str]) -> Vec<String> {
-        let added = questions.iter().flat_map(|id| [format!("{id}_answer"), format!("{id}_probability")]);
+    fn add_headings(&mut self, own_width: usize, headings: &[String]) -> Vec<String> {
         let mut taken = self.header.texts().map(String::from).collect();
         let mut warnings = Vec::new();
-        for (column, wanted) in (own_width..).zip(added.chain(["error".into()])) {
-            let name = unique(&wanted, &mut taken);
+        for (column, wanted) in (own_width..).zip(headings.iter().map(String::as_str).chain(["error"])) {
+            let name = unique(wanted, &mut taken);
             if name != wanted {
                 warnings.push(format!("the input has a column `{wanted}`, so the new one is `{name}`"));
             }

@@ -31,7 +31,8 @@ pub fn write(sheet: &Sheet, names: &[String], own_width: usize, file: &mut File)
     let source = sheet.parquet.as_ref().map(read).transpose()?;
     let described = source.as_ref().map(|(_, metadata)| metadata.file_metadata());
     let first_new = if source.is_some() { own_width } else { 0 };
-    let is_probability = |column: usize| column >= own_width && (column - own_width) % 2 == 1;
+    // They may all be 1, or all be missing.
+    let is_probability = |column: usize| column >= own_width && names[column].ends_with("_probability");
     let holds = |column| if is_probability(column) { Holds::Floats } else { Holds::of(&sheet.rows, column) };
     let new = Vec::from_iter((first_new..names.len()).map(|column| (column, holds(column))));
     let mut fields = described.map(|own| own.schema().get_fields().to_vec()).unwrap_or_default();

@@ -1,8 +1,8 @@
 //! The native engine's 16-bit products, which `d3run` uses by default where there is no Core ML.
 
-use d3pack_base::{Progress, Result, text};
+use d3pack_base::{Gap, Progress, Result, text};
 use d3pack_bundle::Cause;
-use d3pack_eval::{Case, Drift, Gap};
+use d3pack_eval::{Case, Drift};
 use d3pack_registry::bundle_config::LayerType;
 use d3pack_runtime::lab::{Products, Stimulus};
 

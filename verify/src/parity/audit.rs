@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use d3pack_base::hash::HashingWriter;
-use d3pack_base::{Progress, Result};
+use d3pack_base::{Gap, Progress, Result};
 use d3pack_bundle::{Bundle, Cause, Finding};
 use d3pack_checkpoint::architecture::{self, Expected, Role};
 use d3pack_checkpoint::{Checkpoint, Factors};
-use d3pack_eval::Gap;
 use d3pack_kernels::quantise::largest_magnitude;
 use d3pack_kernels::rows::sum_of_squares;
 use d3pack_kernels::vectorised;
@@ -66,8 +65,10 @@ impl Audit {
     ) -> Result<BTreeMap<String, Audited>> {
         let source = Weights::of_checkpoint(checkpoint)?;
         let audited = self.each(progress, |name, stored| -> Result<_> {
-            let update = checkpoint.tensor(name)?.update().map(|update| update.factors(0..stored.shape[0]));
-            let (error, is_faithful) = self.compare(&source, update.transpose()?, name, stored);
+            let tensor = checkpoint.tensor(name)?;
+            let update = tensor.update().map(|update| update.factors(0..stored.shape[0]));
+            let (error, is_faithful) =
+                self.compare((&source, tensor.gain), update.transpose()?, name, stored);
             let fingerprint = is_faithful.then(|| self.fingerprint(name, stored));
             Ok(Audited { cost: TensorError { storage: stored.storage, error }, fingerprint })
         });
@@ -121,7 +122,7 @@ impl Audit {
 
     fn compare(
         &self,
-        source: &Weights,
+        (source, gain): (&Weights, f32),
         update: Option<Factors>,
         name: &str,
         stored: &StoredTensor,
@@ -153,6 +154,9 @@ impl Audit {
             let mut rows = [(); 2].map(|()| vec![0.0; expected.columns()]);
             for row in 0..expected.rows() {
                 expected.read(row, 0, &mut rows[0]);
+                if gain != 1.0 {
+                    rows[0].iter_mut().for_each(|value| *value *= gain);
+                }
                 update.iter().for_each(|update| update.add_to(row, &mut rows[0]));
                 found.read(row, 0, &mut rows[1]);
                 let [expected_row, found_row] = &mut rows;

@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use d3pack_base::Result;
-use d3pack_eval::Gap;
+use d3pack_base::{Gap, Result};
 use d3pack_runtime::lab::{Lab, Rounding, Trace, Watch};
 
 use super::trials::Trial;

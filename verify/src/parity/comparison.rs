@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use d3pack_base::{ErrorKind, Progress, Result, text};
+use d3pack_base::{ErrorKind, Gap, Progress, Result, text};
 use d3pack_bundle::{Bundle, Cause, Finding};
-use d3pack_eval::{Gap, Side};
+use d3pack_eval::Side;
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::{BundleConfig, layout};
 use d3pack_runtime::lab::{Lab, Products};

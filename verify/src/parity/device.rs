@@ -75,6 +75,11 @@ impl Device<'_> {
         let mut with_bundle = Vec::new();
         for (_, probe) in &probes {
             let response = responses.next().unwrap_or_default();
+            // A probe may have a tuned question's id or wording by chance, and the source knows no tuning.
+            let is_tuned = |answer: &Value| answer["tuned"] == true || answer["reason"] == "tuned_wording";
+            if response["answers"].as_object().is_some_and(|answers| answers.values().any(is_tuned)) {
+                continue;
+            }
             for question in probe.request.question_ids() {
                 let id = format!("{}/{question}", probe.name);
                 let Some(pair) = on_cpu.iter().find(|pair| pair.id == id) else { continue };

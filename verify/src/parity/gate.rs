@@ -124,7 +124,7 @@ pub(super) fn rounded_up(change: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use d3pack_eval::Gap;
+    use d3pack_base::Gap;
 
     use super::*;
 

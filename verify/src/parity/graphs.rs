@@ -1,8 +1,7 @@
 //! Each graph on the MIL executor, against the native engine on the same weights and input.
 
-use d3pack_base::{Progress, Result, text};
+use d3pack_base::{Gap, Progress, Result, text};
 use d3pack_bundle::{Cause, Finding};
-use d3pack_eval::Gap;
 use d3pack_registry::format::{CheckLevel, Weights};
 use d3pack_registry::layout::Graph;
 use d3pack_runtime::lab::{Lab, Products, Rounding, Stimulus, Trace, Watch};

@@ -103,7 +103,7 @@ pub(crate) fn record_and_compare(
     };
     options.cases.iter().try_for_each(|cases| original.admit(cases, bundle.config()))?;
     let probes = probes::built_in(options.level, bundle.config().vision.is_some());
-    let tensors = comparison.audit.against_source(checkpoint, progress)?;
+    let tensors = comparison.audit.against_source(&checkpoint.as_stored_in(bundle.config())?, progress)?;
     let may_round =
         options.level == CheckLevel::Quick && comparison.audit.is_quantised() && !original.was_searched;
     let products = if may_round { Products::RoundedWeights } else { Products::Fp32 };

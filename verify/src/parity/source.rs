@@ -1,7 +1,7 @@
 //! The bundle's host files and layers, against the source's.
 
+use d3pack_base::Gap;
 use d3pack_bundle::{Cause, Finding};
-use d3pack_eval::Gap;
 use d3pack_registry::format::Entry;
 use d3pack_registry::{BundleConfig, layout};
 use serde_json::{Value, json};
@@ -19,7 +19,9 @@ pub fn config_findings(bundle: &BundleConfig, source: &BundleConfig) -> Vec<Find
         layout: bundle.layout,
         ..source.clone()
     };
-    expected.d3pack.text_parts = bundle.d3pack.text_parts.clone();
+    expected.d3pack.text_parts.clone_from(&bundle.d3pack.text_parts);
+    expected.d3pack.unmerged.clone_from(&bundle.d3pack.unmerged);
+    expected.d3pack.tuned.clone_from(&bundle.d3pack.tuned);
     let mut findings = Vec::new();
     differences("", &json!(expected), &json!(bundle), &mut findings);
     findings

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use d3pack_base::text;
-use d3pack_eval::{AnswerPair, Drift, Gap};
+use d3pack_base::{Gap, text};
+use d3pack_eval::{AnswerPair, Drift};
 use d3pack_registry::format::Storage;
 use serde::{Deserialize, Serialize};
 

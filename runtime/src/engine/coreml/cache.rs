@@ -17,13 +17,14 @@ use tempfile::TempDir;
 use super::package::{Package, copy_file, hash_files, list_files};
 use crate::ComputeUnits;
 
-const WORK_PREFIX: &str = ".work-";
+/// The start of the name of a folder that is still being filled, or already being emptied.
+pub const WORK_PREFIX: &str = ".work-";
 /// No compilation takes this long, so an older work folder was left by a process that died.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 /// Inside a compiled model: the hashes of its files as the compiler left them.
 const HASHES: &str = ".d3pack-hashes.json";
 /// Beside the compiled models: a folder for each, with the packages that it is for, its verdicts and any deaths.
-const NOTES: &str = "d3pack-notes";
+pub const NOTES: &str = "d3pack-notes";
 /// A note that holds the path of such a package.
 const OWNER_PREFIX: &str = "owner.";
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use d3pack_base::{Error, ErrorKind, Fault, Result, text};
+use d3pack_base::{Error, ErrorKind, Fault, Gap, Result, text};
 use d3pack_registry::layout::Graph;
 
 use super::framework::{Framework, failed};
 use super::runner::CoreMlRunner;
-use super::self_test::{SelfTest, Work, largest_error};
+use super::self_test::{SelfTest, Work};
 use crate::engine::graph::GraphEngine;
 use crate::engine::native::NativeEngine;
 use crate::engine::status::{EngineStatus, EngineWatch};
@@ -158,7 +158,7 @@ impl<F: Framework> Engines<F> {
             let expected = work.run(self.native()?)?;
             self.expected.insert(number, expected);
         }
-        Ok(largest_error(&self.expected[&number], &found, self.graphs.width()))
+        Ok(Gap::of_rows(&self.expected[&number], &found, self.graphs.width()).0)
     }
 
     /// Through a readout, a row of zeros would become equal probabilities, which look like an answer.

@@ -17,6 +17,7 @@ mod tests;
 #[cfg(target_vendor = "apple")]
 pub(crate) use self::apple::Apple;
 pub use self::array::{Complaint, Element, Input};
+pub use self::cache::{NOTES as COMPILED_NOTES, WORK_PREFIX as COMPILING};
 pub(crate) use self::fallback::CoreMlEngine;
 pub use self::framework::Framework;
 pub(crate) use self::runner::CoreMlRunner;

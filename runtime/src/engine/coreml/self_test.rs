@@ -80,18 +80,3 @@ impl SelfTest {
         (index, Work::Text(&self.texts[index]))
     }
 }
-
-/// The largest error of any row, over that row's length. It is infinite if either has a value that is not finite.
-pub(super) fn largest_error(expected: &[f32], found: &[f32], width: usize) -> f64 {
-    let error = |(expected, found): (&[f32], &[f32])| {
-        let squares = |(a, b): (&f32, &f32)| [f64::from(a - b).powi(2), f64::from(*a).powi(2)];
-        let [gap, length] = expected
-            .iter()
-            .zip(found)
-            .map(squares)
-            .fold([0.0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
-        let error = (gap / length.max(f64::MIN_POSITIVE)).sqrt();
-        if error.is_nan() { f64::INFINITY } else { error }
-    };
-    expected.chunks(width).zip(found.chunks(width)).map(error).fold(0.0, f64::max)
-}

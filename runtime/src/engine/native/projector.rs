@@ -39,7 +39,7 @@ impl<'a> Projector<'a> {
         for (name, (layer, output)) in names.into_iter().zip(outputs) {
             let (holder, rounding) = self.weights.holder(&name);
             let weights = holder.matrix(&name);
-            // An adapter runs unmerged, as in training, so that the converter's merge is checked too.
+            // A source's adapter runs unmerged too, as in training, so that the converter's merge is checked.
             let update = holder.update(&name).map_or(update, |([a, b], scale)| {
                 let exact = |factor| Right::Weights(factor, Rounding::None);
                 let mut low = vec![0.0; input.len() / a.columns() * a.rows()];

@@ -3,6 +3,7 @@
 pub(crate) mod error;
 pub(crate) mod keys;
 
+use d3pack_base::hash::sha256_hex;
 use d3pack_registry::bundle_config::CODES;
 use d3pack_registry::decision::Placement;
 
@@ -36,6 +37,8 @@ pub(crate) struct Question {
     pub assets: Vec<usize>,
     /// The parts that hold those images.
     pub placements: Vec<Placement>,
+    /// Its place among the model's tuned questions, if it is one of them.
+    pub tuned: Option<usize>,
 }
 
 /// The `type` of a question that may be malformed.
@@ -84,7 +87,7 @@ impl Question {
             (Placement::Criteria, assets.len() - in_instructions),
         ];
         let placements = counts.into_iter().filter(|(_, count)| *count > 0).map(|(place, _)| place).collect();
-        Ok(Self { kind, instructions: shown, options, assets, placements })
+        Ok(Self { kind, instructions: shown, options, assets, placements, tuned: None })
     }
 
     /// The moments in a second of video, for a question that is asked at moments.
@@ -103,7 +106,15 @@ impl Question {
 
     /// Whether permutation averaging would run it twice.
     pub fn is_reversible(&self) -> bool {
-        matches!(self.kind, Kind::Choice { .. }) && self.options.len() > 1
+        matches!(self.kind, Kind::Choice { .. }) && self.options.len() > 1 && self.tuned.is_none()
+    }
+
+    /// What a tuned question is known by. Bundles record it, so how it is made must not change.
+    pub fn wording_sha256(&self) -> String {
+        let options = Vec::from_iter(self.options.iter().map(Text::as_str));
+        sha256_hex(
+            serde_json::json!([self.type_name(), self.instructions.as_str(), options]).to_string().as_bytes(),
+        )
     }
 
     /// All that the user wrote of its prompt.
@@ -112,14 +123,17 @@ impl Question {
     }
 
     pub fn error(&self, kind: QuestionErrorKind, message: impl Into<String>) -> QuestionError {
-        let name = match self.kind {
+        QuestionError::new(self.type_name().into(), kind, message)
+    }
+
+    fn type_name(&self) -> &'static str {
+        match self.kind {
             Kind::Noul => "noul",
             Kind::Choice { .. } => "choice",
             Kind::Score { .. } => "score",
             Kind::Box { .. } => "box",
             Kind::Track { .. } => "track",
-        };
-        QuestionError::new(name.into(), kind, message)
+        }
     }
 
     pub fn invalid(&self, message: impl Into<String>) -> QuestionError {

@@ -1,7 +1,7 @@
 //! One figure for each layer, on a logarithmic axis, as inline SVG.
 
 use askama::Template;
-use d3pack_eval::Gap;
+use d3pack_base::Gap;
 
 const LEFT: f64 = 58.0;
 const RIGHT: f64 = 328.0;

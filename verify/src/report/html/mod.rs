@@ -3,8 +3,9 @@
 mod chart;
 
 use askama::Template;
+use d3pack_base::Gap;
 use d3pack_base::text::{count, size};
-use d3pack_eval::{AnswerPair, DECISIVE_LEAD, Gap};
+use d3pack_eval::{AnswerPair, DECISIVE_LEAD};
 use d3pack_registry::format::{CheckLevel, Entry};
 use d3pack_registry::memory::Need;
 
