@@ -103,9 +103,7 @@ impl Cases {
         };
         let mut cases = all(path, d3pack_sheets::read(bytes, path, questions)?.map(case))?;
         if cases.is_empty() {
-            return Err(Error::input(format!("`{}` is not a list of cases", path.display())).with_hint(
-                "put one request on each line, with any labels under `gold`; or in a sheet, one case in each row",
-            ));
+            return Err(d3pack_sheets::no_request(path));
         }
         // An array may hold many on one line.
         for index in 1..cases.len() {

@@ -43,9 +43,7 @@ impl AnswerSheet<'_> {
         let (sheet, items) =
             d3pack_sheets::read_sheet(arrivals::open(self.requests)?, self.requests, questions.as_ref())?;
         if items.is_empty() {
-            return Err(
-                Error::input("there is no request in the input").with_hint("put one case in each row")
-            );
+            return Err(d3pack_sheets::no_request(self.requests));
         }
         let mut cases = Vec::new();
         let mut refusals = Vec::new();

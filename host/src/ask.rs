@@ -1,7 +1,7 @@
 //! `d3run ask` and `d3run tokens`.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use d3pack_base::{Error, ErrorKind, Progress, Result, text};
@@ -145,7 +145,7 @@ impl Ask {
             }
             None => {}
         }
-        undrawn.map_or(output.outcome(), Err)
+        undrawn.map_or(output.outcome(&self.input.requests), Err)
     }
 }
 
@@ -183,7 +183,7 @@ impl Tokens {
                 request.and_then(|request| prompter.tokens(&request).map_err(|error| error.at(position)));
             output.print(position, None, tokens.map(|tokens| (tokens.has_errors(), tokens)))?;
         }
-        output.outcome()
+        output.outcome(&self.input.requests)
     }
 }
 
@@ -240,13 +240,12 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    fn outcome(self) -> Result<()> {
+    fn outcome(self, input: &Path) -> Result<()> {
         let summary = format!("{} of {} failed", self.failures.len(), text::count(self.total, "request"));
         match self.failures.into_iter().next() {
             Some(first) if self.total > 1 => Err(first.at(summary)),
             Some(only) => Err(only),
-            None if self.total == 0 => Err(Error::input("there is no request in the input")
-                .with_hint("give a JSON object with `state` and `questions`")),
+            None if self.total == 0 => Err(d3pack_sheets::no_request(input)),
             None => Ok(()),
         }
     }

@@ -92,6 +92,13 @@ pub fn read_sheet(
     Ok((sheet, items.into_iter().map(finishing(path, questions)).collect()))
 }
 
+/// The error for a file in which nothing was read.
+pub fn no_request(path: &Path) -> Error {
+    Error::input(format!("there is no request in {}", unused::subject(path))).with_hint(
+        "give JSON objects with `state` and `questions`, a sheet with rows below its header, or a folder of pictures",
+    )
+}
+
 fn in_file(error: Error, path: &Path) -> Error {
     error.at(format!("`{}`", path.display()))
 }

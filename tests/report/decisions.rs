@@ -26,6 +26,16 @@ fn with_tickets(flags: &str) -> Scratch {
 }
 
 #[test]
+fn a_sheet_with_only_a_header_is_told_to_have_rows() {
+    let scratch = Scratch::with_demo_bundle(SMALL);
+    fs::write(scratch.join("in.csv"), "id,state,team\n").unwrap();
+    for flags in ["in.csv", "in.csv --out a.xlsx"] {
+        let mut ask = inside(&scratch, scratch.d3run("ask", flags));
+        ask.exits(2).says("no request in `in.csv`").says("rows below its header");
+    }
+}
+
+#[test]
 fn the_written_answers_are_those_that_are_printed() {
     let scratch = with_tickets(&format!("{SMALL} --layout compact"));
     let ask = |flags: &str| inside(&scratch, scratch.d3run("ask", &format!("{flags} --backend mil")));

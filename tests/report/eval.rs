@@ -141,7 +141,7 @@ fn bad_labels_and_another_source_stop_the_run_before_it_starts() {
         cases[index]["gold"] = gold;
         eval(&scratch, &cases, "--results r").exits(2).says(message);
     }
-    eval(&scratch, &[], "--results r").exits(2).says("not a list of cases");
+    eval(&scratch, &[], "--results r").exits(2).says("there is no request in");
     Recipe::named("uneven").write(&scratch.checkpoint()).unwrap();
     eval(&scratch, &cases(), "--results r --checkpoint source").exits(2).says("not the bundle's source");
     assert!(!scratch.join("r").exists());

@@ -197,7 +197,7 @@ fn bad_cases_and_limits_are_refused_before_any_work() {
     refused("--tolerance 0.1 --check none").says("no model runs");
     let noul = json!({"q": {"type": "noul", "instructions": "Is it?"}});
     for (case, words) in [
-        (json!([]), "not a list of cases"),
+        (json!([]), "there is no request in `cases.json`"),
         (json!({"questions": {"q": {"type": "rank"}}}), "line 1: the question \"q\" is invalid"),
         (json!({"questions": noul, "images": ["absent.png"]}), "absent.png"),
         (

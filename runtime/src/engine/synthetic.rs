@@ -5,14 +5,12 @@ use d3pack_registry::bundle_config::Vision;
 use crate::engine::{Tables, VisionInput, positions};
 use crate::media::Grid;
 
-/// One image of noise.
+/// One image of noise, for timing. It needs no tables, since its positions are noise too.
 pub(crate) fn vision_input(patches: usize, vision: &Vision) -> VisionInput {
-    let noise =
-        |width| (0..patches * width).map(|index| (scatter(index) % 256) as f32 / 127.5 - 1.0).collect();
+    let rows = |width| (0..patches * width).map(noise).collect();
     let (cos, sin) = no_rotation(patches * vision.head_dim());
-    let pixels = noise(vision.patch_values());
-    let pos_embeds = noise(vision.hidden_size);
-    VisionInput { segments: vec![patches], patches: pixels, pos_embeds, cos, sin }
+    let pos_embeds = rows(vision.hidden_size);
+    VisionInput { segments: vec![patches], patches: rows(vision.patch_values()), pos_embeds, cos, sin }
 }
 
 /// Images of noise with these patch counts, each a multiple of 4, and with the positions that real ones would have.
