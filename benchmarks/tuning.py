@@ -4,7 +4,7 @@ usage: tuning.py BIN_DIR CHECKPOINT [--seeds 1,2]
 
 CHECKPOINT should be trained, as trained_checkpoint.py's is. The question is a package's section, from its
 name and summary. It is tuned on 300 packages and tested on 200 others, and then tuned on shuffled labels.
-One line of JSON is printed for each seed. It needs what debian_cases.py does.
+One line of JSON is printed for each seed. It needs what trained.py does.
 """
 
 import argparse

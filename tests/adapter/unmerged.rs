@@ -113,3 +113,20 @@ fn what_would_change_a_shared_file_is_refused_by_name() {
         inside(&scratch, "convert --checkpoint source --unmerged").exits(2).says("--adapter");
     }
 }
+
+#[test]
+fn a_graph_with_more_ops_than_devices_are_known_to_compile_is_named() {
+    const LAYERS: usize = 64;
+    let mut deep = Recipe::named("uneven");
+    let text = &mut deep.config["text_config"];
+    let kinds = Vec::from_iter(text["layer_types"].as_array().unwrap().iter().cycle().take(LAYERS).cloned());
+    (text["layer_types"], text["num_hidden_layers"]) = (json!(kinds), json!(LAYERS));
+    let scratch = Scratch::with_checkpoint(&deep);
+    copy_adapter("text", &scratch.join("tuned"));
+    for flags in ["--dry-run", ""] {
+        let flags = format!("--out bundle --buckets 64,2048 --patches none --check none {flags}");
+        let said = inside(&scratch, &format!("convert {UNMERGED} {flags}")).succeeds().stderr;
+        let warnings = Vec::from_iter(said.lines().filter(|line| line.contains("known to have run (10000)")));
+        assert!(matches!(warnings[..], [only] if only.contains("d3_E2048")), "{said}");
+    }
+}
