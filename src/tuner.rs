@@ -218,8 +218,13 @@ fn outcome(id: String, choice: Choice, labels: &[(&Case, &Label)]) -> Outcome {
         calibration_error: scores.calibration_error.unwrap_or_default(),
     };
     let (tuned, rows) = choice.readout.map(|own| (own.question, own.rows)).unzip();
+    let mut wording = labels[0].0.request.question(&id);
+    // Any other key is that one case's, and the bundle holds nothing of a case.
+    if let Some(keys) = wording.as_object_mut() {
+        keys.retain(|key, _| ["type", "instructions", "criteria"].contains(&key.as_str()));
+    }
     let fitted = Fitted {
-        wording: labels[0].0.request.question(&id),
+        wording,
         question: id,
         fit: choice.fit,
         labelled: labels.len(),

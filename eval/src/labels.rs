@@ -55,7 +55,7 @@ pub fn read(path: &Path, questions: Option<&Questions>, is_scored: bool) -> Resu
     let in_file = |error: Error| error.at(format!("`{}`", path.display()));
     require_counted_from_zero(&usages, questions).map_err(in_file)?;
     if is_scored {
-        require_labels(&file.cases, questions, &file.warnings).map_err(in_file)?;
+        require_labels(&file, questions).map_err(in_file)?;
         file.warnings.extend(unlabelled(&file.cases));
     }
     Ok(file)
@@ -101,22 +101,33 @@ fn require_options(request: &Request) -> Result<()> {
     })
 }
 
-/// A question that no case even names is more likely misspelt than unlabelled. `unused` may show how.
-fn require_labels(cases: &[Case], questions: Option<&Questions>, unused: &[String]) -> Result<()> {
-    let unused: String = unused.iter().map(|warning| format!("; {warning}")).collect();
+/// The warnings of unused keys, which may show where the labels are.
+fn clues(file: &Cases) -> String {
+    file.warnings.iter().map(|warning| format!("; {warning}")).collect()
+}
+
+/// A question that no case even names is more likely misspelt than unlabelled.
+pub fn require_named(file: &Cases, questions: Option<&Questions>) -> Result<()> {
+    let cases = &file.cases;
     let is_named = |id: &str| {
         let names = |case: &Case| given_labels(&case.request).is_ok_and(|given| given.contains_key(id));
         cases.iter().any(names) || cases.iter().all(|case| case.request.question(id).is_null())
     };
     if let Some(id) = questions.into_iter().flat_map(Questions::ids).find(|id| !is_named(id)) {
         return Err(Error::input(format!(
-            "no column or label is called {id:?}, which is one of the questions{unused}"
+            "no column or label is called {id:?}, which is one of the questions{}",
+            clues(file)
         ))
         .with_hint("name its labels after it, give it an empty column, or take it out of the questions"));
     }
-    match cases.iter().flat_map(|case| &case.labels).any(|label| label.gold.is_some()) {
+    Ok(())
+}
+
+fn require_labels(file: &Cases, questions: Option<&Questions>) -> Result<()> {
+    require_named(file, questions)?;
+    match file.cases.iter().flat_map(|case| &case.labels).any(|label| label.gold.is_some()) {
         true => Ok(()),
-        false => Err(Error::input(format!("no case has a label{unused}")).with_hint(GOLD_HINT)),
+        false => Err(Error::input(format!("no case has a label{}", clues(file))).with_hint(GOLD_HINT)),
     }
 }
 

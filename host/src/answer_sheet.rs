@@ -37,6 +37,7 @@ impl AnswerSheet<'_> {
         let inputs =
             Destinations::default().reading([self.bundle, self.requests]).reading(self.questions.path());
         inputs.reading((self.requests == "-").then_some("/dev/stdin")).sheet(out).check()?;
+        format.require_replaceable(out)?;
         destination::require_writable(out)?;
         let questions = self.questions.read()?;
         terminal.begin("Reading", 0);

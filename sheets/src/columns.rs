@@ -6,6 +6,7 @@ use d3pack_runtime::{KeyRules, Request, Shown};
 use serde_json::{Map, Value, json};
 
 use crate::layout::{ID, MEDIA, STATE, no_such_column};
+use crate::output::ends_answers;
 use crate::questions::Questions;
 use crate::row::{INLINE, Row};
 use crate::spelling;
@@ -150,7 +151,8 @@ impl<'a> Columns<'a> {
             let heading = self.headings[column];
             let texts: Vec<_> = cells(column).collect();
             let is_open = |input: &&str| !(self.is_state_named && *input == STATE);
-            if let Some(input) = rules.meant_as(heading, &texts).filter(is_open) {
+            let is_ours = ends_answers(&self.headings, column);
+            if let Some(input) = rules.meant_as(heading, &texts).filter(|input| !is_ours && is_open(input)) {
                 return Err(self.meant_as(column, input));
             }
             if !(heading.is_empty() && texts.is_empty()) {

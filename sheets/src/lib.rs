@@ -135,6 +135,10 @@ fn format(input: &mut impl BufRead, path: &Path, questions: Option<&Questions>) 
             let error = Error::input("it is compressed with gzip, which is not read");
             return Err(in_file(error, path).with_hint("unpack it first"));
         }
+        _ if start.starts_with(b"ARROW1\0") => {
+            let error = Error::input("it is a Feather or Arrow file, which is not read");
+            return Err(in_file(error, path).with_hint("write it as Parquet"));
+        }
         _ if is_delimited => Format::Delimited,
         _ => Format::Json,
     })

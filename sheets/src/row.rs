@@ -151,12 +151,12 @@ impl Cell {
         }
     }
 
-    /// Its number, if a float would be written back as the same text.
+    /// Its number, if a float would be written as the same text, here or by pandas.
     pub fn exact_number(&self) -> Option<f64> {
         /// A spreadsheet shows no more, so a longer id would change.
         const LARGEST_WHOLE: f64 = 1e15;
         let value = self.text.parse::<f64>().ok().filter(|value| value.abs() < LARGEST_WHOLE)?;
-        (Self::number(value).text == self.text).then_some(value)
+        (Self::number(value).text == self.text || python_float(value) == *self.text).then_some(value)
     }
 }
 

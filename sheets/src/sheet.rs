@@ -1,5 +1,6 @@
 //! A sheet with its header found, and the request of each row.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -21,6 +22,8 @@ pub struct Sheet {
     pub(crate) rows: Vec<Row>,
     /// For each item, its place among `rows`.
     pub(crate) cases: Vec<usize>,
+    /// The numbers of the rows that are one cell, merged across the table.
+    pub(crate) banners: BTreeSet<usize>,
     pub(crate) tab: Option<String>,
     /// The file, if it is Parquet, whose columns can then be copied as they are.
     pub(crate) parquet: Option<Bytes>,

@@ -119,8 +119,29 @@ fn a_workbook_is_read_as_a_person_sees_it() {
 }
 
 #[test]
+fn a_zero_that_only_stands_for_a_formulas_value_is_not_read() {
+    let items = read(&fixture("placeholders.xlsx"), Some(&with_state(""))).unwrap();
+    assert_eq!(items[0].request.as_ref().unwrap().extra("gold").unwrap()["late"], "=1>0");
+    assert!(items[1].request.as_ref().unwrap_err().to_string().contains("never calculated"));
+    let saved = edited("placeholders.xlsx", "xl/workbook.xml", |bytes| {
+        String::from_utf8(bytes).unwrap().replace(r#"fullCalcOnLoad="1""#, "").into()
+    });
+    let (_, items) =
+        d3pack_sheets::read_sheet(&saved[..], Path::new("cases"), Some(&with_state(""))).unwrap();
+    assert_asks(&items[1], json!({"state": "0"}));
+}
+
+const STATUSES: &[u8] = b"State,Summary
+Waiting for customer,I was charged twice this month
+Waiting for customer,The dashboard will not load
+New,Where has my parcel gone
+Closed,Help
+";
+
+#[test]
 fn what_is_ambiguous_or_absent_is_refused_with_the_choices() {
     let two = fs::read(fixture("two-tabs.xlsx")).unwrap();
+    let kept = fs::read(fixture("kept.xlsx")).unwrap();
     let table = fs::read(fixture("table-pandas.xlsx")).unwrap();
     let parquet = fs::read(fixture("table-polars.parquet")).unwrap();
     let headings = "its headings are `Ticket ID`, `Subject`, `Seats`, `Price`, `Opened`, `Late`";
@@ -128,6 +149,10 @@ fn what_is_ambiguous_or_absent_is_refused_with_the_choices() {
     for (bytes, questions, expected) in [
         (&two[..], with_state("Subject"), "its tabs `Tickets`, `Old` could each be the cases"),
         (&two, with_state(""), "none of its tabs `Notes`, `Tickets`, `Old` has"),
+        (&two, with_state("Subjet"), "`Tickets`: it has no `Subjet` column; its headings are `Ticket ID`"),
+        (&kept, with_state("Body"), "it hides `Old`"),
+        (b"ARROW1\0\0", with_state(""), "Feather"),
+        (STATUSES, with_state(""), "the column `Summary` is not read, but may have been meant as `state`"),
         (&two, tab("Sheet1"), "one of `Notes`, `Tickets`, `Old`, `Empty`"),
         (&table, with_state(""), headings),
         (&table, with_state("Subject,Body"), "it has no `Body` column"),
@@ -142,6 +167,7 @@ fn what_is_ambiguous_or_absent_is_refused_with_the_choices() {
         let found = refusal(bytes, &questions);
         assert!(found.contains(expected), "{found}");
     }
+    assert!(d3pack_sheets::read_sheet(STATUSES, Path::new("cases"), Some(&with_state("State"))).is_ok());
     assert_eq!(read(&fixture("two-tabs.xlsx"), Some(&tab("tickets"))).unwrap().len(), 6);
     assert!(laid_out("", &[("lat", "Late")], None).err().unwrap().hint().unwrap().contains("`late`"));
 }
@@ -246,7 +272,8 @@ fn a_small_file_that_stands_for_too_much_is_refused() {
 #[test]
 fn a_damaged_file_is_read_or_refused_and_never_panics() {
     let parts = [("kept.xlsx", "xl/worksheets/sheet2.xml"), ("kept.ods", "content.xml")];
-    let whole = ["kept.xls", "types.parquet", "requests.parquet", "table-polars.parquet"];
+    let whole =
+        ["kept.xls", "types.parquet", "durations.parquet", "requests.parquet", "table-polars.parquet"];
     let questions = with_state("Subject");
     let mut refused = 0;
     for case in 0..cases(600) {
@@ -258,9 +285,9 @@ fn a_damaged_file_is_read_or_refused_and_never_panics() {
             }
             bytes
         };
-        let bytes = match parts.get(case % 6) {
+        let bytes = match parts.get(case % 7) {
             Some((name, part)) => edited(name, part, damage),
-            None => damage(fs::read(fixture(whole[case % 6 - 2])).unwrap()),
+            None => damage(fs::read(fixture(whole[case % 7 - 2])).unwrap()),
         };
         refused +=
             usize::from(d3pack_sheets::read_sheet(&bytes[..], Path::new("cases"), Some(&questions)).is_err());
@@ -299,6 +326,7 @@ fn a_table_survives_the_way_from_any_format_to_any_other() {
             let out = folder.path().join(name);
             assert_eq!(written(&input, "Subject", &out), [""; 0]);
             assert_is_the_table(&out);
+            OutputFormat::of(&out).unwrap().require_replaceable(&out).unwrap();
             let items = read(&out, Some(&with_state("late_answer,late_probability,error"))).unwrap();
             assert_asks(
                 &items[0],
@@ -347,4 +375,44 @@ fn parquet_columns_are_copied_with_their_types() {
         file.into_iter().next().unwrap().unwrap().into_columns()
     };
     assert_eq!(columns(&out)[..9], columns(&fixture("types.parquet")));
+}
+
+#[test]
+fn the_arrow_schema_gives_durations_and_is_kept_with_the_new_columns() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("a.parquet");
+    written(&fixture("durations.parquet"), "state", &out);
+    // A schema that did not describe every column would be ignored.
+    for path in [fixture("durations.parquet"), out] {
+        let items = read(&path, Some(&with_state("waited"))).unwrap();
+        assert_asks(&items[0], json!({"state": "01:00:00"}));
+        assert_asks(&items[1], json!({"state": "PT36H0M0S"}));
+    }
+}
+
+#[test]
+fn a_file_of_the_users_own_is_not_replaced() {
+    for path in tables().into_iter().chain([fixture("kept.xlsx"), demo_dir().join("requests.jsonl")]) {
+        let Ok(format) = OutputFormat::of(&path) else { continue };
+        assert!(format.require_replaceable(&path).unwrap_err().to_string().contains("already exists"));
+    }
+}
+
+#[test]
+fn what_was_written_reads_as_its_input_did() {
+    let folder = tempfile::tempdir().unwrap();
+    let [input, out] = ["in.csv", "a.xlsx"].map(|name| folder.path().join(name));
+    written(&fixture("kept.xlsx"), "Subject", &out);
+    let items = read(&out, Some(&with_state("Subject"))).unwrap();
+    assert_eq!(Vec::from_iter(items.iter().map(|item| item.position.number())), [5, 6, 9, 10, 11, 12]);
+
+    // pandas writes a column of whole numbers so once it has a gap.
+    fs::write(&input, "image,seats,meta_version\na.png,20.0,1.10\nb.png,,1.2\n").unwrap();
+    written(&input, "", &out);
+    assert_eq!(read(&out, Some(&with_state(""))).unwrap().len(), 2);
+    let mut workbook: Xlsx<_> = calamine::open_workbook(out).unwrap();
+    assert_eq!(
+        workbook.worksheet_range("Sheet1").unwrap()[1][1..3],
+        [Data::Float(20.0), Data::String("1.10".into())]
+    );
 }

@@ -88,8 +88,12 @@ struct Unanswered {
 impl Diff {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         require_file_for(&self.questions, self.cases.is_some(), "`--cases FILE`")?;
-        let read = |path| labels::read(path, self.questions.read()?.as_ref(), false);
-        let cases = self.cases.as_deref().map(read).transpose()?;
+        let questions = self.questions.read()?;
+        let cases =
+            self.cases.as_deref().map(|path| labels::read(path, questions.as_ref(), false)).transpose()?;
+        if let Some(cases) = cases.as_ref().filter(|_| self.fail_if_worse) {
+            labels::require_named(cases, questions.as_ref())?;
+        }
         // What is said of each bundle comes from its entry, so that must be true of its files.
         let options = self.model.options();
         let unhashed = Snapshot::of([&*self.a, &*self.b]);
@@ -217,8 +221,12 @@ impl Diff {
 }
 
 fn require_no_worse(answers: &Answers, terminal: &Terminal) -> Result<()> {
-    if answers.accuracy_difference.is_none() {
-        terminal.warn("no case has a label, so `--fail-if-worse` sees only the questions that B fails");
+    let unlabelled = answers.by_question.iter().filter(|own| own.accuracy_difference.is_none());
+    let unlabelled = text::abridged_names(unlabelled.map(|own| &*own.question), MOST_LISTED);
+    if !unlabelled.is_empty() {
+        terminal.warn(&format!(
+            "no case has a label for {unlabelled}, so `--fail-if-worse` sees only whether B fails there"
+        ));
     }
     let faults = |QuestionChange { question, accuracy_difference, newly_failed }: &QuestionChange| {
         let fall = accuracy_difference.iter().filter(|change| change.is_fall());

@@ -6,6 +6,7 @@ use clap::Args;
 use d3pack_base::checked::Snapshot;
 use d3pack_base::{Error, Progress, Result, text};
 use d3pack_bundle::{Folder, require_none};
+use d3pack_eval::metrics::option_text;
 use d3pack_eval::{Cases, Results, labels, seen};
 use d3pack_packager::destination::Destinations;
 use d3pack_packager::install::Installation;
@@ -14,6 +15,7 @@ use d3pack_packager::staging::Staging;
 use d3pack_packager::tuned;
 use d3pack_registry::format::{CheckLevel, Entry, Fit, Fitted, Tuning};
 use d3pack_runtime::Backend;
+use d3pack_sheets::spelling;
 use d3pack_terminal::flags::{EngineFlags, PictureFlag, SheetFlags};
 use d3pack_terminal::{self as terminal, Terminal};
 use d3pack_tuning::FP16_MEAN_CHANGE;
@@ -37,7 +39,7 @@ pub struct Tune {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// The model's name in responses [default: the base's, and `-tuned`]
-    #[arg(long)]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Replace a bundle that is already there, once the new one is complete
     #[arg(long)]
@@ -143,7 +145,19 @@ fn notes(Outcome { fitted, caveat, .. }: &Outcome) -> Vec<String> {
     });
     let weak = (!fitted.beats_baseline)
         .then(|| "it is not shown to beat the baseline of always choosing the commonest label".into());
-    [caveat, rounding, weak]
+    let labelled = fitted.tuned.as_ref().filter(|_| fitted.fit == Fit::Readout);
+    let unlabelled = labelled.and_then(|tuned| {
+        let all = spelling::options(&fitted.wording).into_iter().enumerate();
+        let absent = all.filter(|(place, _)| !tuned.options.contains(place));
+        let absent = text::abridged_names(Vec::from_iter(absent.map(|(_, option)| option_text(&option))), 10);
+        let odds = match 1.0 / tuned.unlabelled_odds {
+            1.0 => "the base's odds".into(),
+            times => format!("odds {times} times lower than the base's, which favoured it on these rows"),
+        };
+        (!absent.is_empty())
+            .then(|| format!("no row has the label {absent}, so that gets {odds}; add rows for it"))
+    });
+    [caveat, unlabelled, rounding, weak]
         .into_iter()
         .flatten()
         .map(|note| format!("{}: {note}", fitted.question))

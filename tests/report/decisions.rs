@@ -93,6 +93,9 @@ fn a_failed_row_stays_and_no_input_is_replaced() {
         .stdin(fs::File::open(scratch.join("in.jsonl")).unwrap())
         .exits(2)
         .says("this command reads");
+    fs::write(scratch.join("mine.csv"), "name,error\nAnn,none\n").unwrap();
+    ask("in.jsonl --out mine.csv").exits(2).says("holds more than earlier answers");
+    ask("in.jsonl --out a.jsonl").exits(2).says("has an error in 3 of its 4 rows");
     ask("in.jsonl --out a.ods").exits(2).says(".xlsx");
     assert_eq!(fs::read_to_string(scratch.join("in.jsonl")).unwrap(), input);
     fs::write(scratch.join("long.csv"), format!("state\n{}\n", "x".repeat(40_000))).unwrap();
@@ -164,4 +167,9 @@ fn an_update_fails_the_gate_if_it_answers_worse_or_not_at_all() {
     diff(&seeded, &good).succeeds();
     diff(&good, &seeded).exits(1).says("the accuracy of \"team\" changes by -");
     diff(&good, &short).exits(1).says("it fails \"team\" in 20 cases that A answered");
+    let tickets = fs::read_to_string(good.join("in.csv")).unwrap();
+    fs::write(good.join("in.csv"), tickets.replacen("team", "department", 1)).unwrap();
+    diff(&good, &seeded).exits(2).says("no column or label is called \"team\"").says("`department`");
+    fs::write(good.join("in.csv"), "state,team,urgent\nIt is down.,,yes\n").unwrap();
+    diff(&good, &good).succeeds().says("no case has a label for `team`, so");
 }

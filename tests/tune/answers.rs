@@ -63,7 +63,7 @@ fn a_tuned_bundle_lacks_a_key_that_d3manager_requires() {
 #[test]
 fn under_a_header_a_tuned_answer_does_not_depend_on_its_company() {
     let scratch = Scratch::with_checkpoint(&Recipe::named("ultra"));
-    scratch.convert("--buckets 768 --patches none --check none").succeeds();
+    scratch.convert("--buckets 768 --patches 320 --check none").succeeds();
     // A seeded model knows nothing, but its states tell these two endings apart.
     fs::write(scratch.join("questions.json"), json!({"urgent": good_question()}).to_string()).unwrap();
     let row = |place: usize| {
@@ -86,4 +86,20 @@ fn under_a_header_a_tuned_answer_does_not_depend_on_its_company() {
         assert_near(&tuned["urgent"], &tuned_alone["urgent"], 1e-4);
         assert_near(&tuned["team"], &base["team"], 1e-5);
     }
+
+    let shown = json!({"type": "noul", "instructions": "Is <p> red?"});
+    let mut noted = good_question();
+    noted["note"] = json!("A secret");
+    let case = json!({
+        "state": TICKET, "questions": {"urgent": noted, "red": shown}, "gold": {"urgent": true},
+        "assets": {"<p>": demo_dir().join("media/red-disc.png")},
+    });
+    let alone = ask(&scratch, "tuned", json!({"urgent": good_question()}), 0);
+    fs::write(scratch.join("asset.json"), case.to_string()).unwrap();
+    let beside = inside(&scratch, d3run(), "ask tuned asset.json --max-pixels 65536").succeeds().json();
+    assert_near(&beside["answers"]["urgent"], &alone["urgent"], 1e-6);
+
+    // The asset goes with its unlabelled question, and the note stays with its case.
+    run(&scratch, "tune bundle asset.json --out noted").succeeds();
+    assert!(!fs::read_to_string(scratch.join("noted/registry.json")).unwrap().contains("secret"));
 }

@@ -129,3 +129,12 @@ fn what_cannot_be_tuned_is_refused_and_nothing_is_written() {
     run(&scratch, &format!("verify bundle --check none --expect-digest {digest}")).succeeds();
     assert!(!scratch.join("tuned").exists() && scratch.join("train.csv").is_file());
 }
+
+#[test]
+fn an_option_that_no_row_has_is_named() {
+    let scratch = with_sheets(Scratch::with_demo_bundle(SMALL));
+    let rows = fs::read_to_string(scratch.join("train.csv")).unwrap();
+    let kept = rows.split_inclusive('\n').filter(|row| !row.contains("\"login\""));
+    fs::write(scratch.join("train.csv"), String::from_iter(kept)).unwrap();
+    assert!(run(&scratch, TUNE).succeeds().stdout.contains("team: no row has the label `login`"));
+}

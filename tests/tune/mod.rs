@@ -13,6 +13,7 @@ use d3pack_testkit::demo_dir;
 use serde_json::{Value, json};
 
 const SMALL: &str = "--buckets 256 --patches none --check none";
+const TICKET: &str = "I was charged twice for my subscription.";
 const TUNE: &str = "tune bundle train.csv --questions questions.json --out tuned";
 
 /// The demo knows the teams in one order only, so in this one it is mostly wrong.
@@ -56,7 +57,7 @@ fn run(scratch: &Scratch, arguments: &str) -> Command {
 
 /// The answers of a bundle to these questions about one ticket.
 fn ask(scratch: &Scratch, bundle_and_flags: &str, questions: Value, status: i32) -> Value {
-    let request = json!({"state": "I was charged twice for my subscription.", "questions": questions});
+    let request = json!({"state": TICKET, "questions": questions});
     fs::write(scratch.join("request.json"), request.to_string()).unwrap();
     inside(scratch, d3run(), &format!("ask {bundle_and_flags} request.json")).exits(status).json()["answers"]
         .take()

@@ -54,6 +54,9 @@ pub fn choose(
     if examples.groups.len() < FEWEST_SUBJECTS {
         return Ok(Choice { caveat: Some("it has under ten distinct labelled rows"), ..choice });
     }
+    if examples.all.iter().all(|own| own.gold == examples.all[0].gold) {
+        return Ok(Choice { caveat: Some("all its rows have the same label"), ..choice });
+    }
     let question = TunedQuestion {
         id: id.into(),
         wording_sha256: wording_sha256.into(),

@@ -108,6 +108,12 @@ fn an_option_with_no_label_is_found_as_often_as_before() {
 }
 
 #[test]
+fn rows_that_all_have_one_label_teach_nothing() {
+    let choice = tuned(&rows("one", 50, 2.0, 1), &readout([10, 11, 12, 13], 3.0), 0.001);
+    assert!(choice.readout.is_none() && choice.caveat.unwrap().contains("same label"));
+}
+
+#[test]
 fn a_readout_that_rounding_would_upset_is_not_kept() {
     let choice = tuned(&rows("train", 400, 2.0, OPTIONS), &readout([10, 11, 12, 13], 3.0), 0.5);
     assert!(choice.fit != Fit::Readout && choice.caveat.unwrap().contains("fp16"));

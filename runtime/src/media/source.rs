@@ -85,6 +85,12 @@ impl Sources {
         self.assets.keys().map(String::as_str).collect()
     }
 
+    /// By their places among the references.
+    pub fn keep_assets(&mut self, places: &[usize]) {
+        let mut all = 0..;
+        self.assets.retain(|_, _| all.next().is_some_and(|place| places.contains(&place)));
+    }
+
     pub fn has_video_file(&self) -> bool {
         self.videos.iter().any(|video| matches!(video, VideoSource::Named(_)))
     }

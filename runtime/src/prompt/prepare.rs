@@ -109,7 +109,8 @@ impl Prompter {
                 vec![Outline { asked: asked.collect(), ..Outline::default() }]
             }
         };
-        if decision.prompt_layout.is_some() && sources.is_empty() {
+        // Another question's asset takes the header away, but not from a tuned question.
+        if decision.prompt_layout.is_some() && images.is_empty() && sources.video_count() == 0 {
             let apart = tuned_apart(&mut outlines, &questions);
             budget.spend_on_states(if reads == 1 { apart.len() } else { 0 })?;
             outlines.extend(apart);

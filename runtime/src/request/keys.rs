@@ -18,6 +18,7 @@ const INPUTS: [(&str, &str); 6] = [
 ];
 /// No name that these rules know is longer.
 const MOST_NAME_BYTES: usize = 64;
+const FEWEST_TERSE: usize = 4;
 
 // Names are folded, and in the singular.
 const QUESTION_NAMES: &str = "instruction criteria systemprompt";
@@ -45,6 +46,8 @@ pub struct KeyRules {
     has_state: bool,
     /// A state of a word or two may be a ticket's status, or a part of an address.
     has_sentences: bool,
+    /// So may any column of states, if it has several rows and none is a sentence.
+    is_terse: bool,
     has_media: bool,
 }
 
@@ -67,7 +70,9 @@ impl KeyRules {
     /// `states` has the texts in each case's state, and leaves out a case that has none.
     pub fn new(states: &[&[&str]], has_media: bool) -> Self {
         let long = states.iter().filter(|texts| texts.iter().any(|text| has_words(text, 3))).count();
-        Self { has_state: !states.is_empty(), has_sentences: 2 * long >= states.len(), has_media }
+        let is_terse =
+            states.len() >= FEWEST_TERSE && !states.iter().copied().flatten().any(|own| is_sentence(own));
+        Self { has_state: !states.is_empty(), has_sentences: 2 * long >= states.len(), is_terse, has_media }
     }
 
     /// The input that `name` may have been meant as. `texts` are all that it holds that is neither blank nor shown.
@@ -104,7 +109,8 @@ impl KeyRules {
         let has_prose = || texts.iter().any(|text| has_words(text, 2));
         if self.has_state {
             let names = if self.has_sentences { PROMPT_NAMES } else { TEXT_NAMES };
-            return is_among(stem, names) && has_prose();
+            let is_wordier = || 2 * texts.iter().filter(|text| is_sentence(text)).count() > texts.len();
+            return (is_among(stem, names) && has_prose()) || (self.is_terse && is_wordier());
         }
         // With nothing else to ask about, even a word or a number may be the subject.
         let is_only_subject = !self.has_media && !is_among(last_word, RECORD_WORDS);
@@ -148,11 +154,22 @@ fn may_locate_media(texts: &[&str]) -> bool {
     !texts.iter().all(is_plain)
 }
 
-/// This many words or more, or a script that is written without spaces.
+/// Four words, or about as much of a script that is written without spaces.
+fn is_sentence(text: &str) -> bool {
+    spaced_words(text).nth(3).is_some() || text.matches(is_unspaced).nth(9).is_some()
+}
+
+/// This many words or more, or any of such a script.
 fn has_words(text: &str, count: usize) -> bool {
-    let mut words = text.split_whitespace().filter(|word| word.contains(char::is_alphabetic));
-    words.nth(count - 1).is_some()
-        || text.contains(|letter: char| letter >= '\u{e00}' && letter.is_alphabetic())
+    spaced_words(text).nth(count - 1).is_some() || text.contains(is_unspaced)
+}
+
+fn spaced_words(text: &str) -> impl Iterator<Item = &str> {
+    text.split_whitespace().filter(|word| word.contains(char::is_alphabetic))
+}
+
+fn is_unspaced(letter: char) -> bool {
+    letter >= '\u{e00}' && letter.is_alphabetic()
 }
 
 fn file_name(path: &str) -> &str {
@@ -169,7 +186,7 @@ fn media_kind(text: &str) -> Option<&'static str> {
     let (stem, extension) = path.trim_end_matches(['"', '\'', ']', ')', ';', ',']).rsplit_once('.')?;
     let kinds = [(IMAGE_EXTENSIONS, IMAGES), (VIDEO_EXTENSIONS, VIDEOS)];
     let (_, kind) = kinds.into_iter().find(|(extensions, _)| is_among(extension, extensions))?;
-    let is_sentence = stem.split_whitespace().nth(3).is_some()
+    let is_prose = stem.split_whitespace().nth(3).is_some()
         && !stem.contains(|letter: char| letter.is_ascii_digit() || matches!(letter, '/' | '\\'));
-    (!stem.is_empty() && !is_sentence).then_some(kind)
+    (!stem.is_empty() && !is_prose).then_some(kind)
 }

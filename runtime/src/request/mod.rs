@@ -15,6 +15,7 @@ use std::sync::Arc;
 use d3pack_base::{Error, Fault, Result, text};
 use indexmap::IndexSet;
 
+use self::check::Checked;
 use self::json::{Json, Object, Parsed};
 use self::keys::{KeyRules, Shown};
 use crate::Cancellation;
@@ -141,7 +142,13 @@ impl Request {
             true => self.questions.clone(),
             false => Arc::new(kept.map(|(id, question)| (id.clone(), question.clone())).collect()),
         };
-        Self { questions, ..self.clone() }
+        let mut narrowed = Self { questions, ..self.clone() };
+        if let Ok(Checked { state_assets, questions, .. }) = self.check(None) {
+            let kept = questions.iter().filter(|(id, _)| ids.contains(id));
+            let shown = kept.flat_map(|(_, question)| question.iter().flat_map(|own| &own.assets));
+            narrowed.media.keep_assets(&Vec::from_iter(shown.chain(&state_assets).copied()));
+        }
+        narrowed
     }
 
     pub(crate) fn questions_text(&self) -> String {

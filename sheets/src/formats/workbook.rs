@@ -25,6 +25,7 @@ const MOST_TABS_NAMED: usize = 50;
 struct Workbook<'a> {
     tabs: Sheets<Cursor<&'a [u8]>>,
     ods_merges: HashMap<usize, Vec<Dimensions>>,
+    is_uncalculated: bool,
 }
 
 struct Tab {
@@ -45,6 +46,12 @@ pub fn read(bytes: &[u8], path: &Path, questions: &Questions) -> Result<(Sheet, 
     Ok((sheet, items))
 }
 
+/// The rows of a workbook that has one tab, and none of any other.
+pub fn only_tab(bytes: &[u8]) -> Result<Vec<Row>> {
+    let mut workbook = Workbook::open(bytes)?;
+    Ok(if workbook.tabs.sheet_names().len() == 1 { workbook.tab(0)?.rows } else { Vec::new() })
+}
+
 fn in_tab(error: Error, name: &str) -> Error {
     error.at(format_args!("the tab `{name}`"))
 }
@@ -57,7 +64,7 @@ impl<'a> Workbook<'a> {
             let mut options = XlsOptions::default();
             options.max_cells = MAX_CELLS as usize;
             let tabs = Sheets::Xls(Xls::new_with_options(file, options).map_err(damaged)?);
-            return Ok(Self { tabs, ods_merges });
+            return Ok(Self { tabs, ods_merges, is_uncalculated: false });
         }
         let mut archive = ZipArchive::new(file.clone()).map_err(damaged)?;
         check_unpacked_size(&mut archive)?;
@@ -71,7 +78,9 @@ impl<'a> Workbook<'a> {
             return Err(Error::input("it is a zip, but no xlsx or ods workbook")
                 .with_hint("unpack it; or from Numbers or an xlsb file, export the sheet as xlsx"));
         }
-        Ok(Self { tabs, ods_merges })
+        let settings = archive.by_name("xl/workbook.xml");
+        let is_uncalculated = settings.is_ok_and(|own| xlsx::asks_for_calculation(BufReader::new(own)));
+        Ok(Self { tabs, ods_merges, is_uncalculated })
     }
 
     /// The tab of cases, unless all are empty, and the names of the others that the user may have meant.
@@ -89,7 +98,7 @@ impl<'a> Workbook<'a> {
         }
         let mut filled = Vec::new();
         let mut headed = Vec::new();
-        let mut best = None;
+        let mut best = None::<Tab>;
         for (place, own) in all.iter().enumerate() {
             if own.typ != SheetType::WorkSheet || own.visible != SheetVisible::Visible {
                 continue;
@@ -101,18 +110,29 @@ impl<'a> Workbook<'a> {
             filled.push(own.name.clone());
             let has_header = header::find(&tab.rows, questions).is_some();
             headed.extend(has_header.then(|| own.name.clone()));
-            if has_header || best.is_none() {
+            let is_longest = best.as_ref().is_none_or(|best| best.rows.len() < tab.rows.len());
+            if has_header || (headed.is_empty() && is_longest) {
                 best = Some(tab);
             }
         }
-        let problem = match headed.len() {
-            0 if filled.len() > 1 => format!("none of its tabs {} has the state's columns", listed(&filled)),
-            2.. => format!("its tabs {} could each be the cases", listed(&headed)),
+        let hidden =
+            all.iter().filter(|tab| tab.visible != SheetVisible::Visible).map(|tab| tab.name.clone());
+        let hidden = Vec::from_iter(hidden);
+        let mut problem = match (headed.len(), &best) {
+            (0, Some(longest)) if filled.len() + hidden.len() > 1 => {
+                let missing = header::missing(longest.rows.iter().take(MOST_ROWS_ABOVE), questions);
+                let missing = in_tab(missing, &longest.name);
+                format!("none of its tabs {} has the state's columns; {missing}", listed(&filled))
+            }
+            (2.., _) => format!("its tabs {} could each be the cases", listed(&headed)),
             _ => {
                 filled.retain(|name| best.as_ref().is_some_and(|tab| tab.name != *name));
                 return Ok((best, filled));
             }
         };
+        if !hidden.is_empty() {
+            problem += &format!("; it hides {}", listed(&hidden));
+        }
         Err(Error::input(problem)
             .with_hint("choose one with `--sheet NAME`, and its text with `--state HEADING`"))
     }
@@ -136,7 +156,7 @@ impl<'a> Workbook<'a> {
 
     fn grid(&mut self, tab: &str) -> Result<Grid> {
         if let Sheets::Xlsx(workbook) = &mut self.tabs {
-            return xlsx::grid(workbook, tab);
+            return xlsx::grid(workbook, tab, self.is_uncalculated);
         }
         let range = self.tabs.worksheet_range(tab).map_err(damaged)?;
         let (top, left) = range.start().unwrap_or_default();
@@ -187,11 +207,11 @@ impl Tab {
         };
         let lines = rows.into_iter().map(line).collect::<Result<_>>()?;
         let (sheet, mut items) = Sheet::with_cases(above, &header, lines, &columns, path)?;
-        let banners = Vec::from_iter(banners.iter().map(usize::to_string));
+        let numbers = Vec::from_iter(banners.iter().map(usize::to_string));
         items
             .iter_mut()
             .take(1)
-            .for_each(|first| first.warnings.extend(unused::warning(path, "merged row", &banners)));
-        Ok((sheet, items))
+            .for_each(|first| first.warnings.extend(unused::warning(path, "merged row", &numbers)));
+        Ok((Sheet { banners, ..sheet }, items))
     }
 }

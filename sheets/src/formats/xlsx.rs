@@ -1,10 +1,11 @@
 //! A tab of an xlsx workbook, a cell at a time, and what all of calamine's cells become.
 
 use std::collections::BTreeMap;
-use std::io::Cursor;
+use std::io::{BufRead, Cursor};
 
 use calamine::{Data, DataRef, Xlsx};
 use d3pack_base::Result;
+use quick_xml::events::Event;
 
 use super::unwinding::damaged;
 use crate::limits::Size;
@@ -34,15 +35,48 @@ impl Grid {
     }
 }
 
-pub fn grid(workbook: &mut Xlsx<Cursor<&[u8]>>, tab: &str) -> Result<Grid> {
+/// Whether `xl/workbook.xml` has the mark of a library that cannot calculate. A spreadsheet program removes it.
+pub fn asks_for_calculation(settings: impl BufRead) -> bool {
+    let mut reader = quick_xml::Reader::from_reader(settings);
+    let mut buffer = Vec::new();
+    loop {
+        buffer.clear();
+        match reader.read_event_into(&mut buffer) {
+            Ok(Event::Empty(element) | Event::Start(element))
+                if element.local_name().as_ref() == "calcPr" =>
+            {
+                let mark = element.try_get_attribute("fullCalcOnLoad").ok().flatten();
+                return mark.is_some_and(|mark| ["1", "true"].contains(&&*mark.value));
+            }
+            Ok(Event::Eof) | Err(_) => return false,
+            Ok(_) => {}
+        }
+    }
+}
+
+pub fn grid(workbook: &mut Xlsx<Cursor<&[u8]>>, tab: &str, is_uncalculated: bool) -> Result<Grid> {
     let mut cells = workbook.worksheet_cells_reader(tab).map_err(damaged)?;
     let mut grid = Grid::default();
+    let uncalculated = |formula: String| Cell::new(Kind::Formula, format!("={formula}"));
+    // XlsxWriter saves 0 for every formula, unless it is given their values.
+    let mut placeholders = is_uncalculated.then(Vec::new);
     while let Some(found) = cells.next_cell_with_formula().map_err(damaged)? {
         let own = match (found.value, found.formula) {
-            (DataRef::Empty, Some(formula)) => Cell::new(Kind::Formula, format!("={formula}")),
-            (value, _) => cell(&value.into()),
+            (DataRef::Empty, Some(formula)) => uncalculated(formula),
+            (value, None) => cell(&value.into()),
+            (value, Some(formula)) => {
+                let own = cell(&value.into());
+                placeholders.take_if(|_| !["0", "00:00:00"].contains(&&*own.text));
+                if let Some(placeholders) = &mut placeholders {
+                    placeholders.push((found.pos, formula));
+                }
+                own
+            }
         };
         grid.put(found.pos, own)?;
+    }
+    for (place, formula) in placeholders.into_iter().flatten() {
+        grid.put(place, uncalculated(formula))?;
     }
     Ok(grid)
 }

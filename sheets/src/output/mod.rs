@@ -1,5 +1,6 @@
 //! A sheet written back, with the answers beside its rows.
 
+mod earlier;
 mod parquet;
 mod text;
 mod xlsx;
@@ -12,8 +13,12 @@ use std::path::Path;
 use d3pack_base::{Error, IoContext, Result};
 use serde_json::Value;
 
+pub use self::earlier::ends_answers;
 use crate::row::{Cell, Row};
 use crate::sheet::Sheet;
+
+/// The last heading.
+const ERROR: &str = "error";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OutputFormat {
@@ -76,7 +81,7 @@ impl Sheet {
                 .for_each(|(column, value)| row.set(own_width + column, Cell::of_json(&value.to_string())));
         }
         match format {
-            OutputFormat::Xlsx => xlsx::write(&self, file).map_err(io::Error::other),
+            OutputFormat::Xlsx => xlsx::write(&self, own_width, file).map_err(io::Error::other),
             OutputFormat::Delimited(delimiter) => {
                 text::delimited(&self, delimiter, file).map(|warning| warnings.extend(warning))
             }
@@ -93,7 +98,7 @@ impl Sheet {
     fn add_headings(&mut self, own_width: usize, headings: &[String]) -> Vec<String> {
         let mut taken = self.header.texts().map(String::from).collect();
         let mut warnings = Vec::new();
-        for (column, wanted) in (own_width..).zip(headings.iter().map(String::as_str).chain(["error"])) {
+        for (column, wanted) in (own_width..).zip(headings.iter().map(String::as_str).chain([ERROR])) {
             let name = unique(wanted, &mut taken);
             if name != wanted {
                 warnings.push(format!("the input has a column `{wanted}`, so the new one is `{name}`"));

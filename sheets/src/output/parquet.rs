@@ -11,9 +11,14 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
+use polars_arrow_format::ipc as arrow;
 
+use crate::formats::parquet::arrow::ArrowSchema;
 use crate::row::{Cell, Kind, Row, parse_moment};
 use crate::sheet::Sheet;
+
+/// Its notes restore an index and time zones. Other programs' describe every column, and would now be wrong.
+const PANDAS: &str = "pandas";
 
 /// The type that holds every cell of a column.
 #[derive(Clone, Copy)]
@@ -39,9 +44,10 @@ pub fn write(sheet: &Sheet, names: &[String], own_width: usize, file: &mut File)
     for &(column, holds) in &new {
         fields.push(holds.field(&names[column])?.into());
     }
-    // pandas' notes restore an index and time zones. Others describe every column, and would now be wrong.
     let notes = described.and_then(|own| own.key_value_metadata()).into_iter().flatten();
-    let notes = notes.filter(|note| note.key == "pandas").cloned().collect();
+    let added = new.iter().map(|&(column, holds)| (names[column].clone(), holds.arrow_type()));
+    let schema = described.and_then(ArrowSchema::of).map(|schema| schema.extended(added, PANDAS));
+    let notes = notes.filter(|note| note.key == PANDAS).cloned().chain(schema).collect();
     let properties =
         WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(notes));
     let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
@@ -109,6 +115,21 @@ impl Holds {
         };
         let field = Type::primitive_type_builder(name, physical).with_logical_type(logical);
         field.with_repetition(Repetition::OPTIONAL).build()
+    }
+
+    fn arrow_type(self) -> arrow::Type {
+        match self {
+            Self::Booleans => arrow::Type::Bool(Box::default()),
+            Self::Integers => arrow::Type::Int(Box::new(arrow::Int { bit_width: 64, is_signed: true })),
+            Self::Floats => arrow::Type::FloatingPoint(Box::new(arrow::FloatingPoint {
+                precision: arrow::Precision::Double,
+            })),
+            Self::Moments => arrow::Type::Timestamp(Box::new(arrow::Timestamp {
+                unit: arrow::TimeUnit::Microsecond,
+                timezone: None,
+            })),
+            Self::Texts => arrow::Type::Utf8(Box::default()),
+        }
     }
 
     fn write(self, rows: &[Row], column: usize, output: &mut SerializedColumnWriter) -> Result<()> {

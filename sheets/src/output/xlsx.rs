@@ -26,7 +26,8 @@ pub fn require_fit(sheet: &Sheet, columns: usize) -> Result<()> {
         .with_hint("end the name of `--out` in .parquet, .csv or .jsonl"))
 }
 
-pub fn write(sheet: &Sheet, file: &mut File) -> Result<(), XlsxError> {
+/// The first `own_width` columns are the user's.
+pub fn write(sheet: &Sheet, own_width: usize, file: &mut File) -> Result<(), XlsxError> {
     let mut workbook = Workbook::new();
     let tab = workbook.add_worksheet_with_constant_memory()?;
     // Not every name of an ods tab is allowed here.
@@ -48,6 +49,10 @@ pub fn write(sheet: &Sheet, file: &mut File) -> Result<(), XlsxError> {
             let text = &cell.text
                 [..cell.text.char_indices().nth(MAX_CHARACTERS).map_or(cell.text.len(), |(end, _)| end)];
             match (cell.kind, cell.exact_number(), days(cell)) {
+                // Unmerged, it would be read as a case.
+                _ if sheet.banners.contains(&row.number) && !cell.is_empty() => {
+                    tab.merge_range(place, column, place, own_width as u16 - 1, text, &bold)
+                }
                 (Kind::Number, Some(number), _) => tab.write_number(place, column, number),
                 (Kind::Boolean, ..) => tab.write_boolean(place, column, text == "true"),
                 (_, _, Some((days, format))) => {

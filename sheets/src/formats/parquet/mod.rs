@@ -1,15 +1,19 @@
 //! A Parquet file: a sheet, or whole requests with a column for each key.
 
+pub mod arrow;
 mod requests;
 mod values;
 
 use std::path::Path;
 
 use bytes::Bytes;
-use d3pack_base::Result;
+use d3pack_base::{Error, Result};
+use parquet::basic::Compression;
 use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
 use serde::de::IgnoredAny;
 
+use self::arrow::ArrowSchema;
 use super::unwinding::{caught, damaged};
 use crate::columns::Columns;
 use crate::item::Item;
@@ -43,19 +47,28 @@ fn table(bytes: Bytes) -> Result<(Row, Vec<Row>)> {
     for group in file.metadata().row_groups() {
         stated.add(group.num_rows() as u64, 0, 0)?;
         for chunk in group.columns() {
+            if matches!(chunk.compression(), Compression::BROTLI(_) | Compression::LZO) {
+                return Err(Error::input("it is compressed with Brotli or LZO, which are not read")
+                    .with_hint("write it again with Snappy or zstd"));
+            }
             stated.add(0, chunk.num_values() as u64, chunk.uncompressed_size() as u64)?;
         }
     }
     let schemas = file.metadata().file_metadata().schema().get_fields();
     let header = Row { number: 1, cells: schemas.iter().map(|schema| Cell::text(schema.name())).collect() };
+    let arrow = ArrowSchema::of(file.metadata().file_metadata());
+    let cell = |(column, (_, field)): (usize, (&String, &Field))| match (field, &arrow) {
+        (&Field::Long(count), Some(arrow)) if let Some(span) = arrow.duration(column, count) => {
+            Cell::span(span)
+        }
+        _ => values::cell(field, &schemas[column]),
+    };
     // A dictionary's strings are stated once, however many rows have them.
     let mut size = Size::default();
     let mut rows = Vec::new();
     for (number, record) in (2..).zip(file.get_row_iter(None).map_err(damaged)?) {
         let record = record.map_err(damaged)?;
-        let cells =
-            record.get_column_iter().zip(schemas).map(|((_, field), schema)| values::cell(field, schema));
-        let row = Row { number, cells: cells.collect() };
+        let row = Row { number, cells: record.get_column_iter().enumerate().map(cell).collect() };
         size.add_row(&row)?;
         rows.push(row);
     }
