@@ -57,11 +57,12 @@ fn table(bytes: Bytes) -> Result<(Row, Vec<Row>)> {
     let schemas = file.metadata().file_metadata().schema().get_fields();
     let header = Row { number: 1, cells: schemas.iter().map(|schema| Cell::text(schema.name())).collect() };
     let arrow = ArrowSchema::of(file.metadata().file_metadata());
-    let cell = |(column, (_, field)): (usize, (&String, &Field))| match (field, &arrow) {
-        (&Field::Long(count), Some(arrow)) if let Some(span) = arrow.duration(column, count) => {
-            Cell::span(span)
-        }
-        _ => values::cell(field, &schemas[column]),
+    let cell = |(column, (_, field)): (usize, (&String, &Field))| {
+        let span = match (field, &arrow) {
+            (&Field::Long(count), Some(arrow)) => arrow.duration(column, count),
+            _ => None,
+        };
+        span.map_or_else(|| values::cell(field, &schemas[column]), Cell::span)
     };
     // A dictionary's strings are stated once, however many rows have them.
     let mut size = Size::default();
