@@ -26,7 +26,7 @@ pub enum Part {
     Compiled,
     /// The answers that `eval` and `convert` keep between runs.
     Eval,
-    /// Which files and bundles have passed their checks here.
+    /// Which files and bundles have passed their checks here, and which sheets of answers were written.
     Checked,
     /// All of these.
     All,

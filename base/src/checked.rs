@@ -1,4 +1,4 @@
-//! What this machine has found to be true, so that it need not look again. Forgetting a fact only costs time.
+//! What this machine has found to be true, so that it need not look again. Forgetting a fact is always safe.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek};

@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
 
     /// What its result is kept under.
     pub fn key(&self, case: &Case) -> String {
-        let parts = json!([self.side, self.identity, BUILD, *DECODERS, case.fingerprint.whole]);
+        let parts = json!([self.side, self.identity, BUILD, *DECODERS, identity_of(case)]);
         sha256_hex(parts.to_string().as_bytes())
     }
 
@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
         let mut asked = HashSet::new();
         let is_missing = |case: &&'a Case| {
             self.results.get(&self.key(case)).is_none_or(|record| !fits(&record, case))
-                && asked.insert(&case.fingerprint.whole)
+                && asked.insert(identity_of(case))
         };
         self.cases.iter().copied().filter(is_missing).collect()
     }
@@ -183,6 +183,11 @@ impl<'a> Run<'a> {
         });
         Ok(replies.collect())
     }
+}
+
+/// Two broken pictures may have the same bytes, and each one's error must name its own file.
+fn identity_of(case: &Case) -> [&str; 2] {
+    [&case.fingerprint.whole, &case.fingerprint.media_names]
 }
 
 /// The options that change the prompts. It is null where none does, as under `convert --cases`.

@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use d3pack_base::checked::Snapshot;
-use d3pack_base::{Error, Progress, Result, text};
+use d3pack_base::checked::{Facts, Snapshot};
+use d3pack_base::hash::FileDigest;
+use d3pack_base::{Error, Progress, Result, Silent, files, text};
 use d3pack_bundle::Bundle;
 use d3pack_eval::{Case, Record, Reply, Results, Run, likeliest};
 use d3pack_packager::destination::{self, Destinations};
@@ -29,6 +30,8 @@ pub struct AnswerSheet<'a> {
     /// Whether a failed question fails its request.
     pub strict: bool,
     pub show_engine: bool,
+    /// Whether any file but an input may be replaced.
+    pub force: bool,
 }
 
 impl AnswerSheet<'_> {
@@ -37,7 +40,8 @@ impl AnswerSheet<'_> {
         let inputs =
             Destinations::default().reading([self.bundle, self.requests]).reading(self.questions.path());
         inputs.reading((self.requests == "-").then_some("/dev/stdin")).sheet(out).check()?;
-        format.require_replaceable(out)?;
+        let facts = Facts::in_cache(files::cache_dir());
+        self.require_replaceable(out, &facts)?;
         destination::require_writable(out)?;
         let questions = self.questions.read()?;
         terminal.begin("Reading", 0);
@@ -80,8 +84,11 @@ impl AnswerSheet<'_> {
         let outcomes = Vec::from_iter(refusals.into_iter().map(&mut outcome));
         let total = text::count(outcomes.len(), "row");
         let with_error = outcomes.iter().filter(|outcome| !outcome.error.is_empty()).count();
+        // It may have been edited during a long run.
+        self.require_replaceable(out, &facts)?;
         let warnings =
             destination::write_with(out, |file| sheet.write(&headings, outcomes, format, (file, out)))?;
+        facts.remember(&was_written_here(out)?);
         warnings.iter().for_each(|warning| terminal.warn(warning));
         terminal.status("Wrote", &format!("{total} to {}", out.display()));
         let summary = format!("`{}` has an error in {with_error} of its {total}", out.display());
@@ -89,6 +96,16 @@ impl AnswerSheet<'_> {
             terminal.warn(&summary);
         }
         failures.into_iter().next().map_or(Ok(()), |first| Err(first.at(summary)))
+    }
+
+    /// People correct answers and add labels in the file that they were given, so its columns show nothing.
+    fn require_replaceable(&self, out: &Path, facts: &Facts) -> Result<()> {
+        let has_content = out.metadata().is_ok_and(|file| file.len() > 0);
+        if self.force || !has_content || facts.has(&was_written_here(out)?) {
+            return Ok(());
+        }
+        Err(Error::input(format!("`{}` already exists, and may hold work of yours", out.display()))
+            .with_hint("name another file, or replace that one with `--force`"))
     }
 
     /// Each answer goes to d3pack's cache as it comes.
@@ -163,6 +180,11 @@ impl AnswerSheet<'_> {
         let first = errors.into_iter().next().filter(|_| is_failure);
         (answered, first.map(|error| error.at(case.position).or_hint("correct that row")))
     }
+}
+
+/// The fact that `ask --out` wrote exactly what `file` holds.
+fn was_written_here(file: &Path) -> Result<String> {
+    Ok(format!("`ask --out` wrote a file with the SHA-256 {}", FileDigest::of_file(file, &Silent)?.sha256))
 }
 
 /// As a label would name it. A score's level goes by its text, since a number might count from 0 or from 1.

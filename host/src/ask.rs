@@ -47,6 +47,9 @@ pub struct Ask {
     /// goes on from the answers that it had
     #[arg(long, value_name = "FILE", conflicts_with_all = ["draw", "ids"])]
     out: Option<PathBuf>,
+    /// Replace the file of `--out` even if it is not as an earlier run left it
+    #[arg(long, requires = "out")]
+    force: bool,
     /// Save the pictures of Box and Track answers in this folder, with their boxes drawn
     #[arg(long, value_name = "DIR")]
     draw: Option<PathBuf>,
@@ -67,9 +70,8 @@ impl Ask {
     pub fn run(self, terminal: &Terminal) -> Result<()> {
         let Some(out) = &self.out else { return self.print(terminal) };
         let Requests { bundle, requests, questions } = &self.input;
-        let Self { model, strict, show_engine, .. } = &self;
-        AnswerSheet { bundle, requests, questions, model, strict: *strict, show_engine: *show_engine }
-            .write(out, terminal)
+        let Self { ref model, strict, show_engine, force, .. } = self;
+        AnswerSheet { bundle, requests, questions, model, strict, show_engine, force }.write(out, terminal)
     }
 
     fn print(self, terminal: &Terminal) -> Result<()> {

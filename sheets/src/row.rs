@@ -26,6 +26,8 @@ pub struct Cell {
 pub enum Kind {
     #[default]
     Text,
+    /// One of no length, from a format that tells that from a missing one.
+    EmptyText,
     Number,
     Boolean,
     /// A date, a time or a duration, in ISO 8601.
@@ -72,6 +74,11 @@ impl Cell {
         Self { text: text.into(), kind: Kind::Text }
     }
 
+    /// A string of JSON or Parquet.
+    pub fn string(text: &str) -> Self {
+        Self { text: text.into(), kind: if text.is_empty() { Kind::EmptyText } else { Kind::Text } }
+    }
+
     /// NaN is how pandas leaves a cell empty.
     pub fn number(value: f64) -> Self {
         match value {
@@ -109,7 +116,7 @@ impl Cell {
             "true" | "false" => Self::new(Kind::Boolean, json),
             _ if json.starts_with(['{', '[']) => Self::new(Kind::Json, json),
             _ if json.starts_with('"') => {
-                Self::text(serde_json::from_str::<String>(json).unwrap_or_default())
+                Self::string(&serde_json::from_str::<String>(json).unwrap_or_default())
             }
             _ if json.contains(['.', 'e', 'I']) => Self::number(json.parse().unwrap_or(f64::NAN)),
             _ => Self::new(Kind::Number, json),
@@ -119,7 +126,7 @@ impl Cell {
     /// As the text of a JSON value.
     pub fn to_json(&self) -> String {
         match self.kind {
-            _ if self.text.is_empty() => "null".into(),
+            _ if self.is_missing() => "null".into(),
             Kind::Number | Kind::Boolean | Kind::Json => self.text.to_string(),
             _ => Value::from(&*self.text).to_string(),
         }
@@ -131,6 +138,10 @@ impl Cell {
 
     pub fn is_empty(&self) -> bool {
         self.trimmed().is_empty()
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.text.is_empty() && self.kind != Kind::EmptyText
     }
 
     pub fn holds_json(&self) -> bool {

@@ -326,7 +326,6 @@ fn a_table_survives_the_way_from_any_format_to_any_other() {
             let out = folder.path().join(name);
             assert_eq!(written(&input, "Subject", &out), [""; 0]);
             assert_is_the_table(&out);
-            OutputFormat::of(&out).unwrap().require_replaceable(&out).unwrap();
             let items = read(&out, Some(&with_state("late_answer,late_probability,error"))).unwrap();
             assert_asks(
                 &items[0],
@@ -362,7 +361,10 @@ fn text_stays_text_and_rows_keep_their_places() {
     assert_eq!(cells[5][..2], [text("@SUM(A1)"), text("12345678901234567")]);
 
     assert!(written(&input, "", &csv)[1].contains("before 2 cells"));
-    assert!(fs::read_to_string(csv).unwrap().contains("\n'=1+1,007,-5,mine,true,0.75,\n'@SUM(A1),"));
+    assert!(fs::read_to_string(&csv).unwrap().contains("\n'=1+1,007,-5,mine,true,0.75,\n'@SUM(A1),"));
+    assert_asks(&read(&csv, Some(&with_state(""))).unwrap()[0], json!({"state": "=1+1"}));
+    fs::write(&csv, "id,state\n1,'=1+1\n").unwrap();
+    assert_asks(&read(&csv, Some(&with_state(""))).unwrap()[0], json!({"state": "'=1+1"}));
 }
 
 #[test]
@@ -391,11 +393,31 @@ fn the_arrow_schema_gives_durations_and_is_kept_with_the_new_columns() {
 }
 
 #[test]
-fn a_file_of_the_users_own_is_not_replaced() {
-    for path in tables().into_iter().chain([fixture("kept.xlsx"), demo_dir().join("requests.jsonl")]) {
-        let Ok(format) = OutputFormat::of(&path) else { continue };
-        assert!(format.require_replaceable(&path).unwrap_err().to_string().contains("already exists"));
+fn an_empty_text_is_not_written_as_a_missing_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let [input, parquet, lines] = ["in.jsonl", "a.parquet", "a.jsonl"].map(|name| folder.path().join(name));
+    fs::write(&input, "{\"state\": \"A\", \"note\": \"\"}\n{\"state\": \"B\", \"note\": null}\n").unwrap();
+    written(&input, "", &parquet);
+    for from in [input, parquet] {
+        written(&from, "", &lines);
+        let text = fs::read_to_string(&lines).unwrap();
+        let notes = text.lines().map(|line| line.parse::<Value>().unwrap()["note"].take());
+        assert_eq!(Value::from_iter(notes), json!(["", null]));
     }
+}
+
+#[test]
+fn a_case_merged_across_its_own_columns_is_no_banner() {
+    let merged = edited("table-pandas.xlsx", "xl/worksheets/sheet1.xml", |bytes| {
+        let row = r#"<row r="5"><c r="B5" t="inlineStr"><is><t>Help</t></is></c></row>"#;
+        let end = format!(r#"{row}</sheetData><mergeCells><mergeCell ref="B5:C5"/></mergeCells>"#);
+        String::from_utf8(bytes).unwrap().replace("</sheetData>", &end).into()
+    });
+    let items = |state| {
+        d3pack_sheets::read_sheet(&merged[..], Path::new("cases"), Some(&with_state(state))).unwrap().1
+    };
+    assert_asks(&items("Subject,Seats")[3], json!({"state": {"Subject": "Help", "Seats": "Help"}}));
+    assert_eq!(items("Subject").len(), 3);
 }
 
 #[test]

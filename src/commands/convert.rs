@@ -93,7 +93,7 @@ pub struct Convert {
     #[arg(long, value_name = "FILE.html", conflicts_with = "dry_run")]
     report: Option<PathBuf>,
     /// The model's name in responses [default: its manifest's, else its repository's or folder's; then the adapter's folder's]
-    #[arg(long)]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// The bundle's folder, or with several sizes their parent [default: dist/NAME]
     #[arg(long, value_name = "DIR")]

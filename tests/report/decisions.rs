@@ -93,14 +93,42 @@ fn a_failed_row_stays_and_no_input_is_replaced() {
         .stdin(fs::File::open(scratch.join("in.jsonl")).unwrap())
         .exits(2)
         .says("this command reads");
-    fs::write(scratch.join("mine.csv"), "name,error\nAnn,none\n").unwrap();
-    ask("in.jsonl --out mine.csv").exits(2).says("holds more than earlier answers");
-    ask("in.jsonl --out a.jsonl").exits(2).says("has an error in 3 of its 4 rows");
+    ask("in.jsonl --out in.jsonl --force").exits(2).says("which this command reads");
     ask("in.jsonl --out a.ods").exits(2).says(".xlsx");
     assert_eq!(fs::read_to_string(scratch.join("in.jsonl")).unwrap(), input);
     fs::write(scratch.join("long.csv"), format!("state\n{}\n", "x".repeat(40_000))).unwrap();
     ask("long.csv --out a.xlsx").exits(2).says("row 2 has more");
     assert!(!scratch.join("a.xlsx").exists());
+}
+
+#[test]
+fn answers_that_were_edited_are_not_replaced() {
+    let scratch = with_tickets(SMALL);
+    let ask = |flags: &str| inside(&scratch, scratch.d3run("ask", &format!("in.csv --out a.csv {flags}")));
+    let content = || fs::read_to_string(scratch.join("a.csv")).unwrap();
+    ask("").succeeds();
+    ask("").succeeds();
+    let answers = content();
+    for own in [answers.replacen(",billing,", ",login,", 1), "name\nAnn\n".into()] {
+        fs::write(scratch.join("a.csv"), &own).unwrap();
+        ask("").exits(2).says("may hold work of yours").says("--force");
+        assert_eq!(content(), own);
+    }
+    ask("--force").succeeds();
+    assert_eq!(content(), answers);
+}
+
+#[test]
+fn each_of_two_like_pictures_is_named_in_its_own_error() {
+    let scratch = Scratch::with_demo_bundle("--buckets 640 --patches 256 --check none");
+    fs::create_dir(scratch.join("in")).unwrap();
+    for name in ["in/a.png", "in/b.png"] {
+        fs::write(scratch.join(name), "").unwrap();
+    }
+    inside(&scratch, scratch.d3run("ask", "in --out a.jsonl")).exits(2).says("2 of its 2 rows");
+    for (row, name) in lines(&scratch, "a.jsonl").iter().zip(["a.png", "b.png"]) {
+        assert!(row["error"].as_str().unwrap().contains(name), "{row}");
+    }
 }
 
 #[test]

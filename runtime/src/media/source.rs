@@ -95,6 +95,24 @@ impl Sources {
         self.videos.iter().any(|video| matches!(video, VideoSource::Named(_)))
     }
 
+    /// Every path and data URL, as it was written.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        let mut images = Vec::from_iter(self.images.iter().chain(self.assets.values()));
+        for video in &self.videos {
+            match video {
+                VideoSource::Named(name) => names.push(name.as_str()),
+                VideoSource::Frames(frames) => images.extend(frames),
+            }
+        }
+        for image in images {
+            if let ImageSource::Named(name) = image {
+                names.push(name);
+            }
+        }
+        names
+    }
+
     /// Each item's place in the request, with the SHA-256 of its content.
     pub fn hashes(&self) -> Result<Vec<(String, String)>> {
         let policy = &self.policy;

@@ -14,6 +14,8 @@ pub struct Fingerprint {
     pub whole: String,
     /// Of the state and the media alone; the same as `whole` if it has neither.
     pub subject: String,
+    /// Of what its media are called, which only an error shows. Empty if it has none.
+    pub media_names: String,
 }
 
 impl Request {
@@ -26,7 +28,9 @@ impl Request {
         let hash = |parts: serde_json::Value| sha256_hex(parts.to_string().as_bytes());
         let whole = hash(json!([state, media, questions, self.long_context]));
         let is_bare = self.state.is_falsy() && media.is_empty();
-        Ok(Fingerprint { subject: if is_bare { whole.clone() } else { hash(json!([state, media])) }, whole })
+        let subject = if is_bare { whole.clone() } else { hash(json!([state, media])) };
+        let media_names = if media.is_empty() { String::new() } else { hash(json!(self.media.names())) };
+        Ok(Fingerprint { whole, subject, media_names })
     }
 
     /// Whether answering it needs FFmpeg. Not a stable API.

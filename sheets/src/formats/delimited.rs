@@ -11,6 +11,7 @@ use crate::columns::Columns;
 use crate::header::{self, MOST_ROWS_ABOVE};
 use crate::item::Item;
 use crate::limits::Size;
+use crate::output::remove_guards;
 use crate::questions::Questions;
 use crate::row::{Kind, Row};
 use crate::sheet::{Line, Sheet};
@@ -35,6 +36,7 @@ pub fn read(text: &str, path: &Path, questions: &Questions) -> Result<(Sheet, Ve
             records.push(record);
         }
     }
+    remove_guards(&header, records.iter_mut().map(|record| &mut record.row));
     let alignment = Alignment::of(&header, &records, &columns, delimiter);
     let mut lines = Vec::new();
     for record in records {

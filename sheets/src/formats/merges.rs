@@ -34,11 +34,12 @@ pub fn end_of_header(rows: &[Row], merges: &[Dimensions], header: usize, subject
 }
 
 /// Copies each merged cell under the other headings that it spans. A row with nothing else in it is a banner between
-/// the cases, and those rows' numbers are returned.
+/// the cases, unless it spans only `state` columns of a wider table. The banners' numbers are returned.
 pub fn fill_across(
     rows: &mut [Row],
     merges: &[Dimensions],
     header: &Row,
+    state: &[usize],
     size: &mut Size,
 ) -> Result<BTreeSet<usize>> {
     let mut banners = BTreeSet::new();
@@ -48,11 +49,13 @@ pub fn fill_across(
         if headed.iter().all(|&column| column == left as usize) {
             continue;
         }
+        let is_of_state =
+            headed.len() < header.filled() && headed.iter().all(|column| state.contains(column));
         let (Ok(first) | Err(first)) = place(rows, top);
         for row in rows[first..].iter_mut().take_while(|row| row.number <= bottom as usize + 1) {
             let cell = row.cells.get(left as usize).cloned().unwrap_or_default();
             size.add(0, headed.len() as u64, (headed.len() * cell.text.len()) as u64)?;
-            if headed.len() > 1 && !cell.is_empty() && row.filled() == 1 {
+            if headed.len() > 1 && !is_of_state && !cell.is_empty() && row.filled() == 1 {
                 banners.insert(row.number);
             } else {
                 headed.iter().for_each(|&column| row.set(column, cell.clone()));

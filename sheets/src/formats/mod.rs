@@ -1,13 +1,13 @@
 //! Each kind of file that is read as a sheet.
 
 mod alignment;
-pub mod csv;
+mod csv;
 pub mod delimited;
 pub mod folder;
 pub mod json;
 mod merges;
 mod ods;
 pub mod parquet;
-pub mod unwinding;
+mod unwinding;
 pub mod workbook;
 mod xlsx;

@@ -46,12 +46,6 @@ pub fn read(bytes: &[u8], path: &Path, questions: &Questions) -> Result<(Sheet, 
     Ok((sheet, items))
 }
 
-/// The rows of a workbook that has one tab, and none of any other.
-pub fn only_tab(bytes: &[u8]) -> Result<Vec<Row>> {
-    let mut workbook = Workbook::open(bytes)?;
-    Ok(if workbook.tabs.sheet_names().len() == 1 { workbook.tab(0)?.rows } else { Vec::new() })
-}
-
 fn in_tab(error: Error, name: &str) -> Error {
     error.at(format_args!("the tab `{name}`"))
 }
@@ -198,8 +192,8 @@ impl Tab {
         // Cells under no heading are accounted for too.
         let width = rows.iter().map(|row| row.cells.len()).fold(header.cells.len(), usize::max);
         header.cells.resize_with(width, Default::default);
-        let banners = merges::fill_across(&mut rows, &merges, &header, &mut size)?;
         let columns = Columns::of(&header, questions)?;
+        let banners = merges::fill_across(&mut rows, &merges, &header, &columns.state, &mut size)?;
         let line = |row: Row| {
             let is_other =
                 banners.contains(&row.number) || header::is_repeated(&row, &header, &columns, questions)?;

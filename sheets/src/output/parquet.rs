@@ -85,7 +85,7 @@ pub fn write(sheet: &Sheet, names: &[String], own_width: usize, file: &mut File)
 }
 
 fn filled(row: &Row, column: usize) -> Option<&Cell> {
-    row.cells.get(column).filter(|cell| !cell.text.is_empty())
+    row.cells.get(column).filter(|cell| !cell.is_missing())
 }
 
 fn microseconds(cell: &Cell) -> Option<i64> {
@@ -94,7 +94,7 @@ fn microseconds(cell: &Cell) -> Option<i64> {
 
 impl Holds {
     fn of(rows: &[Row], column: usize) -> Self {
-        let cells = || rows.iter().filter_map(|row| filled(row, column));
+        let cells = || rows.iter().filter_map(|row| filled(row, column)).filter(|cell| !cell.text.is_empty());
         let all = |kind: Kind, fits: fn(&Cell) -> bool| cells().all(|cell| cell.kind == kind && fits(cell));
         match cells().next() {
             Some(_) if all(Kind::Boolean, |_| true) => Self::Booleans,

@@ -7,7 +7,8 @@ use std::io::{self, BufWriter, Write};
 use d3pack_base::text;
 use serde_json::Value;
 
-use crate::row::Cell;
+use super::ends_answers;
+use crate::row::{Cell, Row};
 use crate::sheet::Sheet;
 
 /// Returns a warning if any cell had to be changed.
@@ -20,7 +21,7 @@ pub fn delimited(sheet: &Sheet, delimiter: u8, file: &mut File) -> io::Result<Op
     let width = sheet.header.cells.len();
     let mut guarded = 0;
     for (_, row) in sheet.placed_rows() {
-        let cells = row.cells.iter().map(|cell| match could_be_run(cell) {
+        let cells = row.cells.iter().map(|cell| match could_be_run(&cell.text) {
             true => {
                 guarded += 1;
                 Cow::Owned(format!("'{}", cell.text).into_bytes())
@@ -39,9 +40,22 @@ pub fn delimited(sheet: &Sheet, delimiter: u8, file: &mut File) -> io::Result<Op
     }))
 }
 
+/// Takes those apostrophes off again, if the header shows that the file was written here.
+pub fn remove_guards<'a>(header: &Row, rows: impl Iterator<Item = &'a mut Row>) {
+    let headings = Vec::from_iter(header.texts());
+    if !(0..headings.len()).any(|column| ends_answers(&headings, column)) {
+        return;
+    }
+    for cell in rows.flat_map(|row| &mut row.cells) {
+        if let Some(text) = cell.text.strip_prefix('\'').filter(|text| could_be_run(text)) {
+            cell.text = text.into();
+        }
+    }
+}
+
 /// Whether a spreadsheet would take it for a formula.
-fn could_be_run(cell: &Cell) -> bool {
-    let text = cell.trimmed();
+fn could_be_run(text: &str) -> bool {
+    let text = text.trim();
     text.len() > 1 && text.starts_with(['=', '+', '-', '@']) && !text.parse::<f64>().is_ok_and(f64::is_finite)
 }
 

@@ -19,7 +19,7 @@ pub fn cell(field: &Field, schema: &Type) -> Cell {
     }
     match field {
         Field::Null => Cell::default(),
-        Field::Str(text) => Cell::text(text.as_str()),
+        Field::Str(text) => Cell::string(text),
         Field::Bool(value) => Cell::new(Kind::Boolean, value),
         Field::Double(value) => Cell::number(*value),
         // By the fewest digits that give it back, so that 0.1 stays 0.1.
