@@ -98,7 +98,7 @@ impl AnswerSheet<'_> {
         failures.into_iter().next().map_or(Ok(()), |first| Err(first.at(summary)))
     }
 
-    /// People correct answers and add labels in the file that they were given, so its columns show nothing.
+    /// People correct answers and add labels in the file that they were given, so only its hash shows that it is ours.
     fn require_replaceable(&self, out: &Path, facts: &Facts) -> Result<()> {
         let has_content = out.metadata().is_ok_and(|file| file.len() > 0);
         if self.force || !has_content || facts.has(&was_written_here(out)?) {

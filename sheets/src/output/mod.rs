@@ -1,5 +1,6 @@
 //! A sheet written back, with the answers beside its rows.
 
+mod headings;
 mod parquet;
 mod text;
 mod xlsx;
@@ -12,12 +13,11 @@ use std::path::Path;
 use d3pack_base::{Error, IoContext, Result};
 use serde_json::Value;
 
+use self::headings::ERROR;
+pub use self::headings::ends_answers;
 pub use self::text::remove_guards;
 use crate::row::{Cell, Row};
 use crate::sheet::Sheet;
-
-/// The last heading.
-const ERROR: &str = "error";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OutputFormat {
@@ -129,16 +129,6 @@ impl Sheet {
             Some((place, row))
         })
     }
-}
-
-/// Whether this is the last heading of those that answers add.
-pub fn ends_answers(headings: &[&str], column: usize) -> bool {
-    // A heading that the user had already gets a number.
-    let plain =
-        |column: usize| headings[column].trim_end_matches(|own: char| own.is_ascii_digit() || own == '_');
-    column > 0
-        && plain(column) == ERROR
-        && ["_probability", "_tuned"].iter().any(|end| plain(column - 1).ends_with(end))
 }
 
 fn unique(wanted: &str, taken: &mut HashSet<String>) -> String {

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use d3pack_base::text;
 use serde_json::Value;
 
-use super::ends_answers;
+use super::headings::ends_answers;
 use crate::row::{Cell, Row};
 use crate::sheet::Sheet;
 
