@@ -15,6 +15,7 @@ import re
 import subprocess
 import tempfile
 import time
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,18 @@ TUNING_ROWS, TEST_ROWS = 300, 200
 FP16_CHECK = re.compile(r"in fp16 on \d+ prompts, in (?:(\d+)m )?([\d.]+)s")
 
 
+def unrelated_packages() -> list[dict[str, str]]:
+    """No two are built from one source, or a test row could all but repeat a tuning row."""
+    by_origin = {}
+    for package in sorted(packages(), key=itemgetter("Package")):
+        origin, _, _version = (package.get("Source") or package["Package"]).partition(" ")
+        by_origin[origin] = package
+    return list(by_origin.values())
+
+
 def write_sheets(folder: Path, seed: int) -> None:
-    # One package of each source, since siblings have almost the same summary.
-    ordered = sorted(packages(), key=lambda package: package["Package"])
-    sources = {package.get("Source", package["Package"]).split()[0]: package for package in ordered}
     chance = random.Random(seed)
-    chosen = chance.sample(list(sources.values()), TUNING_ROWS + TEST_ROWS)
+    chosen = chance.sample(unrelated_packages(), TUNING_ROWS + TEST_ROWS)
     rows = [[package["Package"], package["Description"], package["Section"]] for package in chosen]
     tuning = rows[:TUNING_ROWS]
     others = chance.sample(tuning, len(tuning))
